@@ -1,0 +1,92 @@
+"""Time every registered case with pytest-benchmark, after checking that the results agree."""
+
+import math
+import os
+import time
+
+import pytest
+from pytest_benchmark.fixture import BenchmarkFixture
+from threadpoolctl import threadpool_limits
+
+from bench import registry
+from bench.registry import Missing, Rival
+
+SECONDS_EACH = 0.25
+SHORTEST_ROUND = 2e-3
+
+
+def pytest_generate_tests(metafunc):
+    count = 1 if metafunc.config.getoption("quick") else None
+    rows = [(case, size) for case in registry.cases() for size in case.sizes[:count]]
+    ids = [f"{c.area}-{c.build.__name__}-{'-'.join(map(str, size.values()))}" for c, size in rows]
+    metafunc.parametrize(("case", "size"), rows, ids=ids)
+
+
+def test_case(request, case, size):
+    try:
+        match = case.build(**size)
+    except (ImportError, Missing) as error:
+        pytest.skip(str(error))
+    rivals, missing = {}, []
+    if match.reference:
+        rivals["reference", "NumPy reference"] = match.reference
+    for name, make in match.peers.items():
+        try:
+            rivals["peer", name] = make()
+        except (ImportError, Missing):
+            missing.append(name)
+
+    def measure(role, name, rival, check=None):
+        timer = _new_timer(request, f"{request.node.callspec.id}: {name}")
+        timer.extra_info.update(
+            area=case.area, title=case.title, note=case.note, unit=case.unit, size=size
+        )
+        timer.extra_info.update(role=role, name=name, missing=missing)
+        timer.extra_info["items"] = rival.items or match.items
+        return _check_then_time(timer, rival.call, check)
+
+    ours = measure("ours", "fastinfer", Rival(match.ours))
+    for (role, name), rival in rivals.items():
+        measure(role, name, rival, lambda theirs: match.agree(ours, theirs))
+    if match.limit:
+        measure("limit", *match.limit)
+    if match.threaded:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        with threadpool_limits(cores):
+            threaded = Rival(lambda: match.threaded(cores))
+            measure("threaded", f"{cores} threads", threaded, lambda got: match.agree(ours, got))
+
+
+def _new_timer(request, name):
+    """Make a `benchmark` fixture: each times one call, and a match shares its data among many."""
+    session = request.config._benchmarksession
+    timer = BenchmarkFixture(
+        request.node,
+        add_stats=session.benchmarks.append,
+        logger=session.logger,
+        warner=request.node.warn,
+        disabled=session.disabled,
+        **session.options,
+    )
+    timer.name = timer.fullname = name
+    timer.group = request.node.callspec.id
+    request.addfinalizer(timer._cleanup)
+    return timer
+
+
+def _check_then_time(timer, call, check):
+    start = time.perf_counter()
+    result = call()  # also compiles and warms up
+    seconds = time.perf_counter() - start
+    if check:
+        check(result)
+    if timer.disabled:
+        return result
+    if check is None or seconds < SECONDS_EACH:
+        start = time.perf_counter()
+        call()
+        seconds = time.perf_counter() - start
+    iterations = math.ceil(SHORTEST_ROUND / seconds)
+    rounds = max(round(SECONDS_EACH / (seconds * iterations)), 3 if seconds < 0.5 else 1)
+    timer.pedantic(call, iterations=iterations, rounds=rounds)
+    return result

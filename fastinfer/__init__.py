@@ -1,0 +1,15 @@
+"""Fast classical estimation, detection and learning.
+
+Import names from their areas, as in ``from fastinfer.montecarlo import simulate``.
+"""
+
+__all__ = ["ConvergenceWarning", "DivergenceError"]
+__version__ = "0.1.0"
+
+
+class DivergenceError(ArithmeticError):
+    """A recursion blew up. The message names the sample and a step size that would be stable."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit or a simulation stopped short of the accuracy asked for."""
