@@ -4,7 +4,6 @@ A function under `lanewise` also takes scalars, and its body is that scalar form
 these and the operators serves a CPU vector, a GPU thread and plain Python from one source.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
@@ -14,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
-from fastinfer._kernels.jit import INLINE_OPTIONS
+from fastinfer._kernels.jit import INLINE_OPTIONS, inline
 from fastinfer._kernels.vector import (
     I32,
     Emit,
@@ -70,7 +69,7 @@ def fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
 
 @lanewise(_llvm("sqrt"))
 def sqrt(x: Lanes) -> Lanes:
-    return math.sqrt(x)
+    return np.sqrt(x)
 
 
 @lanewise(_pick("<"))
@@ -186,6 +185,15 @@ def _splat_like(like: Vector, kind: Any) -> tuple[Any, Emit]:
 def splat_like(like: Lanes, x: Any) -> Lanes:
     """Put the scalar `x`, keeping its dtype, in as many lanes as `like` has."""
     return x
+
+
+@inline
+def polynomial(x: Lanes, coefficients: tuple[Any, ...]) -> Lanes:
+    """Evaluate by Horner's rule; the coefficients, lowest order first, have the dtype of `x`."""
+    result = splat_like(x, coefficients[-1])
+    for order in range(len(coefficients) - 2, -1, -1):
+        result = fma(result, x, coefficients[order])
+    return result
 
 
 def _element(context: Any, builder: Any, kind: Any, array: Any, index: Any, span: Any = 1) -> Any:
