@@ -1,0 +1,28 @@
+"""Sample moments and Wiener filters, as the textbook writes them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def moments(X: Array) -> tuple[Array, Array]:
+    """Return the mean of the rows and their covariance, divided by N - 1."""
+    mean = X.mean(axis=0)
+    centred = X - mean
+    return mean, centred.T @ centred.conj() / (len(X) - 1)
+
+
+def wiener(r: Array, p: Array) -> Array:
+    """Solve R w = p, where R[k, l] = r[k - l] and r[-k] = conj(r[k])."""
+    lags = np.arange(len(r))[:, None] - np.arange(len(r))
+    return np.linalg.solve(np.where(lags >= 0, r[abs(lags)], r[abs(lags)].conj()), p)
+
+
+def wiener_from_data(x: Array, d: Array, taps: int) -> Array:
+    """Return the Wiener weights for the sample correlations."""
+    r = np.array([np.vdot(x[: len(x) - k], x[k:]) for k in range(taps)])
+    p = np.array([np.vdot(x[: len(x) - k], d[k:]) for k in range(taps)])
+    return wiener(r, p)
