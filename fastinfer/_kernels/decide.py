@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels.jit import inline
+from fastinfer._kernels.jit import borrowing, inline
 from fastinfer._kernels.simd import (
     Lanes,
     convert,
@@ -63,7 +63,7 @@ def nearest_sector(x: Lanes, y: Lanes, sectors: Any) -> Lanes:
     return convert(to_bits(fma(turns, sectors, ROUNDER32)) - to_bits(ROUNDER32), np.int32)
 
 
-@inline
+@borrowing
 def nearest_in_plane(x: Lanes, y: Lanes, table: Any, weighted: bool, n0: Lanes) -> Lanes:
     """Return the uint32 row m that minimises |z - s_m|^2 + n0 penalty_m; the first on a tie.
 
@@ -82,7 +82,7 @@ def nearest_in_plane(x: Lanes, y: Lanes, table: Any, weighted: bool, n0: Lanes) 
     return nearest
 
 
-@inline
+@borrowing
 def nearest_in_space(
     points: Any, penalties: Any, n0: Lanes, scratch: Any, slot: Any, stride: Any
 ) -> Lanes:

@@ -30,6 +30,14 @@ def inline(func: F) -> F:
     return cast(F, register_jitable(fastmath=False, **INLINE_OPTIONS)(func))
 
 
+def borrowing(func: F) -> F:
+    """Like `inline`, for a function that takes arrays but neither makes nor returns one.
+
+    It counts no references to them, which Numba would otherwise do on each call in a hot loop.
+    """
+    return cast(F, register_jitable(fastmath=False, _nrt=False, **INLINE_OPTIONS)(func))
+
+
 def reduction(func: F) -> F:
     """Like `inline`, but sums may be reordered. NaN and inf keep their meaning."""
     return cast(F, register_jitable(fastmath={"reassoc", "contract"}, **INLINE_OPTIONS)(func))
@@ -43,6 +51,11 @@ def scalar(dtype: DTypeLike) -> Any:
 def array(dtype: DTypeLike, ndim: int = 1, *, writable: bool = False) -> Any:
     """Type of a C-contiguous argument. A read-only type accepts writable arrays too."""
     return numba.types.Array(scalar(dtype), ndim, "C", readonly=not writable)
+
+
+def type_of(example: Any) -> Any:
+    """Type of an argument like `example`, such as a named tuple."""
+    return numba.typeof(example)
 
 
 def kernel(*argtypes: Any) -> Callable[[F], F]:
