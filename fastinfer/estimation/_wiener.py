@@ -99,7 +99,7 @@ def _solve(r: Array, p: Array, eps: float, *, trusted: bool) -> Array:
         if (weights := _levinson(r, p, 0.0, limit)) is not None:
             return weights
         if len(r) > _MOST_DENSE_TAPS:
-            return _solve_long_singular(r, p, math.sqrt(eps))
+            return _solve_long_singular(r, p, eps ** (1 / 3))
         from scipy.linalg import toeplitz as toeplitz_matrix
 
         matrix = Covariance(toeplitz_matrix(r), "the Toeplitz matrix of autocorrelation", eps)
