@@ -1,0 +1,3 @@
+"""Adaptive filters that keep their state from block to block."""
+
+__all__: list[str] = []
