@@ -1,0 +1,134 @@
+"""Cut a sample by score into pieces that fit the cache and can be sorted on separate threads."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from fastinfer import _parallel
+from fastinfer._checks import Array
+from fastinfer._kernels.roc import order
+from fastinfer.roc._bins import Bins
+from fastinfer.roc._sample import CHUNK, Sample
+
+R = TypeVar("R")
+
+ONE_PIECE = 1 << 18  # up to this many scores, cutting costs more than it saves
+PIECE = 1 << 15
+_MAX_PIECES = 2048
+_PROBES_PER_PIECE = 16
+_PIECES_PER_TASK = 8
+
+
+class Piece(NamedTuple):
+    """A private copy of the scores in one interval, negatives first. Ties share a piece."""
+
+    scores: Array
+    negatives: int
+    payload: Array  # a float64 that travels with each score; empty if none was given
+    false_below: int  # the negatives in lower pieces
+    true_below: int
+
+    def sort(self) -> tuple[Array, Array]:
+        """Sort each class in place, leaving the payload behind, and return the two."""
+        negatives, positives = self.scores[: self.negatives], self.scores[self.negatives :]
+        negatives.sort()
+        positives.sort()
+        return negatives, positives
+
+    def argsort(self) -> Array:
+        """Sort keys that hold the index, which is several times faster than `np.argsort`."""
+        scores = self.scores
+        keys = np.empty(len(scores), np.int64)
+        index_mask = (1 << len(scores).bit_length()) - 1
+        order.pack(scores.dtype)(scores, index_mask, keys)
+        keys.sort()
+        return keys if order.unpack(scores.dtype)(scores, index_mask, keys) else scores.argsort()
+
+
+_NO_PAYLOAD = np.empty(0)
+
+
+class Pieces:
+    """The pieces of a sample, from the lowest scores up. Both classes must be present."""
+
+    def __init__(self, sample: Sample, workers: int | None, payload: Array | None = None) -> None:
+        if sample.size <= ONE_PIECE:
+            if workers is not None:
+                _parallel.worker_count(workers)
+            self.workers = 1
+            self.pieces = [split(sample, payload)]
+        else:
+            self.workers = _parallel.worker_count(workers)
+            self.pieces = _deal(sample, payload, self.workers)
+        top = self.pieces[-1]
+        self.negatives = top.false_below + top.negatives
+        self.positives = sample.size - self.negatives
+        sample.require_classes(self.negatives, self.positives)
+
+    def map(self, work: Callable[[Piece], R], *, falling: bool = False) -> Iterator[R]:
+        """Yield ``work(piece)`` for each piece, in order."""
+        pieces = self.pieces[::-1] if falling else self.pieces
+        if self.workers == 1:
+            return map(work, pieces)
+        tasks = [pieces[span] for span in _parallel.spans(len(pieces), _PIECES_PER_TASK)]
+        done = _parallel.ordered_map(lambda task: [*map(work, task)], tasks, self.workers)
+        return itertools.chain.from_iterable(done)
+
+
+def split(sample: Sample, payload: Array | None) -> Piece:
+    """Return the whole sample as one piece."""
+    marks = sample.marks()
+    scores = np.empty(sample.size, sample.dtype)
+    negatives = order.split(sample.dtype)(sample.scores(), marks, scores)
+    if negatives < 0:
+        sample.refuse_nan()
+    moved = _NO_PAYLOAD
+    if payload is not None:
+        moved = np.empty(sample.size)
+        order.split(moved.dtype)(payload, marks, moved)
+    return Piece(scores, negatives, moved, 0, 0)
+
+
+def _deal(sample: Sample, payload: Array | None, workers: int) -> list[Piece]:
+    """Count what each chunk has for each piece and class, then copy it straight there."""
+    bins = Bins(_quantiles(sample), slack=2)
+    chunks = _parallel.spans(sample.size, CHUNK)
+    cursors = np.zeros((len(chunks), bins.slot_count), np.int64)
+    scores = np.empty(sample.size, sample.dtype)
+    moved = _NO_PAYLOAD if payload is None else np.empty(sample.size)
+
+    def read(k: int) -> tuple[Array, Array]:
+        values = sample.scores(chunks[k])
+        slots = bins.slots(values, sample.marks(chunks[k]))
+        return (values, slots) if slots is not None else sample.refuse_nan()
+
+    def copy(k: int) -> None:
+        values, slots = read(k)
+        if payload is not None:
+            order.scatter(moved.dtype)(payload[chunks[k]], slots, cursors[k].copy(), moved)
+        order.scatter(sample.dtype)(values, slots, cursors[k], scores)
+
+    tally = order.tally()
+    _parallel.run(lambda k: tally(read(k)[1], cursors[k]), range(len(chunks)), workers)
+    counts = cursors.sum(axis=0)
+    cursors[:] = cursors.cumsum(axis=0) - cursors + (counts.cumsum() - counts)
+    _parallel.run(copy, range(len(chunks)), workers)
+
+    pieces, false, true = [], 0, 0
+    for negatives, positives in counts.reshape(-1, 2).tolist():
+        if negatives + positives:
+            rows = slice(false + true, false + true + negatives + positives)
+            pieces.append(Piece(scores[rows], negatives, moved[rows], false, true))
+            false, true = false + negatives, true + positives
+    return pieces
+
+
+def _quantiles(sample: Sample) -> Array:
+    """Estimate edges that cut the scores evenly; a poor estimate costs only time."""
+    probes = min(-(-sample.size // PIECE), _MAX_PIECES) * _PROBES_PER_PIECE
+    values = np.sort(sample.scores(slice(None, None, sample.size // probes | 1)))
+    if values[-1] != values[-1]:
+        sample.refuse_nan()
+    return np.unique(values[_PROBES_PER_PIECE // 2 :: _PROBES_PER_PIECE])

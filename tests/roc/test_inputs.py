@@ -1,0 +1,128 @@
+"""What every call of the area accepts and refuses."""
+
+import pickle
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fastinfer import roc
+
+
+def accumulate(y_true, y_score, pos_label=None, **options):
+    return (
+        roc.ROCAccumulator([0.3, 0.6], pos_label=pos_label).update(y_true, y_score, **options).auc()
+    )
+
+
+WEIGHTED = [roc.roc_auc_score, roc.roc_curve, roc.cheapest_point, accumulate]
+CALLS = [
+    *WEIGHTED,
+    roc.auc_interval,
+    lambda y, scores, **options: roc.compare_auc(y, scores, np.arange(len(y)) % 7, **options),
+    partial(roc.roc_band, resamples=9, fpr=[0.2], rng=0),
+    partial(roc.neyman_pearson, pfa=0.3),
+]
+Y = np.arange(150) % 3 == 0
+SCORES = np.random.default_rng(0).random(150)
+
+
+def same(a, b):
+    return np.array_equal(a, b) if isinstance(a, tuple) else a == b
+
+
+def changed(values, index, value):
+    values = values.astype(object if value is None else float)
+    values[index] = value
+    return values
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_labels_of_every_kind(call, cutting):
+    expected = call(Y, SCORES)
+    words = np.where(Y, "sick", "well")
+    for labels in 2 * Y - 1, Y + 1, Y + 0.5, Y.tolist(), Y[:, None], (Y * 1).astype(object):
+        assert same(call(labels, SCORES), expected)
+    assert same(call((Y * 2).astype(np.uint8).view(bool), SCORES), expected)
+    for labels in words, words.tolist(), pd.Series(words), pd.Categorical(words):
+        assert same(call(labels, SCORES, pos_label="sick"), expected)
+    assert same(call(np.arange(150) % 3, SCORES, pos_label=0), expected)
+    assert same(call(~Y, SCORES, pos_label=False), expected)
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_arrays_of_every_kind(call, cutting):
+    expected = call(Y, SCORES)
+    assert same(pickle.loads(pickle.dumps(expected)), expected)
+    frozen = SCORES.copy()
+    frozen.flags.writeable = False
+    unaligned = np.frombuffer(b"." + SCORES.tobytes(), offset=1)
+    strided = SCORES.repeat(2)[::2]
+    for scores in frozen, unaligned, strided, SCORES.astype(">f8"), pd.DataFrame(SCORES), [*SCORES]:
+        assert same(call(Y.repeat(2)[::2], scores), expected)
+    assert same(call(Y.astype(">i4"), SCORES.astype(object)), expected)
+    assert np.array_equal(frozen, SCORES)
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_an_undefined_answer_is_an_error(call, cutting):
+    for labels, scores, message in [
+        (np.ones(150), SCORES, "both classes"),
+        (np.zeros(150, int), SCORES, "both classes"),
+        (Y, changed(SCORES, [131, 140], np.nan), "NaN at index 131"),
+        (changed(Y, 120, np.nan), SCORES, "y_true has NaN at index 120"),
+        (changed(Y, 0, np.nan), SCORES, "y_true has NaN at index 0"),
+        (changed(Y, 7, None), SCORES, "index 7"),
+        (pd.array([*Y[1:], None], "boolean"), SCORES, "index 149"),
+        (Y, np.ma.masked_less(SCORES, 0.1), "masked"),
+        (Y, SCORES[1:], "same length"),
+        (Y, SCORES.reshape(-1, 1, 1), "1-D"),
+        (np.arange(150) % 3, SCORES, "two classes"),
+        (np.where(Y, "a", "b"), SCORES, "pos_label"),
+        ([], [], "from 1 to|both classes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call(labels, scores)
+    for labels, label in (Y, "a"), (np.where(Y, "a", "b"), 1), (Y * 1, 2), (Y.astype(str), "c"):
+        with pytest.raises(ValueError, match=r"pos_label|both classes"):
+            call(labels, SCORES, pos_label=label)
+    with pytest.raises(ValueError, match="index 4"):
+        call(pd.Series(np.where(Y, "a", "b")).mask(np.arange(150) == 4), SCORES, pos_label="a")
+    for scores in SCORES + 1j, SCORES.astype(str):
+        with pytest.raises(TypeError, match="score"):
+            call(Y, scores)
+
+
+@pytest.mark.parametrize("call", WEIGHTED)
+def test_bad_weights(call):
+    for weights, message in [
+        (changed(SCORES, 3, -1), "negative: index 3"),
+        (changed(SCORES, 3, np.nan), "NaN at index 3"),
+        (changed(SCORES, 3, np.inf), "infinity at index 3"),
+        (SCORES[1:], "same length"),
+        (SCORES * Y, "both classes"),
+        (SCORES * 0, "both classes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call(Y, SCORES, sample_weight=weights)
+    zeros = (call(Y, SCORES, sample_weight=changed(SCORES, 3, zero)) for zero in (0.0, -0.0))
+    assert same(*zeros)
+
+
+@pytest.mark.parametrize(
+    ("call", "options"),
+    [
+        (roc.roc_auc_score, {"max_fpr": 0}),
+        (roc.roc_auc_score, {"workers": 0}),
+        (roc.auc_interval, {"confidence": 95}),
+        (roc.roc_band, {"resamples": 10**9}),
+        (roc.roc_band, {"fpr": [0.5, 0.1]}),
+        (roc.neyman_pearson, {"pfa": 5}),
+        (roc.cheapest_point, {"costs": [1, 2]}),
+        (roc.cheapest_point, {"priors": [0.2, 0.3, 0.5]}),
+    ],
+)
+def test_bad_options_are_named(call, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        call(Y, SCORES, **options)
