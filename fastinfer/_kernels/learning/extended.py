@@ -1,0 +1,78 @@
+"""The gradient of least squares in double-double arithmetic, for iterative refinement.
+
+A number is a pair (high, low) whose sum carries about 32 digits (Ogita, Rump and Oishi's Dot2).
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastinfer._kernels import jit, simd
+from fastinfer._kernels.learning.rows import part, vectors
+from fastinfer._kernels.simd import Lanes
+from fastinfer._kernels.vector import call_llvm, elementwise
+
+
+@simd.lanewise(elementwise(lambda b, _, *x: call_llvm(b, "llvm.fma.{}", x[0].type, *x)))
+def _fused(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """Return a b + c rounded once, on every machine; `simd.fma` may round twice."""
+    raise NotImplementedError("for vectors only")
+
+
+@jit.inline
+def _add(high: Lanes, low: Lanes, x: Lanes) -> tuple[Lanes, Lanes]:
+    total = high + x
+    taken = total - high
+    return total, low + ((high - (total - taken)) + (x - taken))
+
+
+@jit.inline
+def _add_product(high: Lanes, low: Lanes, a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    product = a * b
+    return _add(high, low + _fused(a, b, -product), product)
+
+
+@functools.cache
+def correlations(dtype: np.dtype[Any]) -> Callable[..., None]:
+    """Return the kernel that correlates the residual y - X w - b with the columns and with 1.
+
+    `theta` is w and then b, padded. `sums` has three parts of that length: running highs, running
+    lows, and the result so far for columns taken less `centre`, rounded only at the end.
+    """
+    doubles = jit.array(np.float64)
+
+    @jit.kernel(jit.array(dtype, 2), *[doubles] * 4, jit.array(np.float64, writable=True))
+    def correlate(X: Any, y: Any, weights: Any, theta: Any, centre: Any, sums: Any) -> None:
+        (n, d), size = X.shape, len(theta)
+        zero = part(X, 0, 0, sums)
+        ones = np.zeros(size)
+        ones[d] = 1
+        for i in range(n):
+            high = low = zero
+            for v in range(vectors(d, X)):
+                j = v * simd.lanes(X)
+                simd.prefetch(X, (i + 4) * d + j)
+                x = part(X, i * d + j, d - j, sums)
+                high, low = _add_product(high, low, x, simd.load_like(x, theta, j))
+            r, r_low = _add(y[i], -simd.total(low), -theta[d])
+            for k in range(simd.lanes(X)):
+                r, r_low = _add(r, r_low, -simd.lane(high, k))
+            r, r_low = _add(r, 0.0, r_low)
+            weight = weights[i] if len(weights) else 1.0
+            rv, rv_low = _add_product(zero, zero + r_low * weight, zero + r, zero + weight)
+            for v in range(vectors(d + 1, X)):
+                j = v * simd.lanes(X)
+                x = part(X, i * d + j, d - j, sums) + simd.load_like(zero, ones, j)
+                low = simd.fma(x, rv_low, simd.load_like(x, sums, size + j))
+                high, low = _add_product(simd.load_like(x, sums, j), low, x, rv)
+                simd.store(sums, j, high)
+                simd.store(sums, size + j, low)
+        for j in range(0, size, simd.lanes(X)):
+            shift = -simd.load_like(zero, centre, j)
+            low = simd.fma(shift, sums[size + d], simd.load_like(zero, sums, size + j))
+            high, low = _add_product(simd.load_like(zero, sums, j), low, shift, zero + sums[d])
+            simd.store(sums, 2 * size + j, high + low)
+
+    return correlate

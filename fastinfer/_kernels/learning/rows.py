@@ -1,0 +1,45 @@
+"""Arithmetic on rows of a data matrix, read in place and widened to the dtype of the weights.
+
+Weights are padded with zeros to a multiple of `PADDING`, so only the data needs masked loads.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastinfer._kernels import simd
+from fastinfer._kernels.jit import inline
+from fastinfer._kernels.simd import Lanes
+
+PADDING = 16
+_LINE = 64
+
+
+@inline
+def padded(count: int) -> int:
+    return (count + PADDING - 1) & -PADDING
+
+
+@inline
+def aligned_zeros(count: int, like: Any) -> Any:
+    """Return scratch space of the dtype of `like` that starts on a cache line."""
+    space = np.zeros(count + PADDING, like.dtype)
+    skip = (-np.int64(space.ctypes.data) & (_LINE - 1)) // like.itemsize
+    return space[skip : skip + count]
+
+
+@inline
+def part(X: Any, at: int, count: int, like: Any) -> Lanes:
+    """Load at most `count` items as the dtype of `like`; the other lanes are zero."""
+    return simd.convert(simd.load_partial(X, at, count), like.dtype.type)
+
+
+@inline
+def whole(X: Any, at: int, like: Any) -> Lanes:
+    return simd.convert(simd.load(X, at), like.dtype.type)
+
+
+@inline
+def vectors(count: int, X: Any) -> Any:
+    """Return how many vectors of `X` cover `count` items."""
+    return np.int64(np.uint64(count + simd.lanes(X) - 1) // np.uint64(simd.lanes(X)))

@@ -1,0 +1,15 @@
+"""Linear models with scikit-learn's interface, which do not need scikit-learn."""
+
+from fastinfer.learning._data import polynomial_features, split
+from fastinfer.learning._linear import LeastSquaresClassifier, LinearRegression, Ridge
+from fastinfer.learning._penalised import Lasso, LogisticRegression
+
+__all__ = [
+    "Lasso",
+    "LeastSquaresClassifier",
+    "LinearRegression",
+    "LogisticRegression",
+    "Ridge",
+    "polynomial_features",
+    "split",
+]

@@ -1,0 +1,98 @@
+"""Prepare data for a fit."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastinfer import _checks
+from fastinfer._checks import Array, Rng
+from fastinfer.learning import _inputs
+
+MAX_DEGREE = 1000
+MAX_TERMS = 10**6
+MAX_ITEMS = 2**32
+
+
+def polynomial_features(x: ArrayLike, degree: int, *, include_bias: bool = False) -> Array:
+    """Return the columns x, x^2, ..., x^degree; for several columns, all their products.
+
+    The order is that of scikit-learn's `PolynomialFeatures`. There is no column of ones unless
+    `include_bias` asks for it, since the estimators fit an intercept.
+
+    >>> polynomial_features([2, 3], 3)
+    array([[ 2.,  4.,  8.],
+           [ 3.,  9., 27.]])
+    >>> polynomial_features([[2, 3]], 2)
+    array([[2., 3., 4., 6., 9.]])
+    """
+    values = _checks.array(x, "x", ndim=(1, 2), allow_complex=True)
+    values = values[:, None] if values.ndim == 1 else values
+    bias = int(_inputs.flag(include_bias, "include_bias"))
+    degree = _checks.integer(degree, "degree", 1 - bias, MAX_DEGREE)
+    rows, columns = values.shape
+    terms = math.comb(columns + degree, degree) - 1 + bias
+    if not columns or terms > MAX_TERMS or rows * terms > MAX_ITEMS:
+        raise ValueError(
+            f"degree {degree} on x of shape {values.shape} is not allowed: the result must have "
+            f"from 1 to {MAX_TERMS:,} columns and at most {MAX_ITEMS:,} entries"
+        )
+    result = np.empty((rows, terms), values.dtype)
+    for span in _inputs.row_spans(result, 1 << 16, 256):
+        block = _monomials(np.ascontiguousarray(values[span].T), degree, terms + 1 - bias)
+        if not (_inputs.is_finite(block.view(block.real.dtype)) or np.isfinite(block).all()):
+            row = span.start + int(np.isfinite(block).all(axis=0).argmin())
+            raise ValueError(f"degree {degree} overflows {values.dtype} in row {row}; rescale x")
+        result[span] = block[1 - bias :].T
+    return result
+
+
+def _monomials(variables: Array, degree: int, terms: int) -> Array:
+    """Return a row for each monomial, from the constant up."""
+    result = np.empty((terms, variables.shape[1]), variables.dtype)
+    result[0] = 1
+    starts, filled = [0] * len(variables), 1  # where the last degree's terms in x_j, ... begin
+    with np.errstate(over="ignore", invalid="ignore"):
+        for _ in range(degree):
+            end = filled
+            for j, variable in enumerate(variables):
+                lower = result[starts[j] : end]
+                np.multiply(lower, variable, out=result[filled : filled + len(lower)])
+                starts[j], filled = filled, filled + len(lower)
+    return result
+
+
+def split(
+    X: ArrayLike, y: ArrayLike, *, fractions: ArrayLike = (0.7, 0.15, 0.15), rng: Rng = None
+) -> tuple[tuple[Any, Any], ...]:
+    """Shuffle the rows and return an (X, y) pair for each fraction: train, validation and test.
+
+    Every row lands in exactly one part. Values keep their dtype, and pandas objects stay so.
+
+    >>> [len(y) for X, y in split(np.ones((20, 2)), np.arange(20), rng=0)]
+    [14, 3, 3]
+    """
+    shares = _checks.probabilities(fractions, "fractions")
+    data, goals = _rows_of(X, "X"), _rows_of(y, "y")
+    _checks.same_length(X=data, y=goals)
+    exact = shares * len(data)
+    sizes = np.floor(exact + 1e-9).astype(int)
+    sizes[np.argsort(sizes - exact, kind="stable")[: len(data) - sizes.sum()]] += 1
+    if ((sizes == 0) & (shares > 0)).any():
+        raise ValueError(f"{len(data)} rows are too few for the fractions {shares.tolist()}")
+    parts = np.split(_checks.generator(rng).permutation(len(data)), np.cumsum(sizes)[:-1])
+    return tuple((_take(data, rows), _take(goals, rows)) for rows in parts)
+
+
+def _rows_of(values: ArrayLike, name: str) -> Any:
+    array = _checks.unmasked(values, name)
+    if not array.ndim:
+        raise ValueError(f"{name} must have a row for each sample, not be the scalar {values!r}")
+    if array.dtype.kind in "fc":
+        _checks.finite(array, name)
+    return values if hasattr(values, "iloc") else array
+
+
+def _take(values: Any, rows: Array) -> Any:
+    return values.iloc[rows] if hasattr(values, "iloc") else values[rows]

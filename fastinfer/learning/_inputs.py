@@ -1,0 +1,245 @@
+"""Check what estimators are given. Some phrases are those that scikit-learn's checks look for."""
+
+import math
+import sys
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastinfer import _checks, _parallel
+from fastinfer._checks import Array
+
+MAX_ROWS = 2**32 - 1
+MAX_COEFFICIENTS = 10**8
+NO_WEIGHTS = np.empty(0)  # how kernels are told that every weight is 1
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
+_CACHED_ITEMS = 1 << 15
+
+
+class NotFittedError(ValueError, AttributeError):
+    """An estimator was used before `fit`."""
+
+
+class DataConversionWarning(UserWarning):
+    """An input had to be reshaped."""
+
+
+def shared_with_sklearn(kind: type[Any]) -> Any:
+    """Return scikit-learn's exception of the same name if it is loaded: its tools catch that."""
+    return getattr(sys.modules.get("sklearn.exceptions"), kind.__name__, kind)
+
+
+def flag(value: Any, name: str) -> bool:
+    return bool(_checks.choice(value, name, (True, False)))
+
+
+def seed(random_state: Any) -> int:
+    """Like `_checks.seed`, but also take the `RandomState` that scikit-learn's tools pass."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31 - 1))
+    return _checks.seed(random_state, "random_state")
+
+
+def _real(values: ArrayLike, name: str) -> Array:
+    result = _checks.unmasked(values, name)
+    if result.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must be real, not {result.dtype}")
+    return result
+
+
+def features(X: ArrayLike, *, scan: bool = True, any_order: bool = False) -> Array:
+    """Return `X` as a float matrix that is not empty, C-ordered unless `any_order` allows.
+
+    With ``scan=False`` the caller notices NaN and infinity, and reports them by `_checks.finite`.
+    """
+    result = _real(X, "X")
+    if result.ndim != 2:
+        raise ValueError(
+            f"X must be 2-D, a row for each sample, not of shape {result.shape}. Reshape your "
+            "data with X.reshape(-1, 1) for one feature or X.reshape(1, -1) for one sample"
+        )
+    if not (result.size and len(result) <= MAX_ROWS):
+        if len(result) > MAX_ROWS:
+            raise ValueError(f"X must have at most {MAX_ROWS} rows, not {len(result)}")
+        what = "feature(s)" if len(result) else "sample(s)"
+        raise ValueError(f"X has 0 {what} (shape={result.shape}) while a minimum of 1 is required.")
+    flags = result.flags
+    if result.dtype not in _FLOATS or not flags.aligned:
+        result = _checks.array(result, "X", scan=False)
+    elif not (flags.c_contiguous or any_order):
+        result = _c_ordered(result)
+    if scan and not all(map(is_finite, blocks(result))):
+        _checks.finite(result, "X")
+    return result
+
+
+def _c_ordered(X: Array) -> Array:
+    """Copy by blocks that fit the cache, which transposes several times faster than one copy."""
+    result = np.empty(X.shape, X.dtype)
+    for span in row_spans(X):
+        result[span] = X[span]
+    return result
+
+
+def row_spans(X: Array, items: int = _CACHED_ITEMS, least: int = 64) -> list[slice]:
+    """Cut the rows of `X` into spans of about `items` numbers and at least `least` rows."""
+    return _parallel.spans(len(X), max(items // X.shape[1], least))
+
+
+def blocks(X: Array) -> list[Array]:
+    return [X] if X.size <= _CACHED_ITEMS else [X[span] for span in row_spans(X)]
+
+
+def is_finite(values: Array) -> bool:
+    """Tell quickly that all values are finite. Huge ones give a false alarm."""
+    flat = values.ravel("K")
+    return math.isfinite(np.vdot(flat, flat))
+
+
+def column_names(X: Any) -> Array | None:
+    """Return the column names of a data frame, if they are all strings."""
+    columns = getattr(X, "columns", None)
+    if columns is None:
+        return None
+    names = np.array(columns, dtype=object)
+    return names if all(isinstance(name, str) for name in names) else None
+
+
+def _given(y: ArrayLike | None, rows: int) -> Array:
+    if y is None:
+        raise ValueError("this estimator requires y to be passed, but the target y is None")
+    result = _real(y, "y")
+    if result.shape[:1] != (rows,) or not result.size:
+        raise ValueError(
+            f"y must have an entry for each of X's {rows} rows, not shape {result.shape}"
+        )
+    return result
+
+
+def targets(y: ArrayLike | None, rows: int) -> Array:
+    """Return finite float64 targets of shape (rows,) or (rows, outputs)."""
+    result = _given(y, rows)
+    if result.dtype is not _FLOATS[0] or result.ndim != 1 or not result.flags.carray:
+        result = _checks.array(result, "y", ndim=(1, 2), dtype=np.float64, scan=False)
+    if not is_finite(result):
+        _checks.finite(result, "y")
+    return result
+
+
+def labels(y: ArrayLike | None, rows: int) -> Array:
+    """Return one class label for each row."""
+    result = _given(y, rows)
+    if result.shape[1:] == (1,):
+        message = "A column-vector y was passed when a 1d array was expected; pass y.ravel()"
+        warnings.warn(message, shared_with_sklearn(DataConversionWarning), stacklevel=4)
+        result = result[:, 0]
+    if result.ndim != 1:
+        raise ValueError(f"y must be 1-D, one label for each row, not of shape {result.shape}")
+    return result
+
+
+def encode(y: Array, name: str = "y") -> tuple[Array, Array]:
+    """Return the sorted classes, at least two, and the index of each label among them."""
+    if y.dtype.kind == "O":
+        distinct = set(y.tolist())  # hashing is far quicker than sorting objects
+        if not all(isinstance(label, str) for label in distinct):
+            text = [isinstance(label, str) for label in y]
+            if any(text):
+                at = text.index(False)
+                raise ValueError(f"{name} mixes strings with {y[at]!r}, at index {at}")
+            _whole_numbers(_checks.array(y, name), name)
+        classes = np.array(sorted(distinct), dtype=object)
+        index = {label: k for k, label in enumerate(classes)}
+        codes = np.fromiter(map(index.__getitem__, y.tolist()), np.intp, len(y))
+    elif y.dtype.kind in "biuf":
+        classes, codes = _encode_numbers(y, name)
+    else:
+        classes, codes = np.unique(y, return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError(f"{name} must hold at least 2 classes, not 1 class: {classes.tolist()}")
+    return classes, codes
+
+
+def _whole_numbers(y: Array, name: str) -> None:
+    _checks.finite(y, name)
+    fractional = y != np.floor(y)
+    if fractional.any():
+        at = _checks.first_index(fractional)
+        raise ValueError(f"{name} must hold class labels, not continuous values: {y[at]} at {at}")
+
+
+def _encode_numbers(y: Array, name: str) -> tuple[Array, Array]:
+    if y.dtype.kind == "f":
+        _whole_numbers(y, name)
+    low, high = int(y.min()), int(y.max())
+    if high - low > len(y) or max(-low, high) > 2**53:
+        return np.unique(y, return_inverse=True)
+    codes = y.astype(np.intp, copy=False)  # counting is quicker than sorting
+    codes = codes - low if low else codes
+    if high - low == 1:
+        return np.array([low, high], y.dtype), codes
+    present = np.bincount(codes) > 0
+    classes = (np.flatnonzero(present) + low).astype(y.dtype)
+    return classes, codes if present.all() else (np.cumsum(present) - 1)[codes]
+
+
+def sample_weights(sample_weight: ArrayLike | None, rows: int, *, all_zero: bool = False) -> Array:
+    """Return a weight for each row, or `NO_WEIGHTS`."""
+    if sample_weight is None:
+        return NO_WEIGHTS
+    result = _checks.array(sample_weight, "sample_weight", ndim=(0, 1), dtype=np.float64)
+    if not result.ndim:
+        result = np.full(rows, result)
+    if len(result) != rows:
+        raise ValueError(f"sample_weight must have {rows} entries, as X has, not {len(result)}")
+    if result.min() < 0:
+        at = _checks.first_index(result < 0)
+        raise ValueError(f"sample_weight must not be negative: index {at} is {result[at]}")
+    if not (all_zero or result.any()):
+        raise ValueError("sample_weight must not be all zero")
+    return result
+
+
+def class_factors(class_weight: Any, classes: Array, totals: Array | None) -> Array:
+    """Return the factor of each class. "balanced" evens out their `totals`, if those are known."""
+    if isinstance(class_weight, Mapping):
+        known = classes.tolist()
+        strangers = [label for label in class_weight if label not in known]
+        if strangers and not all(label in class_weight for label in known):
+            raise ValueError(f"class_weight names {strangers}, but the classes are {known}")
+        given = [class_weight.get(label, 1.0) for label in known]
+        return np.array([_checks.number(factor, "class_weight", at_least=0) for factor in given])
+    if not (isinstance(class_weight, str) and class_weight == "balanced"):
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}")
+    if totals is None:
+        raise ValueError("class_weight='balanced' needs all the labels; give partial_fit a dict")
+    return np.asarray(totals.mean() / np.where(totals > 0, totals, np.inf))
+
+
+def class_weights(
+    class_weight: Any, classes: Array, codes: Array, sample_weight: ArrayLike | None
+) -> Array:
+    """Return each row's own weight times that of its class, or `NO_WEIGHTS`."""
+    weights = sample_weights(sample_weight, len(codes))
+    if class_weight is None and not len(weights):
+        return weights
+    totals = np.bincount(codes, weights if len(weights) else None, len(classes))
+    if class_weight is not None:
+        factors = class_factors(class_weight, classes, totals)
+        weights = factors[codes] * weights if len(weights) else factors[codes]
+        totals = totals * factors
+    if np.count_nonzero(totals) < 2:
+        raise ValueError("sample_weight and class_weight must leave 2 classes a weight above zero")
+    return weights
+
+
+def model_size(outputs: int, columns: int) -> None:
+    """Refuse a model that cannot fit, as comes of labels that are really identifiers."""
+    if outputs * columns > MAX_COEFFICIENTS:
+        raise ValueError(
+            f"{outputs} classes or targets of {columns} features make more than the "
+            f"{MAX_COEFFICIENTS:,} coefficients allowed"
+        )

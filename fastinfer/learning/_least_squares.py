@@ -1,0 +1,245 @@
+"""Minimise sum_i s_i (y_i - w'x_i - b)^2 + alpha |w|^2 to the last digits.
+
+The columns are centred and factored as R'R: from their Gram matrix where that is well
+conditioned, and by QR where not. The solution is then refined with a gradient that is computed
+in extra precision, which removes the error of either factor.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastinfer import _checks
+from fastinfer._checks import Array
+from fastinfer._kernels.learning import extended
+from fastinfer._kernels.learning.rows import padded
+from fastinfer.learning import _inputs
+
+MAX_RANK = 20_000
+_EPS = float(np.finfo(np.float64).eps)
+_GRAM_CONDITION = 1e10  # of the scaled Gram matrix: each refinement still gains five digits
+_HARMLESS_CONDITION = 100.0
+_DUAL_CONDITION = 1e9
+_CHEAP_REFINEMENT = 10**6  # multiplications
+_MAX_REFINEMENTS = 12
+
+
+class LeastSquares:
+    """One set of data, to be solved for any penalty. `X` need not have been scanned for NaN."""
+
+    def __init__(self, X: Array, Y: Array, weights: Array, fit_intercept: bool) -> None:
+        if min(X.shape) > MAX_RANK:
+            raise ValueError(
+                f"X must have at most {MAX_RANK:,} rows or at most as many columns, not shape "
+                f"{X.shape}; SGDRegressor and SGDClassifier have no such limit"
+            )
+        _inputs.model_size(Y.shape[1], X.shape[1])
+        self.X, self.Y, self.weights, self.fit_intercept = X, Y, weights, fit_intercept
+        # Any point amid the data will do: a column of ones takes up what remains of the mean.
+        self.centre, self.level = self._middle(X), self._middle(Y)
+        self.rank = X.shape[1]
+        self.factor: Array | None = None  # of the centred columns, once a solution has made it
+
+    def _middle(self, values: Array) -> Array:
+        if not self.fit_intercept:
+            return np.zeros(values.shape[1])
+        if not len(self.weights):
+            sample = values[:: max(len(values) // 256, 1)]
+        else:
+            running = np.cumsum(self.weights)
+            sample = values[np.searchsorted(running, running[-1] * (np.arange(256) + 0.5) / 256)]
+        with np.errstate(all="ignore"):
+            return np.asarray(sample[0] + (sample - sample[0]).mean(axis=0, dtype=np.float64))
+
+    def _blocks(self, least: int) -> Iterator[Array]:
+        """Yield the weighted rows of [1, X - centre, Y - level], reusing one buffer."""
+        d = self.X.shape[1]
+        spans = _inputs.row_spans(self.X, 1 << 16, least)
+        order: Any = "F" if self.X.flags.f_contiguous or d < 16 else "C"
+        buffer = np.empty((0, 0))
+        for span in spans:
+            if len(buffer) != span.stop - span.start:
+                buffer = np.empty((span.stop - span.start, 1 + d + self.Y.shape[1]), order=order)
+            buffer[:, 0] = self.fit_intercept
+            np.subtract(self.X[span], self.centre, out=buffer[:, 1 : d + 1], order=order)
+            np.subtract(self.Y[span], self.level, out=buffer[:, d + 1 :])
+            if len(self.weights):
+                buffer *= np.sqrt(self.weights[span, None])
+            yield buffer
+
+    def solve(self, alpha: float) -> tuple[Array, Array]:
+        """Return the coefficients, (targets, features), and the intercepts."""
+        n, d = self.X.shape
+        with np.errstate(all="ignore"):
+            if alpha and d > n:
+                coef, intercept = self._solve_wide(alpha)
+            else:
+                found = self._by_gram(alpha) if n > d else None
+                coef, intercept = found or self._by_qr(alpha)
+        if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
+            raise ValueError("the coefficients overflow float64; rescale X or y")
+        return coef, intercept
+
+    def _by_gram(self, alpha: float) -> tuple[Array, Array] | None:
+        d = self.X.shape[1]
+        gram, cross = np.zeros((d + 1, d + 1)), np.zeros((d + 1, self.Y.shape[1]))
+        for block in self._blocks(1024):
+            if self.Y.shape[1] < d:  # one symmetric product does both
+                product = block.T @ block
+                gram += product[: d + 1, : d + 1]
+            else:
+                product = block[:, : d + 1].T @ block
+                gram += product[:, : d + 1]
+            cross += product[: d + 1, d + 1 :]
+        if not (np.isfinite(gram).all() and np.isfinite(cross).all()):
+            return None
+        gram[0, 0] += not self.fit_intercept
+        squares = gram.diagonal()[1:] + alpha
+        if (
+            squares.min() < 1e-280
+            or (squares < (self._noise() * self.centre) ** 2 * gram[0, 0]).any()
+        ):
+            return None
+        np.fill_diagonal(gram[1:, 1:], squares)
+        found = _cholesky(gram, min(_GRAM_CONDITION, 0.01 / self._noise() ** 2))
+        if found is None:
+            return None
+        R, condition = found
+        self.factor = R[1:, 1:]
+        theta = _solve(R, _solve(R, cross, "T"))
+        needed = condition > _HARMLESS_CONDITION or self.X.size * len(theta.T) < _CHEAP_REFINEMENT
+        return self._refine(R, np.arange(d), theta, alpha, condition * _EPS if needed else 0)
+
+    def _noise(self) -> float:
+        """Return the share of a column's size below which a difference is only rounding."""
+        return max(2 * float(np.finfo(self.X.dtype).eps), 16 * _EPS * self.X.shape[1] ** 0.5)
+
+    def _by_qr(self, alpha: float) -> tuple[Array, Array]:
+        from scipy import linalg
+
+        _inputs.features(self.X, any_order=True)
+        d = self.X.shape[1]
+        top = np.zeros((1 + d * bool(alpha), 1 + d + self.Y.shape[1]))
+        top[0, 0] = not self.fit_intercept
+        np.fill_diagonal(top[1:, 1:], alpha**0.5)
+        for block in self._blocks(4 * d):
+            stack = np.empty((len(top) + len(block), top.shape[1]), order="F")
+            stack[: len(top)], stack[len(top) :] = top, block
+            stack = linalg.lapack.dgeqrt(min(32, *stack.shape), stack, overwrite_a=True)[0]
+            top = np.triu(stack[: d + 1])
+        self.factor = columns = top[1:, 1 : d + 1]
+        # Rounding in the data is relative to a column's size before it is centred.
+        sizes = np.hypot(np.hypot.reduce(top[:, 1 : d + 1]), top[0, 0] * self.centre)
+        sizes[sizes == 0] = 1
+        Q, R, order = linalg.qr(columns / sizes, mode="economic", pivoting=True, check_finite=False)
+        noise = 16 * _EPS if alpha else self._noise()
+        self.rank = rank = int(np.count_nonzero(np.abs(R.diagonal()) > noise))
+        kept = order[:rank]
+        full = np.zeros((rank + 1, rank + 1))
+        full[0], full[1:, 1:] = top[0, np.r_[0, kept + 1]], R[:rank, :rank] * sizes[kept]
+        theta = _solve(full, np.vstack([top[:1, d + 1 :], Q[:, :rank].T @ top[1:, d + 1 :]]))
+        coef, intercept = self._refine(full, kept, theta, alpha, 1.0)
+        if 0 < rank < d:
+            shortest = _shortest(R[:rank], order, sizes, coef, noise)
+            mean = self.centre + top[0, 1 : d + 1] / top[0, 0]
+            return shortest, intercept + (coef - shortest) @ mean
+        return coef, intercept
+
+    def _refine(
+        self, R: Array, kept: Array, theta: Array, alpha: float, contraction: float
+    ) -> tuple[Array, Array]:
+        """Return the model for `theta`: the centred intercept, then the `kept` coefficients.
+
+        Each refinement multiplies the error by at most `contraction`; 0 asks for none.
+        """
+        d = self.X.shape[1]
+        models = np.zeros((theta.shape[1], padded(d + 1)))
+        models[:, kept] = theta[1:].T
+        models[:, d] = self.level + theta[0] - models[:, :d] @ self.centre
+        for target, model in enumerate(models if contraction else ()):
+            last = np.inf
+            for _ in range(_MAX_REFINEMENTS):
+                slopes = self._correlations(model, target)
+                pull = np.append(slopes[d] * self.fit_intercept, slopes[kept] - alpha * model[kept])
+                whitened = _solve(R, pull, "T")
+                size = np.abs(whitened).max()
+                if not size < last / 2:
+                    break
+                step, last = _solve(R, whitened), size
+                model[kept] += step[1:]
+                shift = step[0] - step[1:] @ self.centre[kept]
+                model[d] += shift
+                left = np.abs(np.append(step[1:], shift)) * min(1e3 * contraction, 1)
+                if (left <= 4 * _EPS * np.abs(np.append(model[kept], model[d]))).all():
+                    break
+        return models[:, :d], models[:, d]
+
+    def _correlations(self, model: Array, target: int) -> Array:
+        centre, sums = np.zeros(len(model)), np.zeros(3 * len(model))
+        centre[: len(self.centre)] = self.centre
+        items = 1 << (22 if self.X.flags.c_contiguous else 15)
+        for span in _inputs.row_spans(self.X, items, 16):
+            X, y = np.ascontiguousarray(self.X[span]), np.ascontiguousarray(self.Y[span, target])
+            extended.correlations(X.dtype)(X, y, self.weights[span], model, centre, sums)
+        return sums[2 * len(model) :]
+
+    def _solve_wide(self, alpha: float) -> tuple[Array, Array]:
+        """Solve ridge in the span of the rows, where its solution lies."""
+        from scipy import linalg
+
+        n, d = self.X.shape
+        (block,) = self._blocks(n)
+        if not _inputs.is_finite(block):
+            _checks.finite(self.X, "X")
+        ones = block[:, 0].copy()
+        means = ones @ block / (ones @ ones or 1)
+        block -= np.outer(ones, means)
+        X, Y = block[:, 1 : d + 1], block[:, d + 1 :]
+        kernel = X @ X.T + alpha * np.eye(n)
+        if found := _cholesky(kernel, _DUAL_CONDITION):
+            R = found[0]
+            dual = _solve(R, _solve(R, Y, "T"))
+            coef = X.T @ dual
+            coef += X.T @ _solve(R, _solve(R, Y - X @ coef - alpha * dual, "T"))
+        else:
+            Q, R = linalg.qr(X.T, mode="economic", check_finite=False)
+            coef = Q @ LeastSquares(R.T, Y, _inputs.NO_WEIGHTS, False).solve(alpha)[0].T
+        return coef.T, self.level + means[d + 1 :] - (self.centre + means[1 : d + 1]) @ coef
+
+
+def _solve(R: Array, right: Array, trans: str = "N") -> Array:
+    from scipy.linalg import lapack
+
+    return np.asarray(lapack.dtrtrs(R, right, trans=int(trans == "T"))[0])
+
+
+def _cholesky(matrix: Array, worst: float) -> tuple[Array, float] | None:
+    """Return R with R'R = `matrix`, and its condition once scaled, unless that passes `worst`."""
+    from scipy.linalg import lapack
+
+    scale = np.sqrt(matrix.diagonal())
+    unit = matrix / scale / scale[:, None]
+    R, failed = lapack.dpotrf(unit)
+    reciprocal = 0 if failed else lapack.dpocon(R, np.abs(unit).sum(axis=0).max())[0]
+    return (R * scale, 1 / reciprocal) if reciprocal * worst > 1 else None
+
+
+def _shortest(R: Array, order: Array, sizes: Array, coef: Array, noise: float) -> Array:
+    """Return the shortest coefficients that predict as `coef` does, which uses `R`'s first columns.
+
+    The other columns are mixtures of those. Rounding in the mixtures is cleared, or a column in
+    tiny units, with its huge coefficient, would seem to be part of them.
+    """
+    from scipy import linalg
+
+    rank = len(R)
+    mixtures = _solve(R[:, :rank], R[:, rank:])
+    mixtures[np.abs(mixtures * R.diagonal()[:, None]) < noise] = 0
+    constraints = np.empty((len(order), rank))
+    constraints[order] = np.vstack([np.eye(rank), mixtures.T]) * sizes[order, None]
+    falling = np.argsort(-sizes)  # Householder QR keeps small rows' digits if they come last
+    Q, T, pivots = linalg.qr(constraints[falling], mode="economic", pivoting=True)
+    result = np.empty_like(coef)
+    result[:, falling] = (Q @ _solve(T, (coef * sizes)[:, order[pivots]].T, "T")).T
+    return result

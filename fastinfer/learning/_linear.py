@@ -1,0 +1,117 @@
+"""The estimators that least squares solves in closed form."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastinfer import _checks
+from fastinfer._checks import Array
+from fastinfer.learning import _inputs
+from fastinfer.learning._base import LinearClassifier, LinearRegressor, in_precision
+from fastinfer.learning._least_squares import LeastSquares
+
+
+def _regression(
+    X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, fit_intercept: bool
+) -> tuple[LeastSquares, Any]:
+    """Return the problem, and the index that gives results the shape that `y` asks for."""
+    data = _inputs.features(X, scan=False, any_order=True)
+    goals = _inputs.targets(y, len(data))
+    weights = _inputs.sample_weights(sample_weight, len(data))
+    intercept = _inputs.flag(fit_intercept, "fit_intercept")
+    problem = LeastSquares(data, goals.reshape(len(data), -1), weights, intercept)
+    return problem, 0 if goals.ndim == 1 else slice(None)
+
+
+def _solution(problem: LeastSquares, alpha: float) -> Any:
+    return in_precision(problem.X.dtype, *problem.solve(alpha), problem.centre)
+
+
+class LinearRegression(LinearRegressor):
+    """Least squares: minimise sum_i s_i (y_i - w'x_i - b)^2, for scalar or vector targets.
+
+    The units of the columns do not matter. If the columns are dependent, `coef_` is the shortest
+    solution and `rank_` counts the independent ones.
+
+    >>> model = LinearRegression().fit([[0, 0], [1e7, 0], [0, 1], [1e7, 1]], [0, 1, 2, 3])
+    >>> model.coef_
+    array([1.e-07, 2.e+00])
+    """
+
+    rank_: int
+    _factor: Array
+
+    def __init__(self, *, fit_intercept: bool = True) -> None:
+        self.fit_intercept = fit_intercept
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        problem, shape = _regression(X, y, sample_weight, self.fit_intercept)
+        coef, intercept = _solution(problem, 0.0)
+        model = {"coef_": coef[shape], "intercept_": intercept[shape]}
+        return self._fitted(X, coef.shape[1], **model, rank_=problem.rank, _factor=problem.factor)
+
+    @property
+    def singular_(self) -> Array:
+        """The singular values of the centred, weighted data, falling."""
+        self._require_fit()
+        return np.asarray(np.linalg.svd(self._factor, compute_uv=False))
+
+
+class Ridge(LinearRegressor):
+    """Minimise sum_i s_i (y_i - w'x_i - b)^2 + alpha |w|^2; `alpha` may differ by target.
+
+    It is the MAP estimate under a Gaussian prior, with alpha = noise variance / prior variance.
+
+    >>> Ridge(alpha=2).fit([[-1], [1]], [-1, 1]).coef_
+    array([0.5])
+    """
+
+    def __init__(self, alpha: ArrayLike = 1.0, *, fit_intercept: bool = True) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        alphas = _checks.array(self.alpha, "alpha", ndim=(0, 1), dtype=np.float64).reshape(-1)
+        problem, shape = _regression(X, y, sample_weight, self.fit_intercept)
+        outputs = problem.Y.shape[1]
+        if len(alphas) not in (1, outputs) or alphas.min() < 0:
+            raise ValueError(
+                f"alpha must be one number or {outputs}, one for each target, and at least 0, "
+                f"not {self.alpha!r}"
+            )
+        coef, intercept = _solution(problem, float(alphas[0]))
+        for alpha in set(alphas.tolist()) - {alphas[0]}:
+            mine = alphas == alpha
+            share = LeastSquares(problem.X, problem.Y[:, mine], problem.weights, self.fit_intercept)
+            coef[mine], intercept[mine] = _solution(share, alpha)
+        return self._fitted(X, coef.shape[1], coef_=coef[shape], intercept_=intercept[shape])
+
+
+class LeastSquaresClassifier(LinearClassifier):
+    """Least squares on targets of -1 and +1, then the sign; a score of zero counts as +1.
+
+    More than two classes get a score each, against the rest. `alpha` adds ridge's penalty.
+
+    >>> LeastSquaresClassifier(fit_intercept=False).fit([[-1], [2]], [-1, 1]).predict([[-3], [0]])
+    array([-1,  1])
+    """
+
+    _zero_is_positive = True
+
+    def __init__(
+        self, alpha: float = 0.0, *, fit_intercept: bool = True, class_weight: Any = None
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        alpha = _checks.number(self.alpha, "alpha", at_least=0)
+        data = _inputs.features(X, scan=False, any_order=True)
+        classes, codes = _inputs.encode(_inputs.labels(y, len(data)))
+        weights = _inputs.class_weights(self.class_weight, classes, codes, sample_weight)
+        signs = np.where(codes[:, None] == np.arange(len(classes) == 2, len(classes)), 1.0, -1.0)
+        fit_intercept = _inputs.flag(self.fit_intercept, "fit_intercept")
+        coef, intercept = _solution(LeastSquares(data, signs, weights, fit_intercept), alpha)
+        return self._fitted(X, data.shape[1], coef_=coef, intercept_=intercept, classes_=classes)
