@@ -26,3 +26,11 @@ def wiener_from_data(x: Array, d: Array, taps: int) -> Array:
     r = np.array([np.vdot(x[: len(x) - k], x[k:]) for k in range(taps)])
     p = np.array([np.vdot(x[: len(x) - k], d[k:]) for k in range(taps)])
     return wiener(r, p)
+
+
+def steepest_descent(R: Array, r: Array, step: float, iterations: int) -> Array:
+    """Return the weights before the first step and after each."""
+    path = [np.zeros_like(r)]
+    for _ in range(iterations):
+        path.append(path[-1] + step * (r - R @ path[-1]))
+    return np.array(path)

@@ -1,0 +1,121 @@
+"""Sums and sums of products of rows, taken about given centres in one pass over memory.
+
+The kernels take (X, groups, start, stop, centres, sums, block). X is C-ordered and holds a sample
+in each row or, if `transposed`, in each column. `groups` gives each sample its row of `centres`
+and `sums`; if it is empty, all have the first. Rows of `centres`, `sums` and `block` are padded
+with zeros to whole vectors.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastinfer._kernels import jit, simd
+
+TILE = 8  # doubles in a vector
+_STRIP = 16
+
+
+@jit.inline
+def _variables(X: Any, transposed: bool, n: int, j: int) -> Any:
+    """Return variables j to j + 7 of sample n as doubles, with zeros past the last."""
+    wanted, last = simd.iota(np.intp, TILE) + j, X.shape[0 if transposed else 1] - 1
+    if transposed:
+        x = simd.gather(X, simd.minimum(wanted, last) * X.shape[1] + n)
+    elif n * X.shape[1] + j + TILE <= X.size:
+        x = simd.load_like(wanted, X, n * X.shape[1] + j)
+    else:
+        x = simd.gather(X, simd.minimum(wanted, last) + n * X.shape[1])
+    return simd.select(wanted <= last, simd.convert(x, np.float64), 0.0)
+
+
+@jit.inline
+def _fill(
+    X: Any, transposed: bool, groups: Any, start: int, centres: Any, sums: Any, block: Any
+) -> None:
+    size = block.shape[1]
+    for j in range(0, X.shape[0 if transposed else 1], TILE):
+        centre, total = simd.load(centres, j), simd.splat(0.0)
+        for n in range(len(block)):
+            x = _variables(X, transposed, start + n, j)
+            if len(groups):
+                at = groups[start + n] * size + j
+                x -= simd.load(centres, at)
+                simd.store(sums, at, simd.load(sums, at) + x)
+            else:
+                x -= centre
+                total += x
+            simd.store(block, n * size + j, simd.convert(x, block.dtype.type))
+        simd.store(sums, j, simd.load(sums, j) + total)
+
+
+@jit.inline
+def _add_tile(block: Any, i: int, j: int, products: Any, X: Any, fetch: Any) -> None:
+    """Add eight rows from i, and a vector of columns from j, of block' block to `products`."""
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = simd.splat(block.dtype.type(0))
+    size = block.shape[1]
+    left = block[:, i:]
+    for n in range(len(block)):
+        if fetch[1]:
+            simd.prefetch(X, fetch[0] + (n & 7) * fetch[1] + (n >> 3) * fetch[2])
+        x = simd.load(block, n * size + j)
+        s0, s1 = simd.fma(x, left[n, 0], s0), simd.fma(x, left[n, 1], s1)
+        s2, s3 = simd.fma(x, left[n, 2], s2), simd.fma(x, left[n, 3], s3)
+        s4, s5 = simd.fma(x, left[n, 4], s4), simd.fma(x, left[n, 5], s5)
+        s6, s7 = simd.fma(x, left[n, 6], s6), simd.fma(x, left[n, 7], s7)
+    for k, row in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
+        at = (i + k) * size + j
+        simd.store(products, at, simd.load_like(row, products, at) + simd.convert(row, np.float64))
+
+
+def _signature(dtype: np.dtype[Any], block: np.dtype[Any]) -> tuple[Any, ...]:
+    index = jit.scalar(np.intp)
+    tables = jit.array(np.float64, 2), jit.array(np.float64, 2, writable=True)
+    work = jit.array(block, 2, writable=True)
+    return jit.array(dtype, 2), jit.array(np.intp), index, index, *tables, work
+
+
+@functools.cache
+def centre(dtype: np.dtype[Any], transposed: bool, block: np.dtype[Any]) -> Callable[..., None]:
+    """Return a kernel that writes samples less their centres to `block`, and adds up `sums`."""
+
+    @jit.kernel(*_signature(dtype, block))
+    def centre(
+        X: Any, groups: Any, start: int, stop: int, centres: Any, sums: Any, block: Any
+    ) -> None:
+        strip = _STRIP * (16 if transposed else 1)
+        for n in range(0, stop - start, strip):
+            rows = block[n : min(n + strip, stop - start)]
+            _fill(X, transposed, groups, start + n, centres, sums, rows)
+
+    return centre
+
+
+@functools.cache
+def products(dtype: np.dtype[Any], transposed: bool, block: np.dtype[Any]) -> Callable[..., None]:
+    """Return a kernel like `centre` that adds the outer products to a further argument.
+
+    It passes X through a `block` that stays in the cache, and fills only the lower triangle.
+    """
+
+    @jit.kernel(*_signature(dtype, block), jit.array(np.float64, 2, writable=True))
+    def products(
+        X: Any, groups: Any, start: int, stop: int, centres: Any, sums: Any, work: Any, out: Any
+    ) -> None:
+        for first in range(start, stop, len(work)):
+            block = work[: stop - first]
+            _fill(X, transposed, groups, first, centres, sums, block)
+            following = first + len(work)
+            for i in range(0, X.shape[0 if transposed else 1], TILE):
+                # Each row of tiles asks for its share of the cache lines of the next block.
+                if transposed:
+                    fetch = i * X.shape[1] + following, X.shape[1], TILE
+                else:
+                    fetch = following * X.shape[1] + i * len(work), TILE, TILE * TILE
+                _add_tile(block, i, 0, out, X, fetch)
+                for j in range(simd.lanes(work), i + 1, simd.lanes(work)):
+                    _add_tile(block, i, j, out, X, (0, 0, 0))
+
+    return products

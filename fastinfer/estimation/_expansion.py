@@ -1,0 +1,99 @@
+"""The Karhunen-Loeve expansion."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastinfer import _checks
+from fastinfer._checks import Array
+from fastinfer._results import Result
+from fastinfer.estimation._covariance import Covariance, lapack, like, rows, square, vector
+
+
+class KLExpansion(Result):
+    """K = E diag(L) E', with falling `eigenvalues` L and orthonormal `eigenvectors` E as columns.
+
+    The methods take one vector, or one in each row.
+    """
+
+    eigenvalues: Array
+    eigenvectors: Array
+    mean: Array
+
+    def transform(self, x: ArrayLike) -> Array:
+        """Return the coordinates E'(x - mean): uncorrelated, with the eigenvalues as variances."""
+        return self._project(x, self.eigenvectors)
+
+    def whiten(self, x: ArrayLike) -> Array:
+        """Return the coordinates scaled to unit variance; those without variance are zero."""
+        deviations = np.sqrt(self.eigenvalues)
+        return self._project(x, self.eigenvectors / np.where(deviations > 0, deviations, np.inf))
+
+    def inverse_transform(self, coordinates: ArrayLike) -> Array:
+        """Return mean + E coordinates. Coordinates left off the end count as zero."""
+        given = _checks.unmasked(coordinates, "coordinates")
+        width = min(given.shape[-1] if given.ndim else 1, len(self.mean))
+        values, lone = rows(given, "coordinates", width or 1)
+        x = like(values @ self.eigenvectors[:, :width].T + self.mean, values.dtype)
+        return x[0] if lone else x
+
+    def _project(self, x: ArrayLike, axes: Array) -> Array:
+        values, lone = rows(x, "x", len(self.mean))
+        centred = values - self.mean if self.mean.any() else values
+        coordinates = like(centred @ axes.conj(), values.dtype)
+        return coordinates[0] if lone else coordinates
+
+
+def kl_expansion(cov: ArrayLike, *, mean: ArrayLike | None = None) -> KLExpansion:
+    """Return the principal axes of a covariance matrix, and the variance along each.
+
+    Small eigenvalues keep their digits however much the variables' units differ. The largest
+    entry of each eigenvector is real and positive.
+
+    >>> k = kl_expansion([[5, -3], [-3, 5]])
+    >>> k.eigenvalues.round(12), (k.eigenvectors[:, 0] * 2**0.5).round(12)
+    (array([8., 2.]), array([ 1., -1.]))
+    """
+    covariance = Covariance(square(cov, "cov"), "cov")
+    centre = vector(0 if mean is None else mean, "mean", covariance.size)
+    return KLExpansion(*principal_axes(covariance), centre)
+
+
+def principal_axes(covariance: Covariance, wanted: int | None = None) -> tuple[Array, Array]:
+    """Return all eigenvalues and eigenvectors, the first `wanted` to their own precision."""
+    values, vectors = np.linalg.eigh(covariance.matrix)
+    values, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1]
+    rank, scales = covariance.rank, covariance.deviations[covariance.deviations > 0]
+    # Each eigenvalue is now known to a rounding error of the largest. If a wanted one is far
+    # smaller, and units are the cause, its digits can be had.
+    smallest = values[min(wanted or rank, rank) - 1]
+    if rank and smallest < 1e-6 * values[0] and scales.max() > 10 * scales.min():
+        values[:rank], vectors = _graded_axes(covariance, steep=smallest < 1e-12 * values[0])
+    values[rank:] = 0
+    return values, oriented(vectors)
+
+
+def _graded_axes(covariance: Covariance, *, steep: bool) -> tuple[Array, Array]:
+    """Take the SVD of a Cholesky factor whose rows and columns fall in size.
+
+    QR iteration keeps the small singular values of such a matrix to nearly all their digits.
+    Divide and conquer is faster, and enough unless the fall is `steep`.
+    """
+    from scipy.linalg import svd
+
+    core = covariance.matrix[np.ix_(covariance.free, covariance.free)]
+    factor, pivots, rank, _ = lapack("pstrf", core.dtype)(core, tol=0.0, lower=True)
+    lower = np.zeros_like(core)
+    lower[pivots - 1, :rank] = np.tril(factor)[:, :rank]
+    root = np.vstack([lower, covariance.links @ lower])
+    falling = np.argsort(-np.abs(root).max(axis=1), kind="stable")
+    left, spreads, _ = svd(root[falling], lapack_driver="gesvd" if steep else "gesdd")
+    vectors = np.empty_like(left)
+    vectors[covariance.order[falling]] = left
+    return spreads**2, vectors
+
+
+def oriented(vectors: Array) -> Array:
+    """Turn each column so that its largest entry (the first, in a tie) is real and positive."""
+    sizes = np.abs(vectors)
+    leaders = (sizes >= sizes.max(axis=0) * (1 - 1e-12)).argmax(axis=0), np.arange(sizes.shape[1])
+    return np.asarray(vectors * (vectors[leaders].conj() / sizes[leaders]))

@@ -1,0 +1,188 @@
+"""Gaussian vectors."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastinfer import _checks, _parallel
+from fastinfer._checks import Array, Rng
+from fastinfer._results import Result
+from fastinfer.estimation._covariance import (
+    EPS,
+    MAX_DIMENSION,
+    Covariance,
+    gram,
+    like,
+    rounding,
+    rows,
+    square,
+    vector,
+)
+from fastinfer.estimation._mmse import regress
+from fastinfer.estimation._scatter import samples, scatter
+
+MAX_SAMPLED_NUMBERS = 1 << 31
+_BLOCK_ITEMS = 1 << 15
+
+
+class Gaussian(Result):
+    """A Gaussian vector. `cov` may be singular; a complex vector is circularly symmetric.
+
+    >>> g = Gaussian([0, 0], [[4, 2], [2, 2]])
+    >>> given = g.condition([0], [2])
+    >>> given.mean, given.cov.round(12)
+    (array([1.]), array([[1.]]))
+    """
+
+    mean: Array
+    cov: Array
+    if TYPE_CHECKING:  # not a field: it follows from `cov`
+        _covariance: Covariance
+
+    def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
+        self._adopt(mean, Covariance(square(cov, "cov"), "cov"))
+
+    def _adopt(self, mean: ArrayLike, covariance: Covariance) -> None:
+        centre = vector(mean, "mean", covariance.size)
+        centre = centre.astype(np.promote_types(centre.dtype, covariance.matrix.dtype))
+        centre.flags.writeable = covariance.matrix.flags.writeable = False
+        vars(self).update(mean=centre, cov=covariance.matrix, _covariance=covariance)
+
+    @classmethod
+    def _derived(cls, mean: Array, cov: Array, eps: float = EPS) -> "Gaussian":
+        if not np.isfinite(cov).all():
+            raise ValueError("the covariance overflows double precision; choose larger units")
+        derived = object.__new__(cls)
+        derived._adopt(mean, Covariance(cov, "cov", eps))
+        return derived
+
+    @classmethod
+    def fit(cls, X: ArrayLike) -> "Gaussian":
+        """Return the maximum-likelihood fit to the rows of X; its covariance divides by N."""
+        X = samples(X, "X")
+        if not len(X):
+            raise ValueError("X must hold at least 1 sample, not 0")
+        found = scatter(X)
+        return cls._derived(found.centres[0] + found.offsets[0], found.matrix / len(X))
+
+    @property
+    def rank(self) -> int:
+        """The dimension of the subspace that the vector lies in."""
+        return self._covariance.rank
+
+    def mahalanobis(self, x: ArrayLike) -> Array:
+        """Return sqrt((x - m)' K^-1 (x - m)) for x or each row; infinity off the support."""
+        return self._of_distance(x, np.sqrt)
+
+    def logpdf(self, x: ArrayLike) -> Array:
+        """Return the log density at x or at each row of x.
+
+        With a singular covariance it is the density within the support, and -inf elsewhere.
+        """
+        circular = self.mean.dtype.kind == "c"
+        constant = self.rank * math.log(math.pi if circular else 2 * math.pi)
+        constant += self._covariance.log_determinant
+        return self._of_distance(x, lambda squares: (squares + constant) / (-1 if circular else -2))
+
+    def pdf(self, x: ArrayLike) -> Array:
+        """Return the exponential of `logpdf`."""
+        return np.exp(self.logpdf(x))
+
+    def _of_distance(self, x: ArrayLike, finish: Any) -> Array:
+        points, lone = rows(x, "x", len(self.mean))
+        self._require_same_field(points, "x")
+        covariance, squares = self._covariance, np.empty(len(points))
+        for span in _parallel.spans(len(points), max(_BLOCK_ITEMS // len(self.mean), 512)):
+            gaps = np.subtract(points[span].T, self.mean[:, None], order="C")
+            white = covariance.whiten(gaps)
+            squares[span] = np.einsum("ij,ij->j", white, white.conj()).real
+            if self.rank < len(self.mean):
+                squares[span][self._off_support(covariance, points[span].T, gaps)] = np.inf
+        result = like(finish(squares), points.dtype)
+        return result[0] if lone else result
+
+    @staticmethod
+    def _off_support(covariance: Covariance, columns: Array, gaps: Array) -> Array:
+        """Allow for the rounding of the covariance, and for that of the points themselves."""
+        blur = np.abs(columns) * (rounding(columns) / math.sqrt(covariance.noise))
+        return covariance.outside(gaps, covariance.deviations[:, None] + np.abs(gaps) + blur)
+
+    def _require_same_field(self, values: Array, name: str) -> None:
+        if values.dtype.kind == "c" and self.mean.dtype.kind != "c":
+            raise TypeError(f"{name} must be real, as this Gaussian is, not {values.dtype}")
+
+    def sample(self, size: int | None = None, *, rng: Rng = None) -> Array:
+        """Return `size` independent draws as rows, or one draw as a vector."""
+        width, parts = len(self.mean), self.mean.itemsize // 8
+        count = (
+            1 if size is None else _checks.integer(size, "size", 0, MAX_SAMPLED_NUMBERS // width)
+        )
+        generator = _checks.generator(rng)
+        mixing = self._covariance.root.T / math.sqrt(parts)
+        draws = np.empty((count, width), self.mean.dtype)
+        for span in _parallel.spans(count, max(_BLOCK_ITEMS // width, 512)):
+            white = generator.standard_normal((span.stop - span.start, self.rank * parts))
+            np.add(white.view(self.mean.dtype) @ mixing, self.mean, out=draws[span])
+        return draws[0] if size is None else draws
+
+    def transform(self, H: ArrayLike, b: ArrayLike | None = None) -> "Gaussian":
+        """Return the distribution of H x + b: its mean is H m + b and its covariance H K H'."""
+        given = _checks.array(H, "H", ndim=(0, 1, 2), allow_complex=True, dtype=np.float64)
+        H = np.atleast_2d(given) if given.ndim else given * np.eye(len(self.mean))
+        if H.shape[1] != len(self.mean) or not 0 < len(H) <= MAX_DIMENSION:
+            raise ValueError(
+                f"H must have {len(self.mean)} columns and 1 to {MAX_DIMENSION} rows, "
+                f"not shape {given.shape}"
+            )
+        shift = vector(0 if b is None else b, "b", len(H))
+        self._require_same_field(H, "H")
+        self._require_same_field(shift, "b")
+        with np.errstate(over="ignore", invalid="ignore"):
+            root = H @ self._covariance.root
+            root[np.abs(root) < 8 * EPS * (np.abs(H) @ np.abs(self._covariance.root))] = 0
+            return self._derived(H @ self.mean + shift, gram(root))
+
+    def marginal(self, indices: ArrayLike) -> "Gaussian":
+        """Return the distribution of the given coordinates, in the order given."""
+        kept = self._indices(indices)
+        if not len(kept):
+            raise ValueError("indices must name at least one coordinate")
+        return self._derived(self.mean[kept], self.cov[np.ix_(kept, kept)], self._covariance.eps)
+
+    def condition(self, indices: ArrayLike, values: ArrayLike) -> "Gaussian":
+        """Return the distribution of the remaining coordinates, given `values` for those named."""
+        seen = self._indices(indices)
+        rest = np.delete(np.arange(len(self.mean)), seen)
+        if not len(rest):
+            raise ValueError("indices must leave at least one coordinate")
+        observed = vector(values, "values", len(seen))[:, None]
+        self._require_same_field(observed, "values")
+        if not len(seen):
+            return self
+        eps = self._covariance.eps
+        known = Covariance(self.cov[np.ix_(seen, seen)], "cov", eps)
+        gaps = observed - self.mean[seen, None]
+        if self._off_support(known, like(observed, np.asarray(values).dtype), gaps)[0]:
+            raise ValueError(
+                f"values {observed[:, 0]} cannot occur: those coordinates are constant or "
+                "linearly dependent, and these values lie off their support"
+            )
+        gain, error = regress(
+            known, self.cov[np.ix_(rest, seen)], self.cov[np.ix_(rest, rest)], eps
+        )
+        return self._derived(self.mean[rest] + gain @ gaps[:, 0], error)
+
+    def _indices(self, indices: ArrayLike) -> Array:
+        given, size = np.atleast_1d(_checks.unmasked(indices, "indices")), len(self.mean)
+        if given.dtype.kind == "b" and given.shape == (size,):
+            return np.flatnonzero(given)
+        if given.ndim > 1 or (given.size and given.dtype.kind not in "iu"):
+            raise TypeError(f"indices must be integers or {size} booleans, not {indices!r}")
+        if (beyond := (given < -size) | (given >= size)).any():
+            raise ValueError(f"indices must be from 0 to {size - 1}, not {given[beyond][0]}")
+        chosen = given.astype(np.intp) % size
+        if len(np.unique(chosen)) < len(chosen):
+            raise ValueError(f"indices must not repeat, as {given} do")
+        return chosen
