@@ -1,0 +1,21 @@
+"""Hard and soft decisions on samples z = gain s + noise, for any constellation and priors.
+
+The noise is Gaussian with variance ``n0 / 2`` in each real dimension. `n0` and `gain` are scalars
+or one value per sample. `z` has one sample a row, shaped like a row of ``c.points``.
+"""
+
+from fastinfer.detection._bayes import Minimax, bayes_decide, minimax
+from fastinfer.detection._hard import detect
+from fastinfer.detection._soft import llr, posterior_mean, posteriors
+from fastinfer.detection._statistics import sufficient_statistics
+
+__all__ = [
+    "Minimax",
+    "bayes_decide",
+    "detect",
+    "llr",
+    "minimax",
+    "posterior_mean",
+    "posteriors",
+    "sufficient_statistics",
+]

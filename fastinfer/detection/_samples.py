@@ -1,0 +1,175 @@
+"""Received samples, checked and served a block at a time in the form that the kernels read."""
+
+from collections.abc import Callable
+from typing import NoReturn, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from fastinfer import _checks, _parallel
+from fastinfer._checks import Array
+from fastinfer._kernels.detection import front
+from fastinfer._kernels.detection.front import HUGE, LANES
+from fastinfer.constellations import Constellation
+from fastinfer.detection._receiver import receiver
+
+Rows: TypeAlias = slice | Array
+
+_BLOCK_ROWS = 1 << 14
+_BLOCK_NUMBERS = 1 << 17  # keeps a block's temporaries in the cache
+_TASK_WORK = 1 << 23  # a few milliseconds, counted in signals tried
+_ROW_WORK = 8  # the cost of reading and writing a sample, in the same unit
+
+
+class Samples:
+    """The arguments that all decisions share. NaN in `z` or `gain` is found as it is read."""
+
+    def __init__(
+        self, c: Constellation, z: ArrayLike, n0: ArrayLike, gain: ArrayLike | None
+    ) -> None:
+        self.receiver = receiver(c)
+        self._given = _checks.array(z, "z", allow_complex=True, scan=False)
+        self._z = as_rows(c, self._given)
+        self._complex = c.points.dtype.kind == "c"
+        self.count = len(self._z)
+        self.dtype = self._z.real.dtype
+        self._n0: float | Array
+        if isinstance(n0, float | int):
+            self._n0 = _checks.number(n0, "n0", above=0)
+        else:
+            self._n0 = _positive(self._per_sample(n0, "n0"))
+        self._gain = None if gain is None else self._per_sample(gain, "gain")
+
+    def for_blocks(
+        self, work: Callable[[slice], object], workers: int | None, *, tried: int, held: int = 0
+    ) -> None:
+        """Run `work` on blocks of rows; it tries and holds that many numbers for each sample."""
+        receiver, width = self.receiver, self._z.shape[1]
+        if not receiver.planar:
+            held, tried = max(held, len(receiver.table)), tried + receiver.coordinates.size // 4
+        in_blocks(work, self.count, workers, tried=tried + width, held=max(held, width))
+
+    def planes(self, rows: Rows, affine: Array | None = None) -> tuple[Array, Array]:
+        """Return the planes and precisions of `rows`; `affine` replaces the receiver's own."""
+        receiver = self.receiver
+        z, precisions = self._equalised(rows)
+        padded = _padded(len(z))
+        if receiver.planar:
+            if receiver.projection is not None:
+                with np.errstate(all="ignore"):
+                    z = self._coordinates(z, rows) @ receiver.projection
+            elif z.shape[1] == 2 and z.dtype.kind == "c":
+                z = self._coordinates(z, rows)
+            z = z.view(z.real.dtype)
+            planes = np.empty((2, padded))
+            affine = receiver.affine if affine is None else affine
+            if not front.to_planes(z.dtype, z.shape[1])(z.reshape(-1), affine, planes):
+                self._refuse()
+            return planes, precisions
+        z = self._coordinates(z, rows)
+        planes = np.empty((len(receiver.table), padded))
+        planes[:, len(z) :] = 0
+        if receiver.anchored:
+            front.anchored_planes()(z, receiver.coordinates, planes)
+        else:
+            matrix, offsets = receiver.correlator
+            with np.errstate(all="ignore"):
+                np.matmul(matrix, z.T, out=planes[:, : len(z)])
+                planes += offsets
+        if not np.isfinite(planes).all():
+            self._refuse()
+        return planes, precisions
+
+    def _equalised(self, rows: Rows) -> tuple[Array, Array]:
+        """Divide by the gain, since |z - g s|^2 / n0 = |z / g - s|^2 |g|^2 / n0."""
+        z, n0, unit = self._z[rows], self._n0, self.receiver.unit
+        if self._gain is None and isinstance(n0, float):
+            precisions = np.empty(LANES)
+            precisions.fill(min(unit / n0 * unit, HUGE))
+            return z, precisions
+        precisions = np.zeros(_padded(len(z)))
+        n0 = _block(n0, rows, len(z), np.float64)
+        if self._gain is None:
+            with np.errstate(over="ignore", under="ignore"):
+                np.minimum(unit * unit / n0, HUGE, out=precisions[: len(z)])
+            return z, precisions
+        gains, inverses = _block(self._gain, rows, len(z), np.complex128), np.empty(2 * len(z))
+        if not front.invert()(gains.view(np.float64), n0, unit, inverses, precisions):
+            self._refuse()
+        with np.errstate(all="ignore"):
+            return z * inverses.view(np.complex128)[:, None], precisions
+
+    def _coordinates(self, z: Array, rows: Rows) -> Array:
+        if not np.isfinite(self._z[rows]).all():
+            self._refuse()
+        return coordinates(z, self._complex, np.float64)
+
+    def _per_sample(self, value: ArrayLike, name: str) -> Array:
+        values = _checks.array(value, name, allow_complex=name == "gain", scan=False)
+        if values.size == 1:
+            _checks.finite(values, name)
+        elif values.shape not in ((self.count,), (self.count, 1)):
+            raise ValueError(
+                f"{name} must be a scalar or one value for each of {self.count} samples, "
+                f"not of shape {values.shape}"
+            )
+        return values.reshape(-1)
+
+    def _refuse(self) -> NoReturn:
+        _checks.finite(self._given, "z")
+        if self._gain is not None:
+            _checks.finite(self._gain, "gain")
+        raise ValueError("z / gain is too large: its distances to the points overflow")
+
+
+def as_rows(c: Constellation, z: Array) -> Array:
+    """Return samples as a matrix. One sample alone becomes a row."""
+    width = c.points.size // len(c)
+    if z.shape[1:] == (width,) or z.shape in ((width,), (0,)) or (width == 1 and z.ndim < 2):
+        return z.reshape(-1, width)
+    expected = "(N,)" if c.points.ndim == 1 else f"(N, {width})"
+    raise ValueError(f"z must have shape {expected}, to match the points, not {z.shape}")
+
+
+def coordinates(z: Array, complex_points: bool, dtype: DTypeLike) -> Array:
+    """Return rows as real coordinates. Real points are all alike in a sample's imaginary part."""
+    if complex_points:
+        return np.ascontiguousarray(z, np.promote_types(dtype, np.complex64)).view(dtype)
+    return np.ascontiguousarray(z.real, dtype)
+
+
+def in_blocks(
+    work: Callable[[slice], object], count: int, workers: int | None, *, tried: int, held: int
+) -> None:
+    """Run `work` on blocks that fit the cache, a few milliseconds of them to a thread's task."""
+    task_rows = _TASK_WORK // (tried + _ROW_WORK)
+    block_rows = max(min(_BLOCK_ROWS, _BLOCK_NUMBERS // held, task_rows), 1)
+    if held <= _BLOCK_NUMBERS:
+        block_rows = _padded(block_rows)
+    if count <= block_rows and workers is None:
+        if count:
+            work(slice(0, count))
+        return
+    blocks = _parallel.spans(count, block_rows)
+    tasks = _parallel.spans(len(blocks), max(task_rows // block_rows, 1))
+    _parallel.run(lambda task: [*map(work, blocks[task])], tasks, _parallel.worker_count(workers))
+
+
+def _padded(count: int) -> int:
+    return count + -count % LANES
+
+
+def _block(values: Array | float, rows: Rows, count: int, dtype: type) -> Array:
+    if isinstance(values, float) or len(values) == 1:
+        return np.full(count, values, dtype)
+    return values[rows].astype(dtype, copy=False)
+
+
+def _positive(n0: Array) -> Array | float:
+    if len(n0) == 1:
+        return _checks.number(float(n0[0]), "n0", above=0)
+    if len(n0) and not 0 < n0.min() <= n0.max() < np.inf:
+        _checks.finite(n0, "n0")
+        at = _checks.first_index(n0 <= 0)
+        raise ValueError(f"n0 must be above 0: index {at} is {n0[at]}")
+    return n0

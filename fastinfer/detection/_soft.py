@@ -1,0 +1,115 @@
+"""Soft decisions: posteriors, their mean, and log-likelihood ratios."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastinfer import _checks
+from fastinfer._checks import Array
+from fastinfer._kernels.detection import soft
+from fastinfer.constellations import Constellation
+from fastinfer.detection._samples import Samples
+
+MAX_POSTERIORS = 1 << 32
+_EXP_WORK = 8  # an exponential takes about as long as trying this many signals
+
+
+def posteriors(
+    c: Constellation,
+    z: ArrayLike,
+    n0: ArrayLike,
+    *,
+    gain: ArrayLike | None = None,
+    workers: int | None = None,
+) -> Array:
+    """Return P(m given z), in proportion to p_m exp(-|z - gain s_m|^2 / n0), as (N, M).
+
+    >>> posteriors(Constellation([-1, 1]), [0.0, 0.5], 2.0).round(4)
+    array([[0.5   , 0.5   ],
+           [0.2689, 0.7311]])
+    """
+    samples = Samples(c, z, n0, gain)
+    if samples.count * len(c) > MAX_POSTERIORS:
+        raise ValueError(
+            f"z must give at most {MAX_POSTERIORS} posteriors a call, "
+            f"not {samples.count} x {len(c)}"
+        )
+    out = np.empty((samples.count, len(c)), samples.dtype)
+    kernel = soft.posteriors(samples.receiver.planar, out.dtype)
+
+    def fill(rows: slice) -> None:
+        planes, precisions = samples.planes(rows)
+        kernel(planes, samples.receiver.table, precisions, out[rows])
+
+    samples.for_blocks(fill, workers, tried=_EXP_WORK * len(c))
+    return out
+
+
+def posterior_mean(
+    c: Constellation,
+    z: ArrayLike,
+    n0: ArrayLike,
+    *,
+    gain: ArrayLike | None = None,
+    workers: int | None = None,
+) -> Array:
+    """Return the MMSE estimate of each symbol, sum_m s_m P(m given z), shaped like the points.
+
+    >>> posterior_mean(Constellation([-1, 1]), [0.5], 2.0).round(6)  # tanh(2 z / n0)
+    array([0.462117])
+    """
+    samples = Samples(c, z, n0, gain)
+    factors = samples.receiver.factors
+    out = np.empty((samples.count, c.coordinates.shape[1]), samples.dtype)
+    kernel = soft.posteriors(samples.receiver.planar, np.dtype(np.float64))
+    size = sum(len(factor.table) for factor in factors)
+
+    def fill(rows: slice) -> None:
+        planes, precisions = samples.planes(rows)
+        parts = []
+        for factor in factors:
+            chances = np.empty((rows.stop - rows.start, len(factor.table)))
+            kernel(planes, factor.table, precisions, chances)
+            parts.append(chances @ factor.points)
+        out[rows] = sum(parts[1:], parts[0])
+
+    samples.for_blocks(fill, workers, tried=_EXP_WORK * size, held=size)
+    if c.points.dtype.kind == "c":
+        out = out.view(np.promote_types(out.dtype, np.complex64))
+    return out.reshape(samples.count, *c.points.shape[1:])
+
+
+def llr(
+    c: Constellation,
+    z: ArrayLike,
+    n0: ArrayLike,
+    *,
+    method: str = "exact",
+    gain: ArrayLike | None = None,
+    workers: int | None = None,
+) -> Array:
+    """Return ln P(1 given z) / P(0 given z) for each bit, most significant first, as (N, bits).
+
+    Each side sums the posteriors of the signals that carry that bit, priors included;
+    ``"maxlog"`` keeps only the greatest term. The result is finite at any SNR.
+
+    >>> llr(Constellation([-1, 1]), [0.5, -300.0], 2.0)  # 4 z / n0
+    array([[   1.],
+           [-600.]])
+    """
+    exact = _checks.choice(method, "method", ("exact", "maxlog")) == "exact"
+    samples = Samples(c, z, n0, gain)
+    if (bits := c.bits_per_symbol) is None:
+        raise ValueError(f"c must have a power of two of points to carry bits, not {len(c)}")
+    factors = samples.receiver.bit_factors
+    out = np.empty((samples.count, bits), samples.dtype)
+
+    def fill(rows: slice) -> None:
+        planes, precisions = samples.planes(rows)
+        for table, _, columns in factors:
+            # With one signal on each side, the greatest term is the whole sum.
+            kernel = soft.llrs(samples.receiver.planar, exact and len(table) > 2, out.dtype)
+            kernel(planes, table, precisions, columns, out[rows])
+
+    tried = _EXP_WORK * sum(len(factor.table) for factor in factors)
+    samples.for_blocks(fill, workers, tried=tried, held=2 * bits)
+    return out
