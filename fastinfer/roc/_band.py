@@ -21,12 +21,13 @@ _STEPS_PER_DECADE = 10
 
 
 class ROCBand(Result):
-    """The true-positive rate at rising false-positive rates, with pointwise bounds."""
+    """The true-positive rate at rising false-positive rates, with pointwise bounds; and the AUC."""
 
     fpr: Array
     tpr: Array
     low: Array
     high: Array
+    auc: float
 
 
 def roc_band(
@@ -63,7 +64,8 @@ def roc_band(
     draws = _resampled_heights(false, true, sizes, rates, count, generator)
     low, high = np.transpose([np.interp(positions, ranks, np.sort(row)) for row in draws])
     tpr = height(false, true, rates)
-    return ROCBand(rates, tpr, np.minimum(low, tpr), np.maximum(high, tpr))
+    area = float(np.trapezoid(true, false))
+    return ROCBand(rates, tpr, np.minimum(low, tpr), np.maximum(high, tpr), area)
 
 
 def _resampled_heights(

@@ -85,6 +85,7 @@ def test_the_band_holds_the_curve(samples):
         band = roc_band(y, scores, resamples=20, rng=0)
         assert (band.fpr[0], band.fpr[-1], band.low[-1]) == (0, 1, 1)
         assert np.diff(band.fpr).min() > 0
+        assert band.auc == pytest.approx(roc_auc_score(y, scores))
         assert_allclose(band.tpr, np.interp(band.fpr, *roc_curve(y, scores)[:2]), atol=1e-12)
         rows = np.array([band.low, band.tpr, band.high])
         assert min(np.diff(rows, axis=0).min(), np.diff(rows).min()) >= -1e-12
