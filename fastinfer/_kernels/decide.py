@@ -88,18 +88,20 @@ def nearest_in_space(
 ) -> Lanes:
     """Like `nearest_in_plane`, in any dimension and in float64, with as many lanes as `n0`.
 
-    `scratch` holds, from `slot` on and `stride` apart, a_0, b_0, a_1, b_1, ..., where a is any
+    `points` is flattened. `scratch` holds, from `slot` on and `stride` apart, a_0, b_0, a_1, b_1, ..., where a is any
     anchor and b = 2 z - a. Then (s - a) . (s - b) = |z - s|^2 - |z - a|^2, which keeps its digits
     at any SNR and any spread of the points if the anchor is a signal near z.
     """
     least = splat_like(n0, np.inf)
     nearest = splat_like(n0, np.uint32(0))
-    for row in range(len(points)):
+    dimensions = len(points) // len(penalties)
+    for row in range(len(penalties)):
         metric = n0 * penalties[row]
-        for axis in range(points.shape[1]):
+        for axis in range(dimensions):
+            point = points[row * dimensions + axis]
             anchor = load_like(n0, scratch, slot + 2 * axis * stride)
             mirror = load_like(n0, scratch, slot + (2 * axis + 1) * stride)
-            metric = fma(points[row, axis] - anchor, points[row, axis] - mirror, metric)
+            metric = fma(point - anchor, point - mirror, metric)
         nearest = select(metric < least, np.uint32(row), nearest)
         least = minimum(metric, least)
     return nearest

@@ -43,6 +43,12 @@ def reduction(func: F) -> F:
     return cast(F, register_jitable(fastmath={"reassoc", "contract"}, **INLINE_OPTIONS)(func))
 
 
+def has_avx512() -> bool:
+    """Tell whether kernels are compiled for 32 registers of 512 bits."""
+    features = numba.config.CPU_FEATURES
+    return "+avx512f" in (llvm.get_host_cpu_features().flatten() if features is None else features)
+
+
 def scalar(dtype: DTypeLike) -> Any:
     """Type of a scalar argument."""
     return numba.from_dtype(np.dtype(dtype))

@@ -14,6 +14,7 @@ from fastinfer._kernels.simd import (
     convert,
     fma,
     from_bits,
+    low_word,
     minimum,
     polynomial,
     select,
@@ -53,19 +54,20 @@ def draw(key: Any, counter: Lanes, step: Any, stream: Any) -> tuple[Lanes, Lanes
     """
     # Words sit in 64-bit lanes, where a widening multiply is one instruction and needs no
     # shuffle. What gathers in their upper halves is never used.
-    a, b = counter, counter >> _HALF
     c, d = splat_like(counter, np.uint64(step)), splat_like(counter, np.uint64(stream))
-    key0, key1 = key & _LOW, key >> _HALF
-    for _ in range(10):
-        p, q = (a & _LOW) * _MULTIPLIERS[0], (c & _LOW) * _MULTIPLIERS[1]
-        a, b, c, d = (q >> _HALF) ^ b ^ key0, q, (p >> _HALF) ^ d ^ key1, p
-        key0, key1 = key0 + _KEY_STEPS[0], key1 + _KEY_STEPS[1]
-    return _low_word(a), _low_word(b), _low_word(c), _low_word(d)
+    state = counter, counter >> _HALF, c, d, key & _LOW, key >> _HALF
+    # Spelled out, since LLVM leaves a loop rolled and then cannot hoist the constant parts.
+    state = _round(_round(_round(_round(_round(state)))))
+    a, b, c, d, _, _ = _round(_round(_round(_round(_round(state)))))
+    return low_word(a), low_word(b), low_word(c), low_word(d)
 
 
 @inline
-def _low_word(x: Lanes) -> Lanes:
-    return convert(x & _LOW, np.uint32)
+def _round(state: tuple[Lanes, ...]) -> tuple[Lanes, Lanes, Lanes, Lanes, Any, Any]:
+    a, b, c, d, key0, key1 = state
+    p, q = (a & _LOW) * _MULTIPLIERS[0], (c & _LOW) * _MULTIPLIERS[1]
+    a, c = (q >> _HALF) ^ b ^ key0, (p >> _HALF) ^ d ^ key1
+    return a, q, c, p, key0 + _KEY_STEPS[0], key1 + _KEY_STEPS[1]
 
 
 @inline

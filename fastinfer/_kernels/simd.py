@@ -140,6 +140,20 @@ def from_bits(x: Lanes) -> Lanes:
     return np.int32(x).view(np.float32)
 
 
+def _low_word(vector: Vector) -> tuple[Any, Emit]:
+    def emit(_: Any, builder: Any, x: Any) -> Any:
+        words = builder.bitcast(x, ir.VectorType(I32, 2 * vector.lanes))
+        return builder.shuffle_vector(words, words, constant(range(0, 2 * vector.lanes, 2)))
+
+    return Vector(types.uint32, vector.lanes), emit
+
+
+@lanewise(_low_word)
+def low_word(x: Lanes) -> Lanes:
+    """Return the low half of a uint64, by one shuffle where `convert` takes three."""
+    return np.uint32(x & np.uint64(0xFFFFFFFF))
+
+
 @lanewise(_llvm("ctpop"))
 def popcount(x: Lanes) -> Lanes:
     """Count the set bits of a uint32."""

@@ -1,0 +1,14 @@
+"""Exact error rates and bounds over AWGN, and the Gaussian tail."""
+
+from fastinfer.theory._gaussian import detection_probability, q, q_inverse
+from fastinfer.theory._rates import ErrorBounds, ErrorRates, error_bounds, error_rates
+
+__all__ = [
+    "ErrorBounds",
+    "ErrorRates",
+    "detection_probability",
+    "error_bounds",
+    "error_rates",
+    "q",
+    "q_inverse",
+]

@@ -1,0 +1,50 @@
+"""The Gaussian tail, and the detector that follows from it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from fastinfer import _checks
+from fastinfer._checks import Array
+
+
+def q(x: ArrayLike) -> Any:
+    """The probability that a standard normal exceeds `x`, accurate far into the tail.
+
+    >>> print(f"{q(1):.6f} {q(20):.5e}")
+    0.158655 2.75362e-89
+    """
+    return special.ndtr(-_numbers(x, "x"))
+
+
+def q_inverse(p: ArrayLike) -> Any:
+    """The x with ``q(x) = p``, for p from 0 to 1."""
+    return 0.0 - special.ndtri(_probability(p, "p"))
+
+
+def detection_probability(pfa: ArrayLike, *, snr_db: ArrayLike) -> Any:
+    """Pd = Q(Q^-1(pfa) - S / sigma) for a known signal in Gaussian noise; snr = S^2 / sigma^2.
+
+    The two arguments broadcast against each other.
+
+    >>> print(f"{detection_probability(0.1, snr_db=10 * np.log10(4)):.6f}")
+    0.763760
+    """
+    threshold = -special.ndtri(_probability(pfa, "pfa"))
+    decibels = _checks.array(snr_db, "snr_db", dtype=np.float64)
+    return special.ndtr(10 ** (np.minimum(decibels, 1000) / 20) - threshold)
+
+
+def _numbers(value: ArrayLike, name: str) -> Array:
+    values = _checks.array(value, name, dtype=np.float64, scan=False)
+    _checks.finite(values, name, allow_inf=True)
+    return values
+
+
+def _probability(value: ArrayLike, name: str) -> Array:
+    values = _numbers(value, name)
+    if (outside := (values < 0) | (values > 1)).any():
+        raise ValueError(f"{name} must be from 0 to 1, not {values[outside][0]}")
+    return values

@@ -1,0 +1,53 @@
+"""Exact error rates of orthogonal, simplex and biorthogonal signals, however they are placed."""
+
+import numpy as np
+from scipy import special
+
+from fastinfer._checks import Array
+from fastinfer.constellations._constellation import Constellation, distances
+
+
+def rates(c: Constellation, sigmas: Array) -> Array | None:
+    """Return rows of (symbol errors, bit errors) per symbol, or None if `c` is of another shape."""
+    opposites = _opposites(c)
+    if opposites is None:
+        return None
+    size = len(c)
+    all_bits = np.log2(size) * size / 2  # from one label to all the others
+    # The right correlator gives x ~ N(mean, 1); each of the others gives a standard normal.
+    x, weights = _quadrature()
+    if len(opposites):
+        holds = np.log1p(-special.erfc(np.abs(x) / np.sqrt(2))) * (size // 2 - 1)
+        opposite_bits = np.bitwise_count(opposites ^ np.arange(size)).mean()
+        costs = np.outer(-np.expm1(holds), [1, (all_bits - opposite_bits) / (size - 2)])
+        costs += np.outer(np.exp(holds) * (x < 0), [1, opposite_bits])
+    else:
+        costs = np.outer(-np.expm1(special.log_ndtr(x) * (size - 1)), [1, all_bits / (size - 1)])
+    means = np.minimum(c.min_distance / (np.sqrt(2) * sigmas), 1e3)
+    return np.array([weights * np.exp(-np.square(x - mean) / 2) @ costs for mean in means])
+
+
+def _opposites(c: Constellation) -> Array | None:
+    """Return each biorthogonal signal's opposite, or an empty array for equidistant signals."""
+    size, dimensions = c.coordinates.shape
+    if not c.equiprobable or size > 2 * dimensions:
+        return None
+    found = []
+    for _, apart in distances(c.coordinates):
+        ratios = np.square(apart / c.min_distance)
+        whole = np.rint(ratios)
+        if (np.abs(ratios - whole) > 1e-9).any() or (whole > 2).any():
+            return None
+        found.append(np.argwhere(whole == 2)[:, 1])
+    opposites = np.concatenate(found)
+    paired = np.array_equal(np.sort(opposites), np.arange(size))
+    return opposites if paired or not len(opposites) else None
+
+
+def _quadrature() -> tuple[Array, Array]:
+    """Nodes and weights, with the normal density's constant, over all that a float can hold."""
+    width = 0.25
+    nodes, weights = np.polynomial.legendre.leggauss(8)
+    panels = np.arange(-10, 40, width)[:, None]
+    weights = np.tile(weights, len(panels)) * width / 2 / np.sqrt(2 * np.pi)
+    return (panels + (nodes + 1) * width / 2).reshape(-1), weights
