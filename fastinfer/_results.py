@@ -37,7 +37,7 @@ def _show(value: object, indent: int) -> str:
         return np.array2string(
             value,
             max_line_width=100,
-            precision=6,
+            formatter={"float_kind": "{:.6g}".format, "complex_kind": "{:.6g}".format},
             separator=", ",
             threshold=64,
             prefix=" " * indent,

@@ -1,0 +1,7 @@
+"""Error rates by simulation, with intervals that cover."""
+
+from fastinfer.montecarlo._channels import Rayleigh, Rician
+from fastinfer.montecarlo._simulate import simulate
+from fastinfer.montecarlo._simulation import Simulation, load
+
+__all__ = ["Rayleigh", "Rician", "Simulation", "load", "simulate"]

@@ -1,0 +1,37 @@
+"""The envelope of our JSON files: a kind and a version around the content."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from fastinfer import _files
+from fastinfer._files import PathLike
+
+VERSION = 1
+
+
+def write(path: PathLike, kind: str, content: dict[str, Any]) -> None:
+    document = {"format": f"fastinfer-{kind}", "version": VERSION, **content}
+    with _files.replacing(path) as scratch:
+        scratch.write_text(json.dumps(document, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def read(path: PathLike, kind: str) -> dict[str, Any]:
+    try:
+        document = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged or is not a {kind} file: {error}") from None
+    found = document.get("format") if isinstance(document, dict) else None
+    if found != f"fastinfer-{kind}":
+        raise ValueError(f"{path} is not a fastinfer {kind} file: its format is {found!r}")
+    if document.get("version") != VERSION:
+        raise ValueError(
+            f"{path} has format version {document.get('version')!r}, and this release reads "
+            f"version {VERSION}; upgrade fastinfer"
+        )
+    return dict(document)
+
+
+def digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
