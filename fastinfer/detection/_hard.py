@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._kernels.detection import hard, soft
+from fastinfer._kernels.detection.front import LANES
 from fastinfer.constellations import Constellation
 from fastinfer.detection._bayes import cheapest, savings
 from fastinfer.detection._samples import Rows, Samples
@@ -59,12 +60,16 @@ def detect(
 
         def slice_(rows: slice) -> None:
             block = out[rows]
-            planes = samples.planes(rows, shortcut.affine)[0]
-            if shortcut.kernel()(planes, *shortcut.arguments, block):
+            if len(block) < LANES:
+                search(rows, block)
+                return
+            pairs = samples.pairs(rows)[0]
+            kernel = hard.shortcut(shortcut.ring, pairs.dtype, pairs.shape[1])
+            if kernel(pairs, *shortcut[1:], block):
                 doubtful = np.flatnonzero(block < 0)
                 block[doubtful] = search(doubtful + rows.start, np.empty_like(doubtful))
 
-        samples.for_blocks(slice_, workers, tried=0)
+        samples.for_blocks(slice_, workers, tried=len(c) // 1024)  # in case all are in doubt
     else:
         samples.for_blocks(lambda rows: search(rows, out[rows]), workers, tried=len(c))
     return out

@@ -3,8 +3,7 @@
 import functools
 import math
 import weakref
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,23 +16,25 @@ from fastinfer.constellations._geometry import geometry, plane_table
 # Correlating loses (extent / d_min)^2 of the precision; past this, measure from a nearby signal.
 _WIDEST = 1e5
 _EXACT = 1e-12  # a grid this true is separable
-_SMALLEST_RING = 9  # fewer points are as quick to search
 
 
-class Factor(NamedTuple):
-    """Signals that can be judged apart from the rest: all of them, or one axis of a grid."""
+class Factors(NamedTuple):
+    """Sets of signals that can be judged apart: just one, or the two axes of a grid."""
 
-    table: Array
-    points: Array  # (rows, D): what each row adds to the signal's coordinates
-    columns: Array  # the LLR column of each bit of the row number, least significant first
+    table: Array  # the rows of each factor in turn
+    stops: Array  # where each factor's rows end
+    points: Array  # what each row adds to the signal's coordinates
+    columns: Array  # the LLR column of each bit of each factor, the least significant first
 
 
 class Shortcut(NamedTuple):
-    """A kernel for minimum-distance decisions, with the frame and arguments that it takes."""
+    """What the kernel for minimum-distance decisions on a grid or a ring takes."""
 
+    ring: bool
     affine: Array
-    kernel: Callable[[], Any]
-    arguments: tuple[Any, ...]
+    labels: Array
+    columns: int
+    doubt: float
 
 
 class Receiver:
@@ -81,60 +82,58 @@ class Receiver:
             lengths[lengths == 0] = lengths.max()
             affine = self._moved(grid.origin, grid.steps / lengths[:, None] ** 2)
             doubt = 4 * (grid.error + 1e-14) * lengths.max() / lengths.min()
-            arguments = np.append(grid.labels, -1), grid.labels.shape[1], doubt
-            return Shortcut(affine, hard.on_grid, arguments)
-        if self.planar and ring is not None and len(ring.labels) >= _SMALLEST_RING:
+            return Shortcut(False, affine, np.append(grid.labels, -1), grid.labels.shape[1], doubt)
+        if self.planar and ring is not None:
             # Near the centre, a point's own error turns a boundary further than the doubt allows.
             least_radius = 8 * (ring.error + 1e-16) * len(ring.labels) / hard.ANGLE_DOUBT
             turn = 1 / ring.first
             rotation = np.array([[turn.real, -turn.imag], [turn.imag, turn.real]])
             affine = self._moved(np.array([ring.centre.real, ring.centre.imag]), rotation)
             if least_radius < 0.5:
-                return Shortcut(affine, hard.on_ring, (np.append(ring.labels, -1), least_radius))
+                return Shortcut(
+                    True, affine, np.append(ring.labels, -1), len(ring.labels), least_radius
+                )
         return None
 
     @functools.cached_property
-    def whole(self) -> Factor:
-        bits = len(self.table).bit_length() - 1
-        return Factor(self.table, self.coordinates, np.arange(bits)[::-1].copy())
+    def whole(self) -> Factors:
+        size = len(self.table)
+        columns = np.arange(size.bit_length() - 1)[::-1].copy()
+        return Factors(self.table, np.array([size]), self.coordinates, columns)
 
     @functools.cached_property
-    def factors(self) -> list[Factor]:
+    def factors(self) -> Factors:
         """The two axes of a grid whose priors are a product; otherwise, the whole."""
         grid = self.geometry.grid
         if not self.planar or grid is None or grid.error > _EXACT or len(grid.labels) == 1:
-            return [self.whole]
+            return self.whole
         penalties = self.geometry.penalties[grid.labels]
         if np.abs(penalties - penalties[:1] - penalties[:, :1] + penalties[0, 0]).max() > _EXACT:
-            return [self.whole]
-        lines = grid.labels[0], grid.labels[:, 0]
+            return self.whole
+        lines = np.sort(grid.labels[0]), np.sort(grid.labels[:, 0])
+        tables, columns = zip(*map(self._axis, lines, grid.steps), strict=True)
         corner = self.coordinates[grid.labels[0, 0]]
-        return [
-            self._axis(np.sort(line), step / np.hypot(*step), offset)
-            for line, step, offset in zip(lines, grid.steps, (0, corner), strict=True)
-        ]
+        points = np.vstack([self.coordinates[lines[0]], self.coordinates[lines[1]] - corner])
+        stops = np.cumsum([len(line) for line in lines])
+        return Factors(np.vstack(tables), stops, points, np.concatenate(columns))
 
     @functools.cached_property
-    def bit_factors(self) -> list[Factor]:
+    def bit_factors(self) -> Factors:
         """`factors`, if each bit depends on one of them alone; otherwise, the whole."""
-        grid, factors = self.geometry.grid, self.factors
-        if grid is None or len(factors) == 1:
-            return factors
+        grid = self.geometry.grid
+        if grid is None or sorted(self.factors.columns) != sorted(self.whole.columns):
+            return self.whole
         labels = grid.labels
-        columns = sorted(column for factor in factors for column in factor.columns)
         additive = (labels == labels[:1] ^ labels[:, :1] ^ labels[0, 0]).all()
-        return factors if additive and columns == sorted(self.whole.columns) else [self.whole]
+        return self.factors if additive else self.whole
 
-    def _axis(self, labels: Array, direction: Array, offset: Array | float) -> Factor:
+    def _axis(self, labels: Array, step: Array) -> tuple[Array, Array]:
+        """Return the table of the levels along `step`, and the columns of the bits that vary."""
+        direction = step / np.hypot(*step)
         levels = np.outer(self.points[labels] @ direction, direction)
-        penalties = self.geometry.penalties[labels]
-        varying = np.bitwise_or.reduce(labels ^ labels[0])
-        columns = self.whole.columns
-        return Factor(
-            plane_table(levels, penalties - penalties.min()),
-            self.coordinates[labels] - offset,
-            columns[varying >> np.arange(len(columns)) & 1 == 1],
-        )
+        penalties, columns = self.geometry.penalties[labels], self.whole.columns
+        varying = np.bitwise_or.reduce(labels ^ labels[0]) >> np.arange(len(columns)) & 1
+        return plane_table(levels, penalties - penalties.min()), columns[varying == 1]
 
     def _moved(self, origin: Array, matrix: Array) -> Array:
         """Follow `affine` with a shift and a matrix that are given in the geometry's frame."""

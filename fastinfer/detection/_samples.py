@@ -15,8 +15,8 @@ from fastinfer.detection._receiver import receiver
 
 Rows: TypeAlias = slice | Array
 
-_BLOCK_ROWS = 1 << 14
 _BLOCK_NUMBERS = 1 << 17  # keeps a block's temporaries in the cache
+_ROW_NUMBERS = 4  # the least that a block holds for a sample, if it holds any
 _TASK_WORK = 1 << 23  # a few milliseconds, counted in signals tried
 _ROW_WORK = 8  # the cost of reading and writing a sample, in the same unit
 
@@ -45,27 +45,33 @@ class Samples:
     ) -> None:
         """Run `work` on blocks of rows; it tries and holds that many numbers for each sample."""
         receiver, width = self.receiver, self._z.shape[1]
+        if held or tried or width > 2 or self._gain is not None or not isinstance(self._n0, float):
+            held = max(held, width, _ROW_NUMBERS)
         if not receiver.planar:
             held, tried = max(held, len(receiver.table)), tried + receiver.coordinates.size // 4
-        in_blocks(work, self.count, workers, tried=tried + width, held=max(held, width))
+        in_blocks(work, self.count, workers, tried=tried + width, held=held)
 
-    def planes(self, rows: Rows, affine: Array | None = None) -> tuple[Array, Array]:
-        """Return the planes and precisions of `rows`; `affine` replaces the receiver's own."""
-        receiver = self.receiver
+    def pairs(self, rows: Rows) -> tuple[Array, Array]:
+        """Return rows of one or two numbers for a planar receiver's `affine`, and precisions."""
         z, precisions = self._equalised(rows)
-        padded = _padded(len(z))
+        if self.receiver.projection is not None:
+            with np.errstate(all="ignore"):
+                z = self._coordinates(z, rows) @ self.receiver.projection
+        elif z.dtype.kind == "c":
+            z = z.view(z.dtype.char.lower()) if z.shape[1] == 1 else self._coordinates(z, rows)
+        return z, precisions
+
+    def planes(self, rows: Rows) -> tuple[Array, Array]:
+        """Return the planes and precisions of `rows`."""
+        receiver = self.receiver
         if receiver.planar:
-            if receiver.projection is not None:
-                with np.errstate(all="ignore"):
-                    z = self._coordinates(z, rows) @ receiver.projection
-            elif z.shape[1] == 2 and z.dtype.kind == "c":
-                z = self._coordinates(z, rows)
-            z = z.view(z.real.dtype)
-            planes = np.empty((2, padded))
-            affine = receiver.affine if affine is None else affine
-            if not front.to_planes(z.dtype, z.shape[1])(z.reshape(-1), affine, planes):
+            z, precisions = self.pairs(rows)
+            planes = np.empty((2, _padded(len(z))))
+            if not front.to_planes(z.dtype, z.shape[1])(z.ravel(), receiver.affine, planes):
                 self._refuse()
             return planes, precisions
+        z, precisions = self._equalised(rows)
+        padded = _padded(len(z))
         z = self._coordinates(z, rows)
         planes = np.empty((len(receiver.table), padded))
         planes[:, len(z) :] = 0
@@ -143,10 +149,10 @@ def in_blocks(
 ) -> None:
     """Run `work` on blocks that fit the cache, a few milliseconds of them to a thread's task."""
     task_rows = _TASK_WORK // (tried + _ROW_WORK)
-    block_rows = max(min(_BLOCK_ROWS, _BLOCK_NUMBERS // held, task_rows), 1)
+    block_rows = max(min(_BLOCK_NUMBERS // held if held else task_rows, task_rows), 1)
     if held <= _BLOCK_NUMBERS:
         block_rows = _padded(block_rows)
-    if count <= block_rows and workers is None:
+    if count <= block_rows and (workers is None or _parallel.worker_count(workers)):
         if count:
             work(slice(0, count))
         return

@@ -58,21 +58,21 @@ def posterior_mean(
     array([0.462117])
     """
     samples = Samples(c, z, n0, gain)
-    factors = samples.receiver.factors
+    receiver = samples.receiver
     out = np.empty((samples.count, c.coordinates.shape[1]), samples.dtype)
-    kernel = soft.posteriors(samples.receiver.planar, np.dtype(np.float64))
-    size = sum(len(factor.table) for factor in factors)
+    flat = receiver.planar and out.shape[1] <= 2
+    table, stops, points, _ = receiver.factors if flat else receiver.whole
 
     def fill(rows: slice) -> None:
         planes, precisions = samples.planes(rows)
-        parts = []
-        for factor in factors:
-            chances = np.empty((rows.stop - rows.start, len(factor.table)))
-            kernel(planes, factor.table, precisions, chances)
-            parts.append(chances @ factor.points)
-        out[rows] = sum(parts[1:], parts[0])
+        if flat:
+            soft.plane_means(out.dtype)(planes, table, stops, precisions, points, out[rows])
+        else:
+            chances = np.empty((rows.stop - rows.start, len(c)))
+            soft.posteriors(receiver.planar, chances.dtype)(planes, table, precisions, chances)
+            out[rows] = chances @ points
 
-    samples.for_blocks(fill, workers, tried=_EXP_WORK * size, held=size)
+    samples.for_blocks(fill, workers, tried=_EXP_WORK * len(table), held=0 if flat else len(c))
     if c.points.dtype.kind == "c":
         out = out.view(np.promote_types(out.dtype, np.complex64))
     return out.reshape(samples.count, *c.points.shape[1:])
@@ -100,16 +100,14 @@ def llr(
     samples = Samples(c, z, n0, gain)
     if (bits := c.bits_per_symbol) is None:
         raise ValueError(f"c must have a power of two of points to carry bits, not {len(c)}")
-    factors = samples.receiver.bit_factors
+    table, stops, _, columns = samples.receiver.bit_factors
     out = np.empty((samples.count, bits), samples.dtype)
+    # With one signal on each side of each bit, the greatest term is the whole sum.
+    kernel = soft.llrs(samples.receiver.planar, exact and len(stops) < bits, out.dtype)
 
     def fill(rows: slice) -> None:
         planes, precisions = samples.planes(rows)
-        for table, _, columns in factors:
-            # With one signal on each side, the greatest term is the whole sum.
-            kernel = soft.llrs(samples.receiver.planar, exact and len(table) > 2, out.dtype)
-            kernel(planes, table, precisions, columns, out[rows])
+        kernel(planes, table, stops, precisions, columns, out[rows])
 
-    tried = _EXP_WORK * sum(len(factor.table) for factor in factors)
-    samples.for_blocks(fill, workers, tried=tried, held=2 * bits)
+    samples.for_blocks(fill, workers, tried=_EXP_WORK * len(table))
     return out

@@ -1,4 +1,4 @@
-"""Hard decisions. A shortcut writes -1 where a sample is too near a boundary for it to judge."""
+"""Hard decisions."""
 
 import functools
 from typing import Any
@@ -17,73 +17,83 @@ from fastinfer._kernels.detection.front import (
     load_row,
     zeros,
 )
-from fastinfer._kernels.jit import array, borrowing, kernel, scalar
+from fastinfer._kernels.jit import array, borrowing, inline, kernel, scalar
+from fastinfer._kernels.shuffle import evens, odds
 
 _INDICES = array(np.int64, writable=True)
-_REAL = scalar(np.float64)
+_TILE = 8 * LANES
 ANGLE_DOUBT = 4e-6  # a few times the relative error of `nearest_sector`
 
 
 @borrowing
-def _put(out: Any, start: Any, indices: simd.Lanes) -> None:
-    wide = simd.convert(indices, np.int64)
-    if start + LANES <= len(out):
-        simd.store(out, start, wide)
-    else:
-        for k in range(len(out) - start):
-            out[start + k] = simd.lane(wide, k)
+def _read(z: Any, width: int, start: Any) -> tuple[simd.Lanes, simd.Lanes]:
+    """Load samples of one or two numbers, as float64."""
+    a = simd.load_like(zeros(), z, width * start)
+    if width == 1:
+        return simd.convert(a, np.float64), zeros()
+    b = simd.load_like(zeros(), z, 2 * start + LANES)
+    return simd.convert(evens(a, b), np.float64), simd.convert(odds(a, b), np.float64)
 
 
-@borrowing
-def _look_up(labels: Any, out: Any) -> Any:
-    """Replace positions by their labels, and tell whether one of those is -1."""
-    signs = 0
-    for i in range(len(out)):
-        out[i] = label = labels[np.uint64(out[i])]
-        signs |= label
-    return signs < 0
+@inline
+def _map(a: simd.Lanes, b: simd.Lanes, row: tuple[Any, ...]) -> simd.Lanes:
+    return simd.fma(a, row[0], simd.fma(b, row[1], row[2]))
+
+
+@inline
+def _row(affine: Any, k: int) -> tuple[Any, ...]:
+    return affine[k, 0], affine[k, 1], affine[k, 2]
+
+
+@inline
+def _on_grid(x: simd.Lanes, y: simd.Lanes, rows: Any, columns: Any, doubt: Any) -> Any:
+    """Signals sit at whole (x, y) from zero up; `doubt` is their error over the distance."""
+    first = zeros() + ROUNDER64
+    column = nearest_level(x, 1.0, first, ROUNDER64, ROUNDER64 + (columns - 1)) - first
+    row = nearest_level(y, 1.0, first, ROUNDER64, ROUNDER64 + (rows - 1)) - first
+    clearance = simd.minimum(abs(abs(x - column) - 0.5), abs(abs(y - row) - 0.5))
+    sure = clearance > simd.fma(abs(x) + abs(y), doubt, (rows + columns) * doubt)
+    position = simd.select(sure, simd.fma(row, columns, column), rows * columns)
+    return simd.convert(position, np.int32), sure
+
+
+@inline
+def _on_ring(x: simd.Lanes, y: simd.Lanes, _: Any, size: Any, least_radius: Any) -> Any:
+    """Signals are evenly spaced on the unit circle, from +1."""
+    x, y = simd.convert(x, np.float32), simd.convert(y, np.float32)
+    sector = nearest_sector(x, y, np.float32(size * (1 - ANGLE_DOUBT)))
+    sure = sector == nearest_sector(x, y, np.float32(size * (1 + ANGLE_DOUBT)))
+    sure &= (simd.maximum(abs(x), abs(y)) > least_radius) & (abs(x) + abs(y) < 1e30)
+    return simd.select(sure, simd.select(sector < 0, sector + size, sector), size), sure
 
 
 @functools.cache
-def on_grid() -> Any:
-    """Decide where signals sit at whole (x, y) from zero up. `labels` ends with a -1."""
+def shortcut(ring: bool, dtype: Any, width: int) -> Any:
+    """Decide at least `LANES` samples on a grid or ring, and tell whether any is left in doubt.
 
-    @kernel(PLANES, array(np.int64), scalar(np.int64), _REAL, _INDICES)
-    def on_grid(planes: Any, labels: Any, columns: Any, doubt: Any, out: Any) -> Any:
-        rows = (len(labels) - 1) // columns
-        first = zeros() + ROUNDER64
-        for start in range(0, len(out), LANES):
-            x, y = load_row(planes, 0, start), load_row(planes, 1, start)
-            column = nearest_level(x, 1.0, first, ROUNDER64, ROUNDER64 + (columns - 1)) - first
-            row = nearest_level(y, 1.0, first, ROUNDER64, ROUNDER64 + (rows - 1)) - first
-            clearance = simd.minimum(abs(abs(x - column) - 0.5), abs(abs(y - row) - 0.5))
-            sure = clearance > (abs(x) + abs(y) + (rows + columns)) * doubt
-            position = simd.select(sure, simd.fma(row, columns, column), len(labels) - 1)
-            _put(out, start, simd.convert(position, np.int32))
-        return _look_up(labels, out)
+    `labels` has one for each position, in rows of `columns`, then a -1: that marks a sample
+    that is not finite, or is too near a boundary.
+    """
+    locate = _on_ring if ring else _on_grid
 
-    return on_grid
+    @kernel(array(dtype, 2), TABLE, array(np.int64), scalar(np.int64), scalar(np.float64), _INDICES)
+    def shortcut(z: Any, affine: Any, labels: Any, columns: Any, doubt: Any, out: Any) -> Any:
+        across, up, rows = _row(affine, 0), _row(affine, 1), (len(labels) - 1) // columns
+        positions, all_sure = np.empty(_TILE, np.int32), zeros() == 0
+        for tile in range(0, len(out), _TILE):
+            first = min(tile, len(out) - LANES)
+            count = min(_TILE, len(out) - first)
+            for step in range(0, count, LANES):
+                at = min(step, count - LANES)  # the last vector may overlap the one before
+                a, b = _read(z, width, first + at)
+                found, sure = locate(_map(a, b, across), _map(a, b, up), rows, columns, doubt)
+                simd.store(positions, at, found)
+                all_sure &= sure
+            for k in range(count):
+                out[np.uint64(first + k)] = labels[np.uint32(positions[k])]
+        return simd.any_lane(~all_sure)
 
-
-@functools.cache
-def on_ring() -> Any:
-    """Decide where signals are evenly spaced on the unit circle from +1. `labels` ends with -1."""
-
-    @kernel(PLANES, array(np.int64), _REAL, _INDICES)
-    def on_ring(planes: Any, labels: Any, least_radius: Any, out: Any) -> Any:
-        size = len(labels) - 1
-        fewer, more = np.float32(size * (1 - ANGLE_DOUBT)), np.float32(size * (1 + ANGLE_DOUBT))
-        for start in range(0, len(out), LANES):
-            x = simd.convert(load_row(planes, 0, start), np.float32)
-            y = simd.convert(load_row(planes, 1, start), np.float32)
-            sector, reach = nearest_sector(x, y, fewer), simd.maximum(abs(x), abs(y))
-            sure = (sector == nearest_sector(x, y, more)) & (reach > least_radius) & (reach < 1e30)
-            _put(
-                out, start, simd.select(sure, simd.select(sector < 0, sector + size, sector), size)
-            )
-        return _look_up(labels, out)
-
-    return on_ring
+    return shortcut
 
 
 @functools.cache
@@ -103,7 +113,12 @@ def search(planar: bool, weighted: bool) -> Any:
                     metric = simd.fma(n0, table[row, 3], load_row(planes, row, start))
                     nearest = simd.select(metric < least, row, nearest)
                     least = simd.minimum(metric, least)
-            _put(out, start, nearest)
+            indices = simd.convert(nearest, np.int64)
+            if start + LANES <= len(out):
+                simd.store(out, start, indices)
+            else:
+                for k in range(len(out) - start):
+                    out[start + k] = simd.lane(indices, k)
 
     return search
 
