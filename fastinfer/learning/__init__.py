@@ -3,6 +3,7 @@
 from fastinfer.learning._data import polynomial_features, split
 from fastinfer.learning._linear import LeastSquaresClassifier, LinearRegression, Ridge
 from fastinfer.learning._penalised import Lasso, LogisticRegression
+from fastinfer.learning._sgd import SGDClassifier, SGDRegressor
 
 __all__ = [
     "Lasso",
@@ -10,6 +11,8 @@ __all__ = [
     "LinearRegression",
     "LogisticRegression",
     "Ridge",
+    "SGDClassifier",
+    "SGDRegressor",
     "polynomial_features",
     "split",
 ]

@@ -22,6 +22,10 @@ class Estimator:
     n_features_in_: int
     feature_names_in_: Array
 
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep the arguments of an `__init__` that has many, given its ``locals()``."""
+        vars(self).update(item for item in arguments.items() if item[0] != "self")
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters by name."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}

@@ -4,14 +4,15 @@ import numpy as np
 
 from fastinfer import _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.learning import coordinate
+from fastinfer._kernels.learning import l1
 from fastinfer.learning._objective import Objective, Point
 
 MAX_DENSE = 2500  # unknowns in a Hessian that is kept whole
 _BLOCK_ITEMS = 1 << 16
 _DAMPING = 1e-14
-_SWEEP_PRODUCTS = 1 << 26
-_ROUNDS, _DROPS = 100, 10
+_SLICE_PRODUCTS = 1 << 26
+_SWEEPS = 50
+_MAX_CHANGES = 20  # for each unknown; only rounding could make the active set cycle
 
 
 def _draw(importance: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -43,8 +44,6 @@ class Curvature:
         size: int,
         rng: np.random.Generator,
     ) -> None:
-        from scipy.linalg import lapack
-
         self.columns, self.form = columns, form
         self.copies = len(point.theta) if form == "coupled" else 1
         hessian = self._sum_rows(objective, point, *_draw(point.importance, size, rng))
@@ -64,11 +63,7 @@ class Curvature:
         if not objective.fit_intercept:
             pinned = slice(len(columns) - 1, None, len(columns))
             self.hessian[pinned] = self.hessian[:, pinned] = 0
-        damping, failed = _DAMPING, True
-        while failed and damping < 1e3:
-            np.fill_diagonal(self.hessian, 1 + damping)
-            self.factor, failed = lapack.dpotrf(self.hessian)
-            damping *= 100
+        self.factor = _damped_cholesky(self.hessian)
         self.singular = bool(self.factor.diagonal().min() < 1e-5)
 
     def _sum_rows(self, objective: Objective, point: Point, picked: Array, mass: Array) -> Array:
@@ -104,9 +99,12 @@ class Curvature:
             result = lapack.dpotrs(self.factor, result.T)[0].T
         return (result / self.scale).reshape(gradient.shape)
 
-    def proximal(self, point: Point, l1: float) -> Array:
+    def proximal(self, point: Point, strength: float) -> Array:
         """Return the theta that minimises the model plus an L1 penalty, with exact zeros."""
-        pulls = np.tile(np.append(np.full(len(self.columns) - 1, l1), 0), self.copies) / self.scale
+        pulls = (
+            np.tile(np.append(np.full(len(self.columns) - 1, strength), 0), self.copies)
+            / self.scale
+        )
         pairs = zip(self._scaled(point.theta, 1), self._scaled(point.gradient, -1), strict=True)
         best = np.array([_minimise_l1(self.hessian, pulls, x, slope) for x, slope in pairs])
         theta = point.theta.copy()
@@ -129,32 +127,38 @@ def _softmax_hessian(Z: Array, scores: Array) -> Array:
     return np.asarray(hessian)
 
 
-def _minimise_l1(hessian: Array, l1: Array, start: Array, start_slope: Array) -> Array:
-    """Minimise a quadratic plus sum l1 |x|.
-
-    Coordinate descent finds the signs, but crawls along correlated columns; so between its sweeps
-    the nonzero coordinates take a Newton step, as far as their signs hold.
-    """
+def _damped_cholesky(hessian: Array) -> Array:
+    """Factor a matrix with a unit diagonal, which is raised in place until that succeeds."""
     from scipy.linalg import lapack
 
+    damping = _DAMPING
+    while True:
+        np.fill_diagonal(hessian, 1 + damping)
+        factor, failed = lapack.dpotrf(hessian)
+        if not failed or damping > 1:
+            return np.asarray(factor)
+        damping *= 30
+
+
+def _minimise_l1(hessian: Array, pulls: Array, start: Array, start_slope: Array) -> Array:
+    """Minimise a quadratic plus sum pulls |x|.
+
+    Coordinate descent is quickest on uncorrelated columns and crawls on others, so an active-set
+    method finishes from where it gets.
+    """
     x, slope = start.copy(), start_slope.copy()
-    sweeps = min(max(_SWEEP_PRODUCTS // hessian.size, 1), 20 + len(x) // 10)
-    residual = np.where(x == 0, np.abs(slope) - l1, np.abs(slope + l1 * np.sign(x))).max()
-    enough = max(1e-10 * residual, 1e-15 * np.abs(x).max())
-    for _ in range(_ROUNDS):
-        if coordinate.descent()(hessian, l1, x, slope, enough, sweeps) <= enough:
+    residual = np.where(x == 0, np.abs(slope) - pulls, np.abs(slope + pulls * np.sign(x))).max()
+    enough = max(1e-10 * residual, 1e-15 * np.abs(slope).max())
+    rounds = max(_SLICE_PRODUCTS // hessian.size, 1)
+    if l1.coordinate_descent()(hessian, pulls, x, slope, enough, min(rounds, _SWEEPS)):
+        return x
+    signs = np.where(pulls > 0, np.sign(x), 1)
+    free, count = np.argsort(signs == 0, kind="stable"), int(np.count_nonzero(signs))
+    R = np.zeros_like(hessian)
+    R[:count, :count] = _damped_cholesky(hessian[np.ix_(free[:count], free[:count])])
+    changes = min(rounds, len(x))
+    for _ in range(0, _MAX_CHANGES * len(x), changes):
+        count = l1.active_set()(hessian, pulls, x, slope, R, free, signs, count, enough, changes)
+        if count < 0:
             break
-        for _ in range(_DROPS):
-            free = np.flatnonzero((x != 0) | (l1 == 0))
-            now, rows = x[free], hessian[free]
-            pull = slope[free] + l1[free] * np.sign(now)
-            _, step, failed = lapack.dposv(rows[:, free], -pull)
-            if failed:
-                break
-            crossing = (now * (now + step) < 0) & (l1[free] > 0)
-            reach = np.divide(-now, step, out=np.ones(len(free)), where=crossing)
-            x[free] = np.where(crossing & (reach == reach.min()), 0, now + reach.min() * step)
-            slope += (x[free] - now) @ rows
-            if not crossing.any():
-                break
     return x

@@ -28,7 +28,8 @@ class Descent:
         self._rng = rng
         self._size = 0
         self._coupled = False
-        self.restart(objective, theta)
+        self.objective = objective
+        self.restart(objective, self._balanced(theta))
         if not (np.isfinite(self.point.value) and np.isfinite(self.point.gradient).all()):
             objective.samples.refuse_values()
         y = objective.samples.y
@@ -46,6 +47,14 @@ class Descent:
     @property
     def singular(self) -> bool:
         return self._model.singular
+
+    def _balanced(self, theta: Array) -> Array:
+        """Remove what all classes share, to which a softmax is blind, unless L1 has a say in it."""
+        if self.objective.loss != "softmax":
+            return theta
+        shared = theta.mean(axis=0)
+        shared[:-1] *= not self.objective.penalty.l1
+        return np.asarray(theta - shared)
 
     def _columns(self) -> Array:
         """Return the columns worth modelling: under L1, those in use and those keenest to be."""
@@ -90,7 +99,7 @@ class Descent:
         l1 = self.objective.penalty.l1
         self._orthant = None
         if l1 and self._model.form != "diagonal":
-            self._step = self._model.proximal(self.point, l1) - theta
+            self._step = self._balanced(self._model.proximal(self.point, l1) - theta)
             change = (np.abs(theta + self._step) - np.abs(theta))[:, :-1].sum()
             self._slope = float(np.vdot(slope, self._step) + l1 * change)
         else:
@@ -100,7 +109,7 @@ class Descent:
                 slope = slope + inside
                 self._orthant = np.where(theta == 0, -np.sign(slope), np.sign(theta))
                 self._orthant[:, -1] = 0
-            self._step = -self._precondition(slope)
+            self._step = self._balanced(-self._precondition(slope))
             if l1:
                 self._step[(theta == 0) & (self._step * slope >= 0)] = 0
             self._slope = float(np.vdot(slope, self._step))
@@ -142,6 +151,10 @@ class Descent:
         if self._age and self._gap > _QUICK * self._last_gap:
             self._renew()
         return self._gap <= allowed
+
+    def has_its_zeros(self) -> bool:
+        """Tell whether the next step would take no further coefficient to zero."""
+        return self._stuck or not self.point.theta[self._along(1.0) == 0].any()
 
     def final(self) -> Array:
         """Return theta after one more step, unchecked: right once `is_within` a tiny tolerance."""

@@ -17,6 +17,7 @@ MAX_COEFFICIENTS = 10**8
 NO_WEIGHTS = np.empty(0)  # how kernels are told that every weight is 1
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 _CACHED_ITEMS = 1 << 15
+_FEW_LABELS = 32
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -161,6 +162,23 @@ def encode(y: Array, name: str = "y") -> tuple[Array, Array]:
     if len(classes) < 2:
         raise ValueError(f"{name} must hold at least 2 classes, not 1 class: {classes.tolist()}")
     return classes, codes
+
+
+def class_indices(y: Array, classes: Array) -> Array:
+    """Return the index of each label among `classes`, as float64, which is what kernels take."""
+    if len(y) > _FEW_LABELS and y.dtype.kind in "biuf" and classes.dtype.kind in "biuf":
+        codes = np.searchsorted(classes[:-1], y)
+        if (classes[codes] == y).all():
+            return codes.astype(np.float64)
+    known, given = classes.tolist(), y.tolist()
+    try:
+        if len(given) == 1:
+            return np.array([known.index(given[0])], np.float64)
+        index = {label: k for k, label in enumerate(known)}
+        return np.array([index[label] for label in given], np.float64)
+    except (KeyError, ValueError):
+        at = [label in known for label in given].index(False)
+        raise ValueError(f"y has {given[at]!r} at index {at}; the classes are {known}") from None
 
 
 def _whole_numbers(y: Array, name: str) -> None:

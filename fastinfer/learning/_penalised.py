@@ -163,7 +163,6 @@ class LogisticRegression(SoftmaxClassifier):
             scores = data @ coef.T + intercept
             coef, intercept = LeastSquares(data, scores, weights, fit_intercept).solve(0)
         if outputs > 1:  # a softmax is blind to what all classes share
-            coef = coef if penalty.l1 else coef - coef.mean(axis=0)
             intercept = intercept - intercept.mean()
         coef, intercept = in_precision(data.dtype, coef, intercept, objective.centre)
         model = {"coef_": coef, "intercept_": intercept, "classes_": classes}

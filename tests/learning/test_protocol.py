@@ -6,6 +6,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from fastinfer import learning
 
 NAMES = ["LinearRegression", "Ridge", "Lasso", "LogisticRegression", "LeastSquaresClassifier"]
+NAMES += ["SGDRegressor", "SGDClassifier"]
 
 
 @pytest.mark.filterwarnings("ignore:Estimator .* does not inherit", "ignore:Skipping check")
