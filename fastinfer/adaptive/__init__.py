@@ -1,3 +1,9 @@
 """Adaptive filters that keep their state from block to block."""
 
-__all__: list[str] = []
+from fastinfer.adaptive._filters import LMS, NLMS, RLS
+
+__all__ = [
+    "LMS",
+    "NLMS",
+    "RLS",
+]

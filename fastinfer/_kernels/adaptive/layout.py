@@ -1,0 +1,85 @@
+"""Where a filter keeps what, shared by Python and the kernels.
+
+A group is one filter, whose taps lie along a vector, or several side by side, one to an item.
+Each group has a record: slots of one vector each, the weights (oldest tap first), the delay line,
+and whatever else the method needs. Offsets count real entries and fall on whole vectors.
+"""
+
+from typing import Any, NamedTuple
+
+from fastinfer._kernels.adaptive.items import fetch, width
+from fastinfer._kernels.adaptive.rules import Peaks
+from fastinfer._kernels.jit import borrowing
+from fastinfer._kernels.simd import Lanes, store
+
+# The slots. A single filter holds its value in every lane.
+PEAKS = 0  # three of them
+X_MAX, D_MAX = 3, 4  # over the whole stream
+START_POWER = 5  # the squared norm of the start weights
+COUNT = 6  # samples into the block; for RLS, the diagonal entry to look at next
+NOISE, LEVEL, TOP = 7, 8, 9  # see `rls`
+SLOTS = 10
+
+
+class Layout(NamedTuple):
+    """Sizes and offsets, all in real entries but for `inputs` and `chunk`."""
+
+    inputs: int
+    row: int  # one sample of d, for the whole bank
+    size: int  # the weights of a group, without padding
+    delay: int  # offsets into a record
+    extra: int
+    record: int  # the length of a record
+    chunk: int  # the most samples that are staged at once
+    desired: int  # offsets into the work area, which starts with the staged input
+    output: int
+    active: int
+    spare: int
+
+
+class Tuning(NamedTuple):
+    """The numbers that a kernel takes at run time."""
+
+    step: float = 0.0
+    leakage: float = 0.0
+    eps: float = 0.0  # for RLS, delta; 0 asks for one that suits the signal
+    block: float = 1.0
+    forgetting: float = 1.0
+    inflation: float = 0.0  # see `rls`
+    recent_decay: float = 0.0
+    tolerance: float = 0.0  # the filter has diverged once tolerance |e| passes the peak of |d|
+    loudest: float = 0.0  # the greatest magnitude that the arithmetic can bear
+
+
+class Chunk(NamedTuple):
+    """What a form of the recursion works on: it fills `y` and moves `record` on."""
+
+    record: Any
+    x: Any  # the delay line, then the new samples, then zeros; a vector of zeros comes first
+    d: Any
+    y: Any
+    active: Any  # 1 where the filter adapts and 0 elsewhere, shaped like d
+    spare: Any
+    samples: int
+
+
+@borrowing
+def slot(like: Lanes, record: Any, index: int) -> Lanes:
+    return fetch(like, record, index * width(like))
+
+
+@borrowing
+def set_slot(record: Any, index: int, value: Lanes) -> None:
+    store(record, index * width(value), value)
+
+
+@borrowing
+def load_peaks(like: Lanes, record: Any) -> Peaks:
+    return slot(like, record, PEAKS), slot(like, record, PEAKS + 1), slot(like, record, PEAKS + 2)
+
+
+@borrowing
+def save_peaks(record: Any, peaks: Peaks) -> None:
+    set_slot(record, PEAKS, peaks[0])
+    set_slot(record, PEAKS + 1, peaks[1])
+    set_slot(record, PEAKS + 2, peaks[2])

@@ -1,0 +1,178 @@
+"""Any gradient rule for one filter on one input, a vector of samples at a time.
+
+Unrolled from the weights w at the start of a block, w <- w + g_i conj(v_i) gives
+
+    y_j = w . v_j + sum over i < j of g_i (conj(v_i) . v_j).
+
+So the whole block is filtered with w, each gain corrects the outputs after it, and the weights
+take all the block's updates at once. It is the same recursion, but no sample waits for a sum over
+the taps, and each stretch of input that is loaded serves both an update and a filtering.
+
+conj(v_i) . v_j is a sliding sum of lagged products. It is kept as the sum of a suffix of the old
+products and a prefix of the new ones, so nothing is subtracted and a loud sample leaves no trace.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from fastinfer._kernels.adaptive import layout as slots
+from fastinfer._kernels.adaptive.items import (
+    below,
+    conj,
+    fetch,
+    filled,
+    first,
+    multiply_add,
+    multiply_conj_add,
+    pair_sums,
+    parts,
+    power,
+    real,
+    repeat,
+    rotate,
+    second,
+    width,
+)
+from fastinfer._kernels.adaptive.layout import Chunk, Layout, Tuning
+from fastinfer._kernels.adaptive.rules import FLOOR_SHARE, Rule, follow, is_runaway, usual_energy
+from fastinfer._kernels.jit import borrowing, specialised
+from fastinfer._kernels.machine import reals, registers
+from fastinfer._kernels.simd import Lanes, any_lane, select, store
+
+
+@borrowing
+def _halve(zero: Lanes, sums: Any, count: int) -> None:
+    lanes = width(zero)
+    for j in range(count):
+        pair = fetch(zero, sums, 2 * j * lanes), fetch(zero, sums, (2 * j + 1) * lanes)
+        store(sums, j * lanes, pair_sums(pair[0], pair[1]))
+
+
+@functools.cache
+def _sweep(direction: Callable[..., Lanes], leaky: bool) -> Callable[..., Lanes]:
+    @borrowing
+    @specialised
+    def sweep(zero: Lanes, weights: Any, size: int, x: Any, gains: Any, keep: Lanes) -> Lanes:
+        """Apply the gains of the block whose windows start at x[0], and filter the next block.
+
+        The next block lies one vector further on, so its filtering trails by one vector of taps.
+        """
+        lanes, step = width(zero), parts(zero)
+        block, sums, done = lanes // step, registers(zero), zero
+        for j in range(block):
+            store(sums, j * lanes, zero)
+        for k in range(0, size + lanes, lanes):
+            w = fetch(zero, weights, k)
+            w, other = w * keep if leaky else w, -zero  # adding -0 compiles to nothing
+            for j in range(block):
+                v = fetch(zero, x, k + j * step)
+                gain = repeat(zero, gains, j * step)
+                w, other = other, multiply_conj_add(gain, direction(v), w)
+                store(sums, j * lanes, multiply_add(done, v, fetch(zero, sums, j * lanes)))
+            done = select(below(zero, size - k), w + other, 0)
+            store(weights, k, done)
+        _halve(zero, sums, block // 2)
+        _halve(zero, sums, block // 4)
+        _halve(zero, sums, block // 8)
+        _halve(zero, sums, block // 16)
+        return fetch(zero, sums, 0)
+
+    return sweep
+
+
+@functools.cache
+def _lagged_products(direction: Callable[..., Lanes]) -> tuple[Callable[..., Any], ...]:
+    @borrowing
+    @specialised
+    def add_product(x: Any, at: int, total: Lanes) -> Lanes:
+        """Add conj(x[m]) x[m + lag] for a vector of lags, where x[m] lies at entry `at`."""
+        return multiply_add(conj(direction(repeat(total, x, at))), fetch(total, x, at), total)
+
+    @borrowing
+    @specialised
+    def sum_suffixes(zero: Lanes, x: Any, old: int, count: int, suffixes: Any) -> None:
+        """For each j under `count`, store the sum of the products from j to `old` - 1."""
+        step, lanes = parts(zero), width(zero)
+        a, b, c, d = zero, zero, zero, zero
+        for m in range(count - 1, old):
+            a, b, c, d = b, c, d, add_product(x, m * step, a)
+        total = (a + b) + (c + d)
+        store(suffixes, (count - 1) * lanes, total)
+        for m in range(count - 2, -1, -1):
+            total += add_product(x, m * step, -zero)
+            store(suffixes, m * lanes, total)
+
+    return add_product, sum_suffixes
+
+
+@functools.cache
+def form(rule: Rule) -> Callable[..., None]:
+    """Return the recursion for `rule`."""
+    gain_of, direction, leaky, guarded, _ = rule
+    sweep = _sweep(direction, leaky)
+    add_product, sum_suffixes = _lagged_products(direction)
+
+    @borrowing
+    @specialised
+    def lookahead(zero: Lanes, cell: Lanes, chunk: Chunk, layout: Layout, tuning: Tuning) -> None:
+        lanes, step, size, samples = width(zero), parts(zero), layout.size, chunk.samples
+        block, taps = lanes // step, size // step
+        weights, x = reals(chunk.record, slots.SLOTS * lanes), reals(chunk.x, lanes)
+        gains, keeps, suffixes = (
+            chunk.spare,
+            reals(chunk.spare, lanes),
+            reals(chunk.spare, 2 * lanes),
+        )
+        wide = slots.load_peaks(zero, chunk.record)
+        peaks = first(cell, wide[0]), first(cell, wide[1]), first(cell, wide[2])
+        start_power = first(cell, slots.slot(zero, chunk.record, slots.START_POWER))
+        one = filled(cell, 1)
+        kept, prefix, age = one, zero, taps
+        store(gains, 0, zero)
+        for start in range(0, samples + block, block):  # the last round only applies the gains
+            ahead = sweep(
+                zero, weights, size, reals(chunk.x, start * step), gains, first(zero, kept)
+            )
+            y, count = first(cell, ahead), min(block, samples - start)
+            if count < block:
+                store(gains, 0, zero)
+            for j in range(count):
+                n = start + j
+                if age == taps:
+                    sum_suffixes(
+                        zero, reals(x, n * step), taps - 1, min(taps, samples - n), suffixes
+                    )
+                    prefix, age = zero, 0
+                prefix = add_product(x, n * step + size - step, prefix)
+                products = prefix + fetch(zero, suffixes, age * lanes)
+                age += 1
+                d, active = fetch(cell, chunk.d, n * step), fetch(cell, chunk.active, n * step)
+                energy, floor = real(first(cell, products)), filled(cell, tuning.eps)
+                if guarded:
+                    peaks = follow(peaks, energy, power(d), tuning.recent_decay)
+                    floor = FLOOR_SHARE * usual_energy(peaks)
+                    if any_lane(is_runaway(power(y) * active, peaks, start_power * energy)):
+                        y, ahead = cell, zero
+                        store(gains, 0, zero)
+                        for k in range(0, size, lanes):
+                            store(weights, k, zero)
+                gain = gain_of(d - y, active * tuning.step, energy + floor)
+                store(chunk.y, n * step, y)
+                store(gains, j * step, gain)
+                if leaky:
+                    keep = one - active * tuning.leakage
+                    store(keeps, j * step, keep)
+                    ahead *= first(zero, keep)
+                # The next output is corrected on its own, to keep shuffles off the critical path.
+                y = multiply_add(second(cell, products), gain, second(cell, ahead))
+                ahead = rotate(multiply_add(products, first(zero, gain), ahead))
+            if leaky:  # an update leaks from the sample after it on
+                kept = one
+                for j in range(count - 1, -1, -1):
+                    store(gains, j * step, fetch(cell, gains, j * step) * kept)
+                    kept *= fetch(cell, keeps, j * step)
+        wide = first(zero, peaks[0]), first(zero, peaks[1]), first(zero, peaks[2])
+        slots.save_peaks(chunk.record, wide)
+
+    return lookahead

@@ -1,0 +1,220 @@
+"""A filter's memory and kernel, once its precision is known."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastinfer._checks import Array
+from fastinfer._kernels.adaptive import layout as slots
+from fastinfer._kernels.adaptive import lookahead, rls, stepwise
+from fastinfer._kernels.adaptive.layout import Layout, Tuning
+from fastinfer._kernels.adaptive.rules import Rule, recent_decay
+from fastinfer._kernels.adaptive.stream import process_kernel
+from fastinfer._kernels.simd import VECTOR_BITS
+
+_VECTOR_BYTES = VECTOR_BITS // 8
+_SLICE_PRODUCTS = 10**8  # 10 to 50 ms between looks at Ctrl-C
+_ACROSS_PRODUCTS = 256  # past this, filters side by side overflow the first-level cache
+
+
+class Design(NamedTuple):
+    """What fixes a filter's kernel and the shape of its memory."""
+
+    taps: int
+    inputs: int
+    bank: int
+    rule: Rule | None  # None is RLS
+    guarded: bool
+
+    @property
+    def products(self) -> int:
+        """The numbers that one filter updates for each sample."""
+        count = self.taps * self.inputs
+        return count if self.rule else count * count
+
+
+def aligned_zeros(count: int, dtype: Any) -> Array:
+    """Return zeros that start on a cache line."""
+    size = np.dtype(dtype).itemsize
+    spacious = np.zeros(count + _VECTOR_BYTES // size, dtype)
+    start = -spacious.ctypes.data % _VECTOR_BYTES // size
+    return spacious[start : start + count]
+
+
+class Engine:
+    """Chooses the form of the recursion, and holds its arrays. See `_kernels.adaptive.layout`."""
+
+    def __init__(self, design: Design, tuning: Tuning, dtype: np.dtype[Any]) -> None:
+        self.design, self.dtype = design, dtype
+        real = np.finfo(dtype).dtype
+        self._parts, native = dtype.itemsize // real.itemsize, _VECTOR_BYTES // real.itemsize
+        across = _side_by_side(design, 2 * native // self._parts)
+        # Two vectors side by side hide each other's latency.
+        self._vector, self._cell = (2 * native,) * 2 if across else (native, self._parts)
+        if design.rule is None:
+            form = rls.form(design.guarded)
+        elif across or design.inputs > 1 or design.rule.blockwise:
+            form = stepwise.form(design.rule, across and design.inputs == 1)
+        else:
+            form = lookahead.form(design.rule)
+        self._kernel = process_kernel(form, dtype, self._vector, self._cell)
+        self._layout, work = self._lay_out()
+        self._offsets = np.array(self._layout, np.int64)
+        self._groups = -(-self._layout.row // self._cell)
+        self.state = aligned_zeros(self._groups * self._layout.record, real)
+        self._following = aligned_zeros(len(self.state), real)
+        self._work = aligned_zeros(work, real)
+        self.channels = design.inputs * design.bank
+        self.no_history = np.empty(0, dtype)
+        cost = design.bank * (design.products * self._parts**2 + 100)
+        self.slice_length = max(1, _SLICE_PRODUCTS // cost)
+        self.tune(tuning)
+        self._slots()[:, slots.NOISE] = min(tuning.eps, self.loudest**2)
+
+    def _lay_out(self) -> tuple[Layout, int]:
+        design, vector, cell = self.design, self._vector, self._cell
+        count, hop = design.taps * design.inputs, design.inputs * cell
+        padded = -(-count * cell // vector) * vector
+        delay = slots.SLOTS * vector + padded + vector
+        extra = delay + padded
+        if design.rule is None:
+            record = extra + (2 + count) * padded
+        else:
+            record = extra + padded * design.rule.blockwise
+        chunk = 1024 if cell < vector else 32
+        chunk = max(16, chunk // design.inputs // 16 * 16)
+        signal = chunk * cell + vector
+        desired = padded + -(-(chunk + 1) * hop // vector) * vector + 6 * vector
+        areas = [desired + k * signal for k in range(4)]
+        spare = max(padded, (2 + min(design.taps, chunk)) * vector)
+        sizes = design.inputs, design.bank * self._parts, count * cell, delay, extra, record, chunk
+        return Layout(*sizes, *areas), areas[-1] + spare
+
+    def tune(self, tuning: Tuning) -> None:
+        """Set the run-time numbers, filling in those that depend on the precision."""
+        limits = np.finfo(self.dtype)
+        single = limits.bits == 32
+        self.tuning, self.loudest = tuning, 1e15 if single else 1e145
+        inflation = 1e5 if single or self.design.guarded else 1e11
+        complete = tuning._replace(
+            inflation=inflation, recent_decay=recent_decay(self.design.taps), loudest=self.loudest
+        )
+        self._numbers = np.array(complete, np.float64)
+
+    def run(self, x: Array, d: Array, y: Array, e: Array, adapt: Array, history: Array) -> int:
+        """Filter flat arrays and return the kernel's status; the state waits for `commit`."""
+        return self._kernel(
+            x,
+            d,
+            y,
+            e,
+            adapt,
+            history,
+            self._numbers,
+            self._offsets,
+            self.state,
+            self._following,
+            self._work,
+        )
+
+    def commit(self) -> None:
+        """Adopt the state that the last `run` ended in."""
+        self.state, self._following = self._following, self.state
+
+    def _slots(self) -> Array:
+        records = self.state.reshape(self._groups, -1, self._vector)
+        return records[:, : slots.SLOTS]
+
+    def _field(self, offset: int, count: int, columns: int) -> Array:
+        """View part of the records as (panel, row of the panel, column, group, filter)."""
+        panels = -(-count * self._cell // self._vector)
+        area = self.state.reshape(self._groups, -1)[:, offset:][
+            :, : panels * columns * self._vector
+        ]
+        shape = self._groups, panels, columns, self._vector // self._cell, self._cell // self._parts
+        return area.view(self.dtype).reshape(shape).transpose(1, 3, 2, 0, 4)
+
+    def _read(self, offset: int, count: int, columns: int = 1) -> Array:
+        field = self._field(offset, count, columns)
+        rows = field.reshape(math.prod(field.shape[:2]), columns, math.prod(field.shape[3:]))
+        return rows[:count, :, : self.design.bank]
+
+    def _write(self, offset: int, values: Array) -> None:
+        count, columns, bank = values.shape
+        field = self._field(offset, count, columns)
+        rows = np.zeros(
+            (math.prod(field.shape[:2]), columns, math.prod(field.shape[3:])), self.dtype
+        )
+        rows[:count, :, :bank] = values
+        field[...] = rows.reshape(field.shape)
+
+    def _fields(self) -> list[tuple[int, int, int]]:
+        """List (offset, rows, columns) for the weights, the delay line and the rest of a record."""
+        layout, count = self._layout, self.design.taps * self.design.inputs
+        padded = layout.extra - layout.delay
+        fields = [(slots.SLOTS * self._vector, count, 1), (layout.delay, count, 1)]
+        if self.design.rule is None:
+            return fields + [
+                (layout.extra + k * padded, count, count if k == 2 else 1) for k in range(3)
+            ]
+        return fields + [(layout.extra, count, 1)] * self.design.rule.blockwise
+
+    def _read_slot(self, index: int) -> Array:
+        """Return one slot's value for each filter; of a complex filter's two lanes, the greater."""
+        lanes = self._slots()[:, index, : self._cell].reshape(-1, self._parts)
+        return np.asarray(lanes.max(axis=1)[: self.design.bank])
+
+    def _write_slot(self, index: int, values: Array) -> None:
+        filters = np.pad(
+            values, (0, self._groups * self._cell // self._parts - len(values)), "edge"
+        )
+        lanes = np.repeat(filters, self._parts * self._vector // self._cell)
+        self._slots()[:, index] = lanes.reshape(self._groups, -1)
+
+    def _window(self, field: int) -> Array:
+        taps, inputs, bank = self.design[:3]
+        return self._read(*self._fields()[field]).reshape(taps, inputs, bank)
+
+    def weights(self) -> Array:
+        """Return the weights as (taps, inputs, bank), newest tap first."""
+        return self._window(0)[::-1].copy()
+
+    def set_weights(self, weights: Array) -> None:
+        self._write(self._fields()[0][0], weights[::-1].reshape(-1, 1, self.design.bank))
+        power = np.minimum((abs(weights) ** 2).sum(axis=(0, 1)), self.loudest**2)
+        self._write_slot(slots.START_POWER, np.maximum(power, self._read_slot(slots.START_POWER)))
+
+    def delay_line(self) -> Array:
+        """Return the last taps - 1 inputs as (taps - 1, inputs, bank), oldest first."""
+        return self._window(1)[:-1]
+
+    def expected_peak(self, x_peak: Array) -> Array:
+        """Return the greater of the peak of |d| so far and what the start weights can put out."""
+        count = self.design.taps * self.design.inputs
+        gain = np.sqrt(self._read_slot(slots.START_POWER) * float(count))
+        x_peak = np.maximum(x_peak, self._read_slot(slots.X_MAX), dtype=np.float64)
+        return np.asarray(np.maximum(self._read_slot(slots.D_MAX), gain * x_peak))
+
+    def converted(self, dtype: np.dtype[Any]) -> Self:
+        """Return a copy whose items are of `dtype`."""
+        other = type(self)(self.design, self.tuning, dtype)
+        for ours, theirs in zip(self._fields(), other._fields(), strict=True):
+            other._write(theirs[0], self._read(*ours))
+        for index in range(slots.SLOTS):
+            other._write_slot(index, self._read_slot(index))
+        return other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.design, self.tuning, self.dtype), self.state
+
+    def __setstate__(self, state: Array) -> None:
+        self.state[:] = state
+
+
+def _side_by_side(design: Design, group: int) -> bool:
+    """Tell whether a bank runs faster with a filter in each lane, idle lanes counted."""
+    lanes = -(-design.bank // group) * group
+    latency = 10 * group  # what a filter on its own waits for each sample, in products
+    cheaper = lanes * (design.products + 12) < design.bank * (design.products + latency)
+    return design.bank > 1 and design.products <= _ACROSS_PRODUCTS and cheaper
