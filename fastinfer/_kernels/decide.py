@@ -88,9 +88,9 @@ def nearest_in_space(
 ) -> Lanes:
     """Like `nearest_in_plane`, in any dimension and in float64, with as many lanes as `n0`.
 
-    `points` is flattened. `scratch` holds, from `slot` on and `stride` apart, a_0, b_0, a_1, b_1, ..., where a is any
-    anchor and b = 2 z - a. Then (s - a) . (s - b) = |z - s|^2 - |z - a|^2, which keeps its digits
-    at any SNR and any spread of the points if the anchor is a signal near z.
+    `points` is flattened. `scratch` holds, from `slot` on and `stride` apart, a_0, b_0, a_1, ...,
+    where a is any anchor and b = 2 z - a. Then (s - a) . (s - b) = |z - s|^2 - |z - a|^2, which
+    keeps its digits at any SNR and any spread of the points if the anchor is a signal near z.
     """
     least = splat_like(n0, np.inf)
     nearest = splat_like(n0, np.uint32(0))

@@ -56,7 +56,7 @@ def _excess(points: Any, rival: int, sent: int, noise: Any) -> float:
 
 
 @borrowing
-def _draw_noise(pairs: Rivalry, sent: int, rival: int, counter: Any, noise: Any) -> None:
+def _draw_noise(pairs: Rivalry, sent: int, rival: Any, counter: Any, noise: Any) -> None:
     points = pairs.points
     square = along = 0.0
     for group in range(0, len(noise), 4):
@@ -74,7 +74,7 @@ def _draw_noise(pairs: Rivalry, sent: int, rival: int, counter: Any, noise: Any)
 
 
 @borrowing
-def _judge(pairs: Rivalry, sent: int, chosen: int, noise: Any) -> tuple[int, int]:
+def _judge(pairs: Rivalry, sent: int, chosen: Any, noise: Any) -> tuple[int, int]:
     """Return S and the decision, which is found by walking to ever better neighbours."""
     beaten_by, decided, least = 1, chosen, np.inf
     at = sent

@@ -4,6 +4,7 @@ A function under `lanewise` also takes scalars, and its body is that scalar form
 these and the operators serves a CPU vector, a GPU thread and plain Python from one source.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
@@ -69,7 +70,7 @@ def fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
 
 @lanewise(_llvm("sqrt"))
 def sqrt(x: Lanes) -> Lanes:
-    return np.sqrt(x)
+    return math.sqrt(x)
 
 
 @lanewise(_pick("<"))

@@ -15,7 +15,7 @@ MAX_BLOCK = 10_000_000
 
 @dataclass(frozen=True)
 class Rician:
-    """A line of sight with `k` times the scattered power (linear), redrawn every `block` symbols."""
+    """A line of sight of `k` times the scattered power, redrawn every `block` symbols."""
 
     k: float
     block: int = field(default=1, kw_only=True)

@@ -1,6 +1,7 @@
 """Direct sampling through a user's own channel function."""
 
 import hashlib
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -42,7 +43,7 @@ class CustomSampler(Sampler):
         sent, values = np.empty(_padded(length), np.int64), np.zeros(_padded(count))
         received = values[:count].view(points.dtype).reshape(length, *points.shape[1:])
         tallies = []
-        for start, stop in zip(bounds, bounds[1:], strict=False):
+        for start, stop in itertools.pairwise(bounds):
             tally = Tally()
             for block in range(start, stop):
                 kernels.source()(self._source, block, sent)

@@ -95,8 +95,8 @@ class DirectPlan:
         rule, sigma = self._rule(sigma), self._relative(sigma)
         if self._regular:
             link = self._regular[1]
-            sigmas = (np.float32(sigma * float(x)) for x in (link.sigma, link.row_sigma))
-            return rule, link._replace(**dict(zip(("sigma", "row_sigma"), sigmas, strict=True)))
+            across, up = (np.float32(sigma * float(x)) for x in (link.sigma, link.row_sigma))
+            return rule, link._replace(sigma=across, row_sigma=up)
         link = self.source._replace(sigma=np.float32(sigma))
         if rule is direct.in_space:
             return rule, link._replace(points=self._points.reshape(-1), penalties=self._penalties)
@@ -112,7 +112,7 @@ class DirectPlan:
             return 0.7
         if self._rule(sigma) is direct.in_plane:
             return 1 + 0.03 * len(self._points)
-        return 1 + (0.05 * len(self._points) + 1) * self._points.shape[1]
+        return 1 + (0.05 * len(self._points) + 1) * self._shape.rank
 
     def _relative(self, sigma: float) -> float:
         return min(max(sigma / self._min_distance, _SIGMA_RANGE[0]), _SIGMA_RANGE[1])

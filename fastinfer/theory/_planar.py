@@ -60,7 +60,7 @@ def on_grid(grid: Grid, priors: Array, sigmas: Array) -> Array | None:
         _on_line(float(np.hypot(*step)), *line, sigmas)
         for step, line in zip(grid.steps, lines, strict=True)
     )
-    rates = across + up
+    rates: Array = across + up
     rates[:, 0] -= across[:, 0] * up[:, 0]
     return rates
 
@@ -78,7 +78,7 @@ def _on_line(spacing: float, priors: Array, labels: Array, sigmas: Array) -> Arr
         gained = np.bitwise_count(labels[k:] ^ labels[:-k]).sum(dtype=np.int64)
         swaps[k - 1, 1] = 2 * gained - previous[1:].sum() - previous[:-1].sum()
     boundaries = spacing * (np.arange(len(swaps)) + 0.5)
-    return np.array([special.ndtr(-boundaries / sigma) @ swaps for sigma in sigmas]) / size
+    return np.array([special.ndtr(-boundaries / sigma) @ swaps / size for sigma in sigmas])
 
 
 def on_ring(ring: Ring, sigmas: Array) -> Array:
