@@ -9,9 +9,9 @@ import numpy as np
 
 from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer._kernels.detection import hard
+from fastinfer._kernels.detection import hard, soft
 from fastinfer.constellations import Constellation
-from fastinfer.constellations._geometry import geometry, plane_table
+from fastinfer.constellations._geometry import Grid, geometry, plane_table
 
 # Correlating loses (extent / d_min)^2 of the precision; past this, measure from a nearby signal.
 _WIDEST = 1e5
@@ -23,6 +23,7 @@ class Factors(NamedTuple):
 
     table: Array  # the rows of each factor in turn
     stops: Array  # where each factor's rows end
+    ladders: Array  # each factor's rows by level; empty unless the levels are evenly spaced
     points: Array  # what each row adds to the signal's coordinates
     columns: Array  # the LLR column of each bit of each factor, the least significant first
 
@@ -41,7 +42,7 @@ class Receiver:
     """A constellation in a frame where it is centred and about 1 across: `unit` is that 1.
 
     A planar receiver reaches its frame by `projection` (where samples have over two coordinates)
-    and then `affine`.
+    and then `affine`. Others multiply samples by `correlator`, unless they are `anchored`.
     """
 
     def __init__(self, c: Constellation) -> None:
@@ -62,17 +63,13 @@ class Receiver:
             self.affine = np.zeros((2, 3))
             self.affine[: shape.rank, : linear.shape[1]] = linear / self.unit
             self.affine[: shape.rank, 2] = -shape.origin @ basis / self.unit
-
-    @functools.cached_property
-    def correlator(self) -> tuple[Array, Array]:
-        """A and b such that A z + b is |z - s|^2 in the frame, less a term common to all s."""
-        origin, basis = self.geometry.origin, self.geometry.basis
-        matrix = (self.points if basis is None else self.points @ basis.T) * (-2 / self.unit)
-        return matrix, (np.square(self.points).sum(axis=1) - matrix @ origin)[:, None]
-
-    @functools.cached_property
-    def unweighted_table(self) -> Array:
-        return plane_table(self.points[:, :2], np.zeros(len(self.points)))
+        elif self.anchored:
+            self.table[:, 2] = 0
+        else:
+            signals = self.points if shape.basis is None else self.points @ shape.basis.T
+            self.correlator = signals * (-2 / self.unit)
+            self.table[:, 2] = np.square(self.points).sum(axis=1) - self.correlator @ shape.origin
+        self.unweighted_table = self.table * [1, 1, 1, 0]
 
     @functools.cached_property
     def shortcut(self) -> Shortcut | None:
@@ -99,13 +96,15 @@ class Receiver:
     def whole(self) -> Factors:
         size = len(self.table)
         columns = np.arange(size.bit_length() - 1)[::-1].copy()
-        return Factors(self.table, np.array([size]), self.coordinates, columns)
+        grid = self._exact_grid()
+        ladder = self._ladders([] if grid is None or len(grid.labels) > 1 else [grid.labels[0]])
+        return Factors(self.table, np.array([size]), ladder, self.coordinates, columns)
 
     @functools.cached_property
     def factors(self) -> Factors:
         """The two axes of a grid whose priors are a product; otherwise, the whole."""
-        grid = self.geometry.grid
-        if not self.planar or grid is None or grid.error > _EXACT or len(grid.labels) == 1:
+        grid = self._exact_grid()
+        if grid is None or len(grid.labels) == 1:
             return self.whole
         penalties = self.geometry.penalties[grid.labels]
         if np.abs(penalties - penalties[:1] - penalties[:, :1] + penalties[0, 0]).max() > _EXACT:
@@ -115,7 +114,8 @@ class Receiver:
         corner = self.coordinates[grid.labels[0, 0]]
         points = np.vstack([self.coordinates[lines[0]], self.coordinates[lines[1]] - corner])
         stops = np.cumsum([len(line) for line in lines])
-        return Factors(np.vstack(tables), stops, points, np.concatenate(columns))
+        ladders = self._ladders([grid.labels[0], grid.labels[:, 0]])
+        return Factors(np.vstack(tables), stops, ladders, points, np.concatenate(columns))
 
     @functools.cached_property
     def bit_factors(self) -> Factors:
@@ -126,6 +126,16 @@ class Receiver:
         labels = grid.labels
         additive = (labels == labels[:1] ^ labels[:, :1] ^ labels[0, 0]).all()
         return self.factors if additive else self.whole
+
+    def _exact_grid(self) -> Grid | None:
+        grid = self.geometry.grid
+        return grid if self.planar and grid is not None and grid.error <= _EXACT else None
+
+    def _ladders(self, lines: list[Array]) -> Array:
+        odd = any(len(line) % 2 for line in lines)
+        if odd or not lines or self.geometry.penalties.max() > soft.WIDEST_PRIORS:
+            return np.empty(0, np.int64)
+        return np.concatenate([line.argsort().argsort() for line in lines])
 
     def _axis(self, labels: Array, step: Array) -> tuple[Array, Array]:
         """Return the table of the levels along `step`, and the columns of the bits that vary."""

@@ -48,7 +48,8 @@ class Samples:
         if held or tried or width > 2 or self._gain is not None or not isinstance(self._n0, float):
             held = max(held, width, _ROW_NUMBERS)
         if not receiver.planar:
-            held, tried = max(held, len(receiver.table)), tried + receiver.coordinates.size // 4
+            held += 2 * len(receiver.table)
+            tried += receiver.coordinates.size // 4
         in_blocks(work, self.count, workers, tried=tried + width, held=held)
 
     def pairs(self, rows: Rows) -> tuple[Array, Array]:
@@ -71,17 +72,15 @@ class Samples:
                 self._refuse()
             return planes, precisions
         z, precisions = self._equalised(rows)
-        padded = _padded(len(z))
+        padded = _padded(len(z)) | LANES  # an odd multiple: the rows must not share cache sets
         z = self._coordinates(z, rows)
         planes = np.empty((len(receiver.table), padded))
         planes[:, len(z) :] = 0
         if receiver.anchored:
             front.anchored_planes()(z, receiver.coordinates, planes)
         else:
-            matrix, offsets = receiver.correlator
             with np.errstate(all="ignore"):
-                np.matmul(matrix, z.T, out=planes[:, : len(z)])
-                planes += offsets
+                np.matmul(receiver.correlator, z.T, out=planes[:, : len(z)])
         if not np.isfinite(planes).all():
             self._refuse()
         return planes, precisions
@@ -106,7 +105,8 @@ class Samples:
             return z * inverses.view(np.complex128)[:, None], precisions
 
     def _coordinates(self, z: Array, rows: Rows) -> Array:
-        if not np.isfinite(self._z[rows]).all():
+        dropped = z.dtype.kind == "c" and not self._complex
+        if dropped and not np.isfinite(self._z[rows].imag).all():
             self._refuse()
         return coordinates(z, self._complex, np.float64)
 

@@ -61,12 +61,14 @@ def posterior_mean(
     receiver = samples.receiver
     out = np.empty((samples.count, c.coordinates.shape[1]), samples.dtype)
     flat = receiver.planar and out.shape[1] <= 2
-    table, stops, points, _ = receiver.factors if flat else receiver.whole
+    table, stops, ladders, points, _ = receiver.factors if flat else receiver.whole
 
     def fill(rows: slice) -> None:
         planes, precisions = samples.planes(rows)
         if flat:
-            soft.plane_means(out.dtype)(planes, table, stops, precisions, points, out[rows])
+            soft.plane_means(out.dtype)(
+                planes, precisions, table, stops, ladders, points, out[rows]
+            )
         else:
             chances = np.empty((rows.stop - rows.start, len(c)))
             soft.posteriors(receiver.planar, chances.dtype)(planes, table, precisions, chances)
@@ -100,14 +102,13 @@ def llr(
     samples = Samples(c, z, n0, gain)
     if (bits := c.bits_per_symbol) is None:
         raise ValueError(f"c must have a power of two of points to carry bits, not {len(c)}")
-    table, stops, _, columns = samples.receiver.bit_factors
+    table, stops, ladders, _, columns = samples.receiver.bit_factors
     out = np.empty((samples.count, bits), samples.dtype)
     # With one signal on each side of each bit, the greatest term is the whole sum.
     kernel = soft.llrs(samples.receiver.planar, exact and len(stops) < bits, out.dtype)
 
     def fill(rows: slice) -> None:
-        planes, precisions = samples.planes(rows)
-        kernel(planes, table, stops, precisions, columns, out[rows])
+        kernel(*samples.planes(rows), table, stops, ladders, columns, out[rows])
 
     samples.for_blocks(fill, workers, tried=_EXP_WORK * len(table))
     return out

@@ -9,6 +9,7 @@ from fastinfer import _checks
 from fastinfer._checks import Array, Rng
 from fastinfer.plot._axes import axes, literal
 from fastinfer.roc import ROCAccumulator, ROCBand, roc_band, roc_curve
+from fastinfer.theory import detection_probability
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,7 +45,9 @@ def roc(
     curve = None if y_true is None and snr_db is not None else _curve(y_true, y_score, pos_label)
     lowest = _LOWEST_THEORY if curve is None else curve[0][curve[0] > 0].min(initial=0.1)
     rates = np.union1d(np.geomspace(min(lowest, 1e-3), 1, 200), np.linspace(0, 1, 201))
-    theory = None if snr_db is None else _theory(rates, _checks.number(snr_db, "snr_db"))
+    theory = None
+    if snr_db is not None:
+        theory = detection_probability(rates, snr_db=_checks.number(snr_db, "snr_db"))
 
     ax = axes(ax)
     if log_fpr:
@@ -83,12 +86,6 @@ def _curve(source: Any, y_score: ArrayLike | None, pos_label: Any) -> tuple[Arra
     fpr, tpr = _checks.array(source[0], "fpr", ndim=1), _checks.array(source[1], "tpr", ndim=1)
     _checks.same_length(fpr=fpr, tpr=tpr)
     return fpr, tpr
-
-
-def _theory(rates: Array, snr_db: float) -> Array:
-    from scipy.special import ndtr, ndtri
-
-    return np.asarray(ndtr(ndtri(rates) + 10 ** (snr_db / 20)))
 
 
 def _visible(fpr: Array, tpr: Array, rates: Array) -> tuple[Array, Array]:

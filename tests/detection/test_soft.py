@@ -26,6 +26,16 @@ def test_soft_decisions_match_the_reference(c, links):
             assert_allclose(found, reference.llr(logs, method == "exact"), rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.parametrize("c", [pam(4), pam(64), qam(16), qam(64), qam(1024)], ids=repr)
+def test_no_seam_between_low_and_high_snr(c):
+    rng = np.random.default_rng(0)
+    for n0 in np.geomspace(1e3, 1e-5, 60):
+        z = c.points[rng.integers(len(c), size=40)] + min(n0, 1) ** 0.5 * rng.standard_normal(40)
+        logs = reference.log_weights(c.points, c.priors, z, n0)
+        assert_allclose(llr(c, z, n0), reference.llr(logs), rtol=1e-10, atol=1e-10)
+        assert_allclose(posterior_mean(c, z, n0), reference.posteriors(logs) @ c.points, atol=1e-10)
+
+
 @pytest.mark.parametrize(
     ("z", "n0", "method", "expected"),
     [
@@ -146,6 +156,12 @@ def test_bad_input(call):
     for c, z, n0, gain, message in [
         (Q16, bad, 1, None, "z has NaN at index 39000"),
         (pam(2), [1, complex(1, np.inf)], 1, None, "z has infinity at index 1"),
+        (psk(8), bad * 1j, 1, None, "z has NaN at index 39000"),
+        (Q16, [1] * 50 + [np.inf], 1, None, "z has infinity at index 50"),
+        (pam(2), [1] * 50 + [complex(1, np.nan)], 1, None, "z has NaN at index 50"),
+        (orthogonal(2), [[1, 2]] * 50 + [[1, np.inf]], 1, None, r"infinity at index \(50, 1\)"),
+        (orthogonal(4), [[1, 2, 3, np.inf]], 1, None, r"infinity at index \(0, 3\)"),
+        (Constellation([[0, 0, 0], [1, 0, 0]]), [[1, 2, np.nan]], 1, None, r"index \(0, 2\)"),
         (pam(2), [1, np.inf], 1, 0, "z has infinity at index 1"),
         (orthogonal(4), [[1, 2, 3, complex(1, np.nan)]], 1, None, r"NaN at index \(0, 3\)"),
         (Q16, good, bad, None, "n0 has NaN at index 39000"),

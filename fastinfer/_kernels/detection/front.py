@@ -90,7 +90,7 @@ def anchored_planes() -> Any:
     @kernel(array(np.float64, 2), array(np.float64, 2), _OUT_PLANES)
     def anchored_planes(z: Any, points: Any, planes: Any) -> None:
         size, dimensions = points.shape
-        no_penalties, scratch = np.zeros(size), np.empty(2 * dimensions)
+        flat, no_penalties, scratch = points.ravel(), np.zeros(size), np.empty(2 * dimensions)
         for i in range(len(z)):
             # From z itself the search is exact near the signals, and from its result, far off.
             nearest = 0
@@ -98,7 +98,7 @@ def anchored_planes() -> Any:
                 for axis in range(dimensions):
                     anchor = points[nearest, axis] if attempt else z[i, axis]
                     scratch[2 * axis], scratch[2 * axis + 1] = anchor, 2 * z[i, axis] - anchor
-                nearest = nearest_in_space(points, no_penalties, 0.0, scratch, 0, 1)
+                nearest = nearest_in_space(flat, no_penalties, 0.0, scratch, 0, 1)
             for row in range(size):
                 gap = 0.0
                 for axis in range(dimensions):

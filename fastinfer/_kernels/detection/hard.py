@@ -110,7 +110,9 @@ def search(planar: bool, weighted: bool) -> Any:
             else:
                 least, nearest = zeros() + np.inf, simd.splat_like(n0, np.uint32(0))
                 for row in range(len(table)):
-                    metric = simd.fma(n0, table[row, 3], load_row(planes, row, start))
+                    metric = simd.fma(
+                        n0, table[row, 3], load_row(planes, row, start) + table[row, 2]
+                    )
                     nearest = simd.select(metric < least, row, nearest)
                     least = simd.minimum(metric, least)
             indices = simd.convert(nearest, np.int64)

@@ -1,6 +1,7 @@
 """Posteriors and LLRs. A signal's cost is -ln of its posterior, less a term common to all."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,10 @@ from fastinfer._kernels.elementary import exp, log
 from fastinfer._kernels.jit import array, borrowing, inline, kernel
 from fastinfer._kernels.shuffle import transpose
 
+_ROWS = array(np.int64)
 _FAINT = 1e-280  # a sum of exponentials this small may have lost terms to underflow
+_WIDEST_SPAN = 600.0  # in nats; with the priors' own, no weight from `_climb` is faint
+WIDEST_PRIORS = 40.0
 
 
 @borrowing
@@ -35,34 +39,60 @@ def _set(scratch: Any, row: Any, values: simd.Lanes) -> None:
 
 @borrowing
 def _find_costs(
-    planar: bool,
-    planes: Any,
-    table: Any,
-    first: Any,
-    stop: Any,
-    precisions: Any,
-    start: Any,
-    costs: Any,
+    planar: bool, planes: Any, table: Any, precision: simd.Lanes, start: Any, costs: Any
 ) -> simd.Lanes:
-    """Fill `costs` for the table's rows from `first` to `stop`, and return the least."""
+    """Fill `costs` and return the least."""
     x, y = load_row(planes, 0, start), load_row(planes, 1, start)
     nearest = least = zeros() + np.inf
-    for k in range(stop - first):
-        row = np.uint64(first + k)
+    for row in range(len(table)):
         if planar:
             metric = simd.fma(x, table[row, 0], simd.fma(y, table[row, 1], table[row, 2]))
         else:
-            metric = load_row(planes, k, start)
+            metric = load_row(planes, row, start) + table[row, 2]
         nearest = simd.minimum(metric, nearest)
-        _set(costs, k, metric)
-    precision = load_precision(precisions, start)
-    for k in range(stop - first):
+        _set(costs, row, metric)
+    for row in range(len(table)):
         # Only the excess distance is scaled, so the least cost is small at any SNR.
-        cost = simd.fma(_get(costs, k) - nearest, precision, table[np.uint64(first + k), 3])
-        cost = simd.minimum(cost, HUGE)
+        cost = simd.minimum(simd.fma(_get(costs, row) - nearest, precision, table[row, 3]), HUGE)
         least = simd.minimum(cost, least)
-        _set(costs, k, cost)
+        _set(costs, row, cost)
     return least
+
+
+@borrowing
+def _climb(
+    planes: Any, table: Any, ladder: Any, priors: Any, precision: simd.Lanes, start: Any, out: Any
+) -> bool:
+    """Find the weights of evenly spaced levels with two exponentials, if they fit in a float.
+
+    `ladder` lists the table's rows by level. The exponent is a parabola along it, so the ratio of
+    neighbours' weights is a geometric sequence. Return False where its span is too great.
+    """
+    size, half = len(ladder), len(ladder) // 2
+    low, high, higher = ladder[half - 1], ladder[half], ladder[half + 1]
+    x, y = load_row(planes, 0, start), load_row(planes, 1, start)
+    slope = simd.fma(x, table[low, 0] - table[high, 0], table[low, 2] - table[high, 2])
+    slope = simd.fma(y, table[low, 1] - table[high, 1], slope) * precision
+    bend = precision * (table[low, 2] - 2 * table[high, 2] + table[higher, 2])
+    if simd.any_lane(simd.fma(abs(slope), size - 1, bend * (half * (half - 1) / 2)) > _WIDEST_SPAN):
+        return False
+    rise, shrink = exp(slope), exp(-bend)
+    fall, up, down = 1 / rise, rise, zeros() + 1
+    for k in range(half):
+        above, below = ladder[np.uint64(half + k)], ladder[np.uint64(half - 1 - k)]
+        _set(out, above, up * priors[np.uint64(above)])
+        _set(out, below, down * priors[np.uint64(below)])
+        rise, fall = rise * shrink, fall * shrink
+        up, down = up * rise, down * fall
+    return True
+
+
+@borrowing
+def _sum(values: Any, size: Any) -> simd.Lanes:
+    total = zeros()
+    for row in range(size):
+        total += _get(values, row)
+    return total
 
 
 @borrowing
@@ -128,26 +158,40 @@ def _four(scratch: Any, at: Any) -> tuple[simd.Lanes, ...]:
     return first, second, simd.load(scratch, at + 2 * LANES), simd.load(scratch, at + 3 * LANES)
 
 
+@inline
+def _priors(table: Any, ladders: Any) -> Any:
+    priors = np.empty(len(ladders))
+    for row in range(len(ladders)):
+        priors[row] = math.exp(-table[row, 3])
+    return priors
+
+
 @borrowing
-def _find_weights(least: simd.Lanes, costs: Any, size: Any, weights: Any) -> simd.Lanes:
-    total = zeros()
-    for row in range(size):
-        weight = exp(least - _get(costs, row))
-        total += weight
-        _set(weights, row, weight)
-    return total
+def _weigh(
+    planar: bool, planes: Any, factor: Any, precision: simd.Lanes, start: Any, costs: Any, out: Any
+) -> simd.Lanes:
+    """Fill `out` in proportion to the posteriors; where it may be faint, `costs` and its least."""
+    table, ladder, priors = factor
+    climbable = planar and len(ladder) > 2
+    if climbable and _climb(planes, table, ladder, priors, precision, start, out):
+        return zeros()
+    least = _find_costs(planar, planes, table, precision, start, costs)
+    for row in range(len(table)):
+        _set(out, row, exp(least - _get(costs, row)))
+    return least
 
 
 @functools.cache
 def posteriors(planar: bool, dtype: Any) -> Any:
     @kernel(PLANES, TABLE, PRECISIONS, array(dtype, 2, writable=True))
     def posteriors(planes: Any, table: Any, precisions: Any, out: Any) -> None:
-        size = len(table)
-        weights = _scratch(size)
+        weights, whole = _scratch(len(table)), (table, np.empty(0, np.int64), np.empty(0))
         for start in range(0, len(out), LANES):
-            least = _find_costs(planar, planes, table, 0, size, precisions, start, weights)
-            scale = 1 / _find_weights(least, weights, size, weights)
-            for row in range(size):
+            _weigh(
+                planar, planes, whole, load_precision(precisions, start), start, weights, weights
+            )
+            scale = 1 / _sum(weights, len(table))
+            for row in range(len(table)):
                 _set(weights, row, _get(weights, row) * scale)
             _write_rows(weights, out, start)
 
@@ -158,23 +202,24 @@ def posteriors(planar: bool, dtype: Any) -> Any:
 def plane_means(dtype: Any) -> Any:
     """Write the posterior mean of `points`, summed over the factors that end at `stops`."""
 
-    @kernel(PLANES, TABLE, array(np.int64), PRECISIONS, TABLE, array(dtype, 2, writable=True))
+    @kernel(PLANES, PRECISIONS, TABLE, _ROWS, _ROWS, TABLE, array(dtype, 2, writable=True))
     def plane_means(
-        planes: Any, table: Any, stops: Any, precisions: Any, points: Any, out: Any
+        planes: Any, precisions: Any, table: Any, stops: Any, ladders: Any, points: Any, out: Any
     ) -> None:
-        costs, means, last = _scratch(len(table)), _scratch(2), points.shape[1] - 1
+        weights, means, last = _scratch(len(table)), _scratch(2), points.shape[1] - 1
+        priors = _priors(table, ladders)
         for start in range(0, len(out), LANES):
+            precision = load_precision(precisions, start)
             first, mean_x, mean_y = 0, zeros(), zeros()
             for stop in stops:
-                least = _find_costs(True, planes, table, first, stop, precisions, start, costs)
-                total = x = y = zeros()
+                factor = table[first:stop], ladders[first:stop], priors[first:stop]
+                _weigh(True, planes, factor, precision, start, weights, weights)
+                scale = 1 / _sum(weights, stop - first)
                 for row in range(first, stop):
-                    weight = exp(least - _get(costs, row - first))
-                    total += weight
-                    x = simd.fma(weight, points[np.uint64(row), 0], x)
-                    y = simd.fma(weight, points[np.uint64(row), np.uint64(last)], y)
-                scale = 1 / total
-                first, mean_x, mean_y = stop, mean_x + x * scale, mean_y + y * scale
+                    chance = _get(weights, row - first) * scale
+                    mean_x = simd.fma(chance, points[np.uint64(row), 0], mean_x)
+                    mean_y = simd.fma(chance, points[np.uint64(row), np.uint64(last)], mean_y)
+                first = stop
             _set(means, 0, mean_x)
             _set(means, 1, mean_y)
             _write_rows(means, out, start)
@@ -199,27 +244,31 @@ def llrs(planar: bool, exact: bool, dtype: Any) -> Any:
     `columns` says where each goes: factor by factor, the least significant first.
     """
     largest = float(np.finfo(dtype).max)
-    indices = array(np.int64)
 
-    @kernel(PLANES, TABLE, indices, PRECISIONS, indices, array(dtype, 2, writable=True))
-    def llrs(planes: Any, table: Any, stops: Any, precisions: Any, columns: Any, out: Any) -> None:
+    @kernel(PLANES, PRECISIONS, TABLE, _ROWS, _ROWS, _ROWS, array(dtype, 2, writable=True))
+    def llrs(
+        planes: Any, precisions: Any, table: Any, stops: Any, ladders: Any, columns: Any, out: Any
+    ) -> None:
         costs, work, ratios = _scratch(len(table)), _scratch(len(table)), _scratch(len(columns))
+        priors = _priors(table, ladders)
         for start in range(0, len(out), LANES):
+            precision = load_precision(precisions, start)
             first = done = 0
             for stop in stops:
-                least = _find_costs(planar, planes, table, first, stop, precisions, start, costs)
-                first, size, bit = stop, stop - first, 0
+                factor = table[first:stop], ladders[first:stop], priors[first:stop]
                 if exact:
-                    _find_weights(least, costs, size, work)
+                    least = _weigh(planar, planes, factor, precision, start, costs, work)
+                else:
+                    _find_costs(planar, planes, factor[0], precision, start, costs)
+                first, size, bit = stop, stop - first, 0
                 while size >> bit > 1:
                     if exact:
                         ratio = _exact_llr(costs, least, work, size, bit)
                     else:
                         zero, one = _fold(False, costs, size >> bit)
                         ratio = zero - one
-                    _set(
-                        ratios, columns[done], simd.minimum(simd.maximum(ratio, -largest), largest)
-                    )
+                    ratio = simd.minimum(simd.maximum(ratio, -largest), largest)
+                    _set(ratios, columns[done], ratio)
                     bit, done = bit + 1, done + 1
             _write_rows(ratios, out, start)
 
