@@ -113,7 +113,8 @@ def _transitions(points: Array, regions: Cells, sent: Array, decided: Array, sig
     shadows = np.where(near, 1, -1) * _shadow(np.abs(heights), lows, highs)
     total = functools.partial(np.bincount, pair, minlength=len(sent))
     inside = (total(near) == 0) & (total() > 0)
-    return np.asarray(inside + total(shadows))
+    chances: Array = inside + total(shadows)
+    return chances
 
 
 def _shadow(heights: Array, lows: Array, highs: Array) -> Array:

@@ -1,0 +1,79 @@
+"""Error-rate simulation on a GPU, beside the fastest loops that PyTorch and CuPy offer."""
+
+import numpy as np
+
+from bench.cases.montecarlo import same_rates
+from bench.registry import Match, Missing, Rival, case
+from fastinfer.constellations import qam
+from fastinfer.montecarlo import Rayleigh, simulate
+
+BLOCK = 1 << 28
+BLOCKS = 16
+ESN0_DB = 14
+SIGMA = float(np.sqrt(10 ** (-ESN0_DB / 10) / 2) / qam(16).min_distance)
+
+
+def torch_loop(fading):
+    import torch
+
+    @torch.compile
+    def block():
+        sent = torch.randint(16, (BLOCK,), device="cuda", dtype=torch.int32)
+        sigma = SIGMA * (-torch.rand(BLOCK, device="cuda").log()).rsqrt() if fading else SIGMA
+        bits = 0
+        for level in sent & 3, sent >> 2:
+            z = level + sigma * torch.randn(BLOCK, device="cuda")
+            apart = level ^ z.round().clamp(0, 3).to(torch.int32)
+            bits = bits + ((apart ^ (apart >> 1)) & 1) + (apart >> 1)
+        return torch.stack([(bits > 0).sum(), bits.sum()])
+
+    return Rival(
+        lambda: (*sum(block() for _ in range(BLOCKS)).tolist(), BLOCK * BLOCKS), BLOCK * BLOCKS
+    )
+
+
+def cupy_loop(fading):
+    import cupy
+
+    @cupy.fuse
+    def count(sent, x, y, sigma):
+        bits = 0
+        for level, noise in (sent & 3, x), (sent >> 2, y):
+            apart = level ^ cupy.clip(cupy.rint(level + sigma * noise), 0, 3).astype(cupy.uint8)
+            bits = bits + ((apart ^ (apart >> 1)) & 1) + (apart >> 1)
+        return bits.astype(cupy.uint8)
+
+    def run():
+        rng, totals = cupy.random.RandomState(0), cupy.zeros(2, cupy.int64)
+        for _ in range(BLOCKS):
+            sent = (16 * (1 - rng.rand(BLOCK, dtype=cupy.float32))).astype(cupy.uint8) & 15
+            x, y = rng.standard_normal((2, BLOCK), dtype=cupy.float32)
+            sigma = np.float32(SIGMA)
+            if fading:
+                sigma = sigma / cupy.sqrt(rng.standard_exponential(BLOCK, dtype=cupy.float32))
+            bits = count(sent, x, y, sigma)
+            totals += cupy.stack([cupy.count_nonzero(bits), bits.sum(dtype=cupy.int64)])
+        return *totals.tolist(), BLOCK * BLOCKS
+
+    return Rival(run, BLOCK * BLOCKS)
+
+
+@case(
+    "Direct sampling on a GPU, 16-QAM",
+    unit="symbol",
+    sizes=[{"channel": "AWGN"}, {"channel": "Rayleigh"}],
+)
+def gpu(channel):
+    """`torch.compile` fuses the peer's generator, decision and count into one kernel."""
+    fading, symbols = channel == "Rayleigh", 10**11
+
+    def run(symbols):
+        options = {"channel": Rayleigh() if fading else None, "rng": 1, "device": "cuda"}
+        return simulate(qam(16), esn0_db=ESN0_DB, symbols=symbols, **options)
+
+    try:
+        run(1)
+    except (ImportError, RuntimeError) as error:
+        raise Missing("needs an NVIDIA GPU and the cuda extra") from error
+    peers = {"PyTorch": lambda: torch_loop(fading), "CuPy": lambda: cupy_loop(fading)}
+    return Match(symbols, lambda: run(symbols), None, peers, same_rates)
