@@ -18,7 +18,7 @@ TILE = 8  # doubles in a vector
 _STRIP = 16
 
 
-@jit.inline
+@jit.borrowing
 def _variables(X: Any, transposed: bool, n: int, j: int) -> Any:
     """Return variables j to j + 7 of sample n as doubles, with zeros past the last."""
     wanted, last = simd.iota(np.intp, TILE) + j, X.shape[0 if transposed else 1] - 1
@@ -31,7 +31,7 @@ def _variables(X: Any, transposed: bool, n: int, j: int) -> Any:
     return simd.select(wanted <= last, simd.convert(x, np.float64), 0.0)
 
 
-@jit.inline
+@jit.borrowing
 def _fill(
     X: Any, transposed: bool, groups: Any, start: int, centres: Any, sums: Any, block: Any
 ) -> None:
@@ -51,7 +51,7 @@ def _fill(
         simd.store(sums, j, simd.load(sums, j) + total)
 
 
-@jit.inline
+@jit.borrowing
 def _add_tile(block: Any, i: int, j: int, products: Any, X: Any, fetch: Any) -> None:
     """Add eight rows from i, and a vector of columns from j, of block' block to `products`."""
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = simd.splat(block.dtype.type(0))

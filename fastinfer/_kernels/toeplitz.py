@@ -11,7 +11,7 @@ from fastinfer._kernels import jit, simd
 LAG_GROUP = 4
 
 
-@jit.inline
+@jit.borrowing
 def _correlate_group(x: Any, d: Any, start: int, stop: int, lag: int, sums: Any) -> None:
     """Add four lags of both correlations. Each unaligned load serves two products."""
     a0 = a1 = a2 = a3 = c0 = c1 = c2 = c3 = simd.splat(0.0)
@@ -63,7 +63,7 @@ def correlate(dtype: np.dtype[Any]) -> Callable[..., float]:
     return correlate
 
 
-@jit.inline
+@jit.borrowing
 def _widen(source: Any, target: Any) -> None:
     for n in range(len(source)):
         target[n] = source[n]

@@ -1,0 +1,141 @@
+"""The mean cross-entropy of predicted probabilities."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastinfer import _checks, _parallel
+from fastinfer._checks import Array
+from fastinfer._kernels import log_loss as kernels
+from fastinfer.information._entropy import expected_surprise
+
+_SPAN_ITEMS = 1 << 20
+_SUM_TOLERANCE = {"d": 1e-6, "f": 1e-4}
+
+
+def log_loss(
+    y_true: ArrayLike,
+    probabilities: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    labels: ArrayLike | None = None,
+) -> float:
+    """Return the mean of -ln P(true label), in nats. Nothing is clipped: P = 0 costs infinity.
+
+    `probabilities` has a column for each class, or is 1-D and belongs to the second of two.
+    Labels 0, 1, ... number the columns. Other labels take the columns in sorted order if all
+    occur; `labels` names the columns outright. A matrix `y_true` is one-hot or soft labels.
+
+    >>> round(log_loss([1, 0, 1], [0.9, 0.1, 0.2]), 6)
+    0.60672
+    >>> round(log_loss([1, 2, 0], [[0.3, 0.5, 0.2], [0, 0, 1], [0.4, 0.5, 0.1]]), 6)
+    0.536479
+    """
+    y = _single_column_as_vector(_checks.unmasked(y_true, "y_true"))
+    p = _checks.array(probabilities, "probabilities", ndim=(1, 2), scan=False)
+    p = _single_column_as_vector(p)
+    if y.ndim not in (1, 2) or not y.size or not p.size:
+        raise ValueError(
+            f"y_true and probabilities must hold a row for each of 1 or more samples, not "
+            f"shapes {y.shape} and {p.shape}"
+        )
+    _checks.same_length(y_true=y, probabilities=p)
+    classes = p.shape[1] if p.ndim == 2 else 2
+    if y.ndim == 1 and sample_weight is None:
+        codes = y.astype(np.intp, order="C", copy=False) if _are_integers(y, labels) else None
+        if codes is not None and not math.isnan(total := _sum(codes, p)):
+            return total / len(y)
+        if not math.isnan(total := _sum(_encode(y, labels, classes), p)):
+            return total / len(y)
+    _require_probabilities(p)
+    return _weighted_mean(_losses(y, p, labels, classes), sample_weight)
+
+
+def _single_column_as_vector(values: Array) -> Array:
+    return values[:, 0] if values.shape[1:] == (1,) else values
+
+
+def _are_integers(y: Array, labels: ArrayLike | None) -> bool:
+    return labels is None and y.dtype.kind in "biu"
+
+
+def _sum(codes: Array, p: Array) -> float:
+    """Return the summed loss, or NaN if a code or a probability is out of range."""
+    spans = _parallel.spans(len(p), _SPAN_ITEMS * len(p) // p.size or 1)
+    if p.ndim == 1:
+        return sum(kernels.binary(p.dtype)(codes[span], p[span]) for span in spans)
+    kernel, extras = kernels.categorical(p.dtype), (np.empty(256), _SUM_TOLERANCE[p.dtype.char])
+    return sum(kernel(codes[span], p[span], *extras) for span in spans)
+
+
+def _encode(y: Array, labels: ArrayLike | None, classes: int) -> Array:
+    """Return the column of each label."""
+    if y.dtype.kind == "O" and all(isinstance(label, str) for label in set(y.tolist())):
+        y = y.astype(str)
+    elif y.dtype.kind not in "biuSUT":
+        y = _checks.array(y, "y_true")
+        if (fractional := y != np.floor(y)).any():
+            at = _checks.first_index(fractional)
+            raise ValueError(f"y_true must hold class labels, not {y[at]} at index {at}")
+    if labels is not None:
+        names = _checks.unmasked(labels, "labels")
+        if names.shape != (classes,) or len(np.unique(names)) < classes:
+            raise ValueError(f"labels must name {classes} distinct classes, not {names.tolist()}")
+    elif y.dtype.kind in "biuf" and y.min() >= 0 and y.max() < classes:
+        return y.astype(np.intp)
+    else:
+        names = np.unique(y[:: len(y) // (64 * classes) or 1])  # a sample mostly shows them all
+        names = np.union1d(names, y[~np.isin(y, names)])
+        if len(names) != classes:
+            shown = np.array2string(names, separator=", ", threshold=10)
+            raise ValueError(
+                f"y_true holds the labels {shown}, but probabilities is for {classes} classes; "
+                f"number them from 0 to {classes - 1}, or name the columns with labels="
+            )
+    order = np.argsort(names)
+    codes = order.take(np.searchsorted(names[order], y), mode="clip")
+    if (unknown := names[codes] != y).any():
+        at = _checks.first_index(unknown)
+        raise ValueError(f"y_true has {y[at]} at index {at}, which is not among the labels")
+    return np.asarray(codes)
+
+
+def _require_probabilities(p: Array) -> None:
+    _checks.finite(p, "probabilities")
+    if (beyond := (p < 0) | (p > 1) if p.ndim == 1 else p < 0).any():
+        at = _checks.first_index(beyond)
+        raise ValueError(f"probabilities must be from 0 to 1: index {at} is {p[at]}")
+    if p.ndim == 2:
+        sums = np.einsum("nk->n", p, dtype=np.float64)
+        if (off := np.abs(sums - 1) > _SUM_TOLERANCE[p.dtype.char]).any():
+            at = _checks.first_index(off)
+            raise ValueError(f"probabilities must sum to 1, not {sums[at]:.9g} in row {at}")
+
+
+def _losses(y: Array, p: Array, labels: ArrayLike | None, classes: int) -> Array:
+    p = np.minimum(p, 1, dtype=np.float64)
+    if y.ndim == 2:
+        if y.shape[1] != classes:
+            raise ValueError(f"y_true must have {classes} columns or one, not {y.shape[1]}")
+        table = p if p.ndim == 2 else np.column_stack([1 - p, p])
+        return expected_surprise(_checks.probabilities(y, "y_true", ndim=2), table)
+    codes = _encode(y, labels, classes)
+    with np.errstate(divide="ignore"):
+        if p.ndim == 1:
+            return np.asarray(0 - np.where(codes, np.log(p), np.log1p(-p)))
+        return np.asarray(0 - np.log(p[np.arange(len(p)), codes]))
+
+
+def _weighted_mean(losses: Array, sample_weight: ArrayLike | None) -> float:
+    if sample_weight is None:
+        return float(losses.mean())
+    weights = _checks.array(sample_weight, "sample_weight", ndim=1, dtype=np.float64)
+    _checks.same_length(y_true=losses, sample_weight=weights)
+    if weights.min() < 0 or not weights.any():
+        raise ValueError(
+            f"sample_weight must be at least 0 and not all 0: index {weights.argmin()} is "
+            f"{weights.min()}"
+        )
+    weights = weights / weights.max()
+    return float(np.where(weights > 0, losses, 0) @ weights / weights.sum())
