@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._results import Result
-from fastinfer.estimation._covariance import Covariance, lapack, like, rows, square, vector
+from fastinfer.estimation._covariance import EPS, Covariance, lapack, like, rows, square, vector
 
 
 class KLExpansion(Result):
@@ -55,20 +55,32 @@ def kl_expansion(cov: ArrayLike, *, mean: ArrayLike | None = None) -> KLExpansio
     """
     covariance = Covariance(square(cov, "cov"), "cov")
     centre = vector(0 if mean is None else mean, "mean", covariance.size)
-    return KLExpansion(*principal_axes(covariance), centre)
+    values, vectors = principal_axes(covariance.matrix, covariance.size, covariance.eps)
+    values[covariance.rank :] = 0
+    return KLExpansion(values, vectors, centre)
 
 
-def principal_axes(covariance: Covariance, wanted: int | None = None) -> tuple[Array, Array]:
-    """Return all eigenvalues and eigenvectors, the first `wanted` to their own precision."""
-    values, vectors = np.linalg.eigh(covariance.matrix)
+def principal_axes(matrix: Array, wanted: int, eps: float = EPS) -> tuple[Array, Array]:
+    """Return at least the `wanted` largest eigenvalues of a covariance, and their eigenvectors."""
+    size = len(matrix)
+    few = size > 128 and wanted < size / 8
+    if few:
+        from scipy.linalg import eigh
+
+        values, vectors = eigh(matrix, subset_by_index=(size - wanted, size - 1))
+    else:
+        values, vectors = np.linalg.eigh(matrix)
     values, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1]
-    rank, scales = covariance.rank, covariance.deviations[covariance.deviations > 0]
-    # Each eigenvalue is now known to a rounding error of the largest. If a wanted one is far
-    # smaller, and units are the cause, its digits can be had.
-    smallest = values[min(wanted or rank, rank) - 1]
-    if rank and smallest < 1e-6 * values[0] and scales.max() > 10 * scales.min():
-        values[:rank], vectors = _graded_axes(covariance, steep=smallest < 1e-12 * values[0])
-    values[rank:] = 0
+    # Each eigenvalue is now known to a rounding error of the largest, which is mostly enough.
+    if values[wanted - 1] <= 1e-6 * values[0]:
+        if few:
+            return principal_axes(matrix, size, eps)
+        covariance = Covariance(matrix, "cov", eps)
+        rank, scales = covariance.rank, covariance.deviations[covariance.deviations > 0]
+        fall = values[rank - 1] / values[0] if rank else 1
+        if fall < 1e-6 and scales.max() > 10 * scales.min():
+            values[:rank], vectors = _graded_axes(covariance, steep=fall < 1e-12)
+        values[rank:] = 0
     return values, oriented(vectors)
 
 

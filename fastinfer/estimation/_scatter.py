@@ -62,12 +62,23 @@ def scatter(
                 break
             centres, previous = centres + offsets, centres
             offsets -= centres - previous
-    if not np.isfinite(matrix).all():
+    if single:
+        sizes = np.abs(centres) + np.abs(offsets)
+        if not np.isfinite(matrix).all() or ((sizes > 0) & (sizes < 1e-12)).any():
+            return scatter(X, groups, workers=workers)  # the squares left float32's range
+    elif not np.isfinite(matrix).all():
         _checks.finite(X, "X")
-        if single:
-            return scatter(X, groups, workers=workers)
         raise ValueError("the variances of X overflow double precision; divide X by a constant")
     return Scatter(counts, centres, offsets, matrix)
+
+
+def group_means(X: Array, groups: Array) -> tuple[Array, Array, Array]:
+    """Return `scatter` without its matrix, for rows that are too long to have one."""
+    _checks.finite(X, "X")
+    counts, centres = _guess_means(X, groups)
+    sums = np.zeros_like(centres)
+    np.add.at(sums, groups, X - centres[groups])
+    return counts, centres, sums / counts[:, None]
 
 
 def _guess_means(X: Array, groups: Array | None) -> tuple[Array, Array]:

@@ -1,13 +1,17 @@
 """Linear models with scikit-learn's interface, which do not need scikit-learn."""
 
 from fastinfer.learning._data import polynomial_features, split
+from fastinfer.learning._discriminant import LinearDiscriminantAnalysis
 from fastinfer.learning._linear import LeastSquaresClassifier, LinearRegression, Ridge
+from fastinfer.learning._pca import PCA
 from fastinfer.learning._penalised import Lasso, LogisticRegression
 from fastinfer.learning._sgd import SGDClassifier, SGDRegressor
 
 __all__ = [
+    "PCA",
     "Lasso",
     "LeastSquaresClassifier",
+    "LinearDiscriminantAnalysis",
     "LinearRegression",
     "LogisticRegression",
     "Ridge",

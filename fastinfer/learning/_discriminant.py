@@ -1,0 +1,185 @@
+"""Fisher's linear discriminant."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastinfer import _checks, _parallel
+from fastinfer._checks import Array
+from fastinfer.estimation._covariance import EPS, MAX_DIMENSION, gram
+from fastinfer.estimation._expansion import oriented
+from fastinfer.estimation._scatter import group_means, scatter
+from fastinfer.learning import _inputs
+from fastinfer.learning._base import SoftmaxClassifier, in_precision
+from fastinfer.learning._pca import require_short_side
+from fastinfer.learning._projection import Projection
+
+MAX_CLASSES = 8192
+_CERTAIN = 100  # standard deviations
+_MOST_SINGLE_SCORE = 1e4
+
+
+class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
+    """The Bayes rule for Gaussian classes that share a covariance, and Fisher's projection.
+
+    The shared covariance is the scatter within the classes over N. `transform` gives the
+    directions that best part the class means, scaled to unit variance within a class. A direction
+    that parts the classes and never varies within one is decisive. `shrinkage` moves the
+    covariance toward a multiple of the identity by a share from 0 to 1, or toward its diagonal by
+    Ledoit and Wolf's share ("auto").
+
+    >>> X = [[3, 1], [3, 2], [3, 3], [8, 1], [8, 2], [8, 3]]
+    >>> LinearDiscriminantAnalysis().fit(X, [0, 0, 0, 1, 1, 1]).predict(X)
+    array([0, 0, 0, 1, 1, 1])
+    """
+
+    means_: Array
+    priors_: Array
+    xbar_: Array
+    scalings_: Array
+    explained_variance_ratio_: Array
+    covariance_: Array
+
+    def __init__(
+        self,
+        *,
+        shrinkage: float | str | None = None,
+        priors: ArrayLike | None = None,
+        n_components: int | None = None,
+        store_covariance: bool = False,
+        workers: int | None = None,
+    ) -> None:
+        self.shrinkage = shrinkage
+        self.priors = priors
+        self.n_components = n_components
+        self.store_covariance = store_covariance
+        self.workers = workers
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        data = _inputs.features(X, scan=False, any_order=True)
+        require_short_side(data)
+        classes, codes = _inputs.encode(_inputs.labels(y, len(data)))
+        _checks.integer(len(classes), "the number of classes in y", 2, MAX_CLASSES)
+        codes, columns = np.ascontiguousarray(codes), data.shape[1]
+        kept = most = min(len(classes) - 1, columns)
+        if self.n_components is not None:
+            kept = _checks.integer(self.n_components, "n_components", 1, most)
+        store = _inputs.flag(self.store_covariance, "store_covariance")
+        workers, extras = _parallel.worker_count(self.workers), {}
+        if columns > len(data) and self.shrinkage is None and not store:
+            counts, centres, offsets = group_means(data, codes)
+            within = (data - centres[codes] - offsets[codes]) / np.sqrt(len(data))
+            deviations = np.linalg.norm(within, axis=0)
+        else:
+            _checks.integer(columns, "the number of features, for a covariance,", 1, MAX_DIMENSION)
+            counts, centres, offsets, matrix = scatter(data, codes, workers=workers)
+            within, cov = None, self._shrunk(matrix / len(data), data, codes)
+            deviations = np.sqrt(cov.diagonal())
+            extras = {"covariance_": cov} if store or self.shrinkage is not None else {}
+        priors = self._priors(counts)
+        gaps = (centres - centres[0]) + offsets
+        centre, gaps = centres[0] + priors @ gaps, gaps - priors @ gaps
+        units = np.where(deviations > 0, deviations, np.abs(gaps).max(axis=0))
+        units[units == 0] = 1
+        if within is None:
+            variances, axes = np.linalg.eigh(cov / units / units[:, None])
+        else:
+            axes, spreads, _ = np.linalg.svd((within / units).T, full_matrices=False)
+            variances = spreads**2
+        whitener = _whitener(variances, axes, gaps / units) / units[:, None]
+        white = gaps @ whitener
+        coef = white @ whitener.T
+        with np.errstate(divide="ignore"):
+            intercept = np.log(priors) - np.square(white).sum(axis=1) / 2 - coef @ centre
+        if len(classes) == 2:
+            coef, intercept = np.diff(coef, axis=0), np.diff(intercept)
+        if (np.abs(coef) @ np.abs(centres).max(axis=0)).max() < _MOST_SINGLE_SCORE:
+            coef, intercept = in_precision(data.dtype, coef, intercept, centre)
+        scalings, ratios = _fisher(white * np.sqrt(priors)[:, None], whitener, most)
+        return self._fitted(
+            X,
+            columns,
+            **extras,
+            classes_=classes,
+            coef_=coef,
+            intercept_=intercept,
+            means_=centres + offsets,
+            priors_=priors,
+            xbar_=centre,
+            scalings_=scalings,
+            explained_variance_ratio_=ratios[:kept],
+            _centre=centre,
+            _axes=scalings[:, :kept],
+        )
+
+    def _priors(self, counts: Array) -> Array:
+        if self.priors is None:
+            return np.asarray(counts / counts.sum())
+        priors = _checks.probabilities(self.priors, "priors")
+        if len(priors) != len(counts):
+            raise ValueError(f"priors must have {len(counts)} entries, not {len(priors)}")
+        return priors
+
+    def _shrunk(self, cov: Array, X: Array, codes: Array) -> Array:
+        if self.shrinkage is None:
+            return cov
+        if isinstance(self.shrinkage, str):
+            _checks.choice(self.shrinkage, "shrinkage, if not a number,", ["auto"])
+            members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+            return np.asarray(sum(_ledoit_wolf(X[rows]) * len(rows) for rows in members) / len(X))
+        share = _checks.number(self.shrinkage, "shrinkage", at_least=0, at_most=1)
+        return np.asarray((1 - share) * cov + share * cov.trace() / len(cov) * np.eye(len(cov)))
+
+
+def _ledoit_wolf(X: Array) -> Array:
+    """Shrink one class's correlations by the share of their squares that is sampling error."""
+    centred = np.subtract(X, X[0], dtype=float)
+    centred -= centred.mean(axis=0)
+    deviations = centred.std(axis=0)
+    centred /= np.where(deviations > 0, deviations, 1)
+    correlation = gram(centred.T) / len(X)
+    target = np.diag(correlation.diagonal())
+    spread = np.square(correlation - target).sum()
+    norms = np.einsum("ij,ij->i", centred, centred)
+    error = (norms @ norms / len(X) - np.square(correlation).sum()) / len(X)
+    share = np.clip(error / spread, 0, 1) if spread else 0
+    return np.asarray(
+        (correlation + share * (target - correlation)) * np.outer(deviations, deviations)
+    )
+
+
+def _whitener(variances: Array, axes: Array, gaps: Array) -> Array:
+    """Return columns that give uncorrelated coordinates of unit variance within a class.
+
+    Directions without variance are dropped, unless the class means, `gaps`, differ along them.
+    Those are scaled to put the nearest two classes far enough apart to outweigh all else.
+    """
+    noise = 16 * EPS * variances.max()
+    varying = variances > noise * np.sqrt(len(axes))
+    variances, axes = variances[varying], axes[:, varying]
+    whitener = axes / np.sqrt(variances)
+    if len(variances) == len(axes):
+        return np.asarray(whitener)
+    along = gaps @ axes
+    fixed = gaps - along @ axes.T
+    blur = 1e-6 + noise * np.linalg.norm(along / variances)
+    _, spreads, directions = np.linalg.svd(fixed, full_matrices=False)
+    decisive = directions[spreads > blur].T
+    if decisive.size:
+        from scipy.spatial.distance import pdist
+
+        distances = pdist(fixed @ decisive)
+        decisive *= _CERTAIN / distances[distances > blur].min(initial=distances.max())
+    return np.hstack([whitener, decisive])
+
+
+def _fisher(white: Array, whitener: Array, count: int) -> tuple[Array, Array]:
+    """Return the principal axes of the whitened class means, and their shares of its variance."""
+    scalings, ratios = np.zeros((len(whitener), count)), np.zeros(count)
+    if white.any():
+        _, spreads, directions = np.linalg.svd(white, full_matrices=False)
+        found = min(count, len(spreads))
+        scalings[:, :found] = oriented(whitener @ directions[:found].T)
+        ratios[:found] = spreads[:found] ** 2 / (spreads @ spreads)
+    return scalings, ratios

@@ -1,0 +1,113 @@
+import mpmath
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import datasets, decomposition
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+from fastinfer.estimation import Moments, kl_expansion
+from fastinfer.learning import PCA
+
+RNG = np.random.default_rng(0)
+DATA = {
+    "wine": datasets.load_wine().data,
+    "cancer": datasets.load_breast_cancer().data,
+    "many columns": RNG.standard_normal((900, 300)) * np.linspace(1, 9, 300),
+    "wide": RNG.standard_normal((12, 40)) + 5,
+}
+
+
+def exact_variances(X):
+    with mpmath.workdps(80):
+        centred = mpmath.matrix(X.tolist())
+        centred -= mpmath.ones(len(X)) * centred / len(X)
+        values = mpmath.eigsy(centred.T * centred / (len(X) - 1), eigvals_only=True)
+    return sorted(map(float, values), reverse=True)
+
+
+@pytest.mark.filterwarnings("ignore:Estimator .* does not inherit", "ignore:Skipping check")
+def test_passes_check_estimator():
+    results = check_estimator(PCA(), on_fail=None)
+    assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+
+
+@pytest.mark.parametrize("name", DATA)
+@pytest.mark.parametrize(("n_components", "whiten"), [(3, False), (11, True), (0.9, False)])
+def test_matches_a_full_svd(name, n_components, whiten):
+    X = DATA[name]
+    ours = PCA(n_components, whiten=whiten).fit(X)
+    theirs = decomposition.PCA(n_components, whiten=whiten, svd_solver="full").fit(X)
+    for attribute, value in vars(theirs).items():
+        if attribute.endswith("_") and attribute[0] != "_":
+            np.testing.assert_allclose(
+                getattr(ours, attribute), value, 1e-8, 1e-9, err_msg=attribute
+            )
+    coordinates = ours.transform(np.asfortranarray(X))
+    np.testing.assert_allclose(coordinates, theirs.transform(X), atol=1e-7)
+    restored = theirs.inverse_transform(coordinates)
+    np.testing.assert_allclose(ours.inverse_transform(coordinates), restored, atol=1e-7)
+    if not whiten:
+        np.testing.assert_allclose(ours.score_samples(X), theirs.score_samples(X), rtol=1e-7)
+
+
+def test_it_is_the_expansion_of_the_sample_moments():
+    moments = Moments().update(DATA["wine"])
+    expansion, pca = kl_expansion(moments.cov, mean=moments.mean), PCA().fit(DATA["wine"])
+    np.testing.assert_allclose(pca.explained_variance_, expansion.eigenvalues, rtol=1e-12)
+    np.testing.assert_allclose(pca.components_, expansion.eigenvectors.T, atol=1e-12)
+
+
+@pytest.mark.parametrize("copies", [1, 30])
+def test_a_large_mean_in_float32(copies):
+    X = (np.tile([[2, 0], [-2, 0], [0, 1], [0, -1]], (5, copies)) + 30000).astype(np.float32)
+    pca = PCA(2).fit(X)
+    np.testing.assert_allclose(pca.explained_variance_ / copies, [40 / 19, 10 / 19], rtol=1e-6)
+    assert pca.transform(X).dtype == pca.components_.dtype == np.float32
+    np.testing.assert_allclose(PCA(2).fit_transform(X[1:]).mean(axis=0), 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [4, 30])
+def test_units_that_differ_by_1e15(rows):
+    X = RNG.standard_normal((rows, 6)) @ RNG.standard_normal((6, 6)) * [1, 1e15, 1e5, 1, 1e10, 0.1]
+    rank = min(rows - 1, 6)
+    exact = exact_variances(X)
+    np.testing.assert_allclose(PCA(rank).fit(X).explained_variance_, exact[:rank], rtol=1e-9)
+    white = PCA(rank, whiten=True).fit_transform(X)
+    np.testing.assert_allclose(np.cov(white.T), np.eye(rank), atol=1e-9)
+    assert PCA(1).fit(X).noise_variance_ == pytest.approx(np.mean(exact[1 : min(rows, 6)]))
+
+
+def test_nearly_and_exactly_dependent_columns():
+    turn = np.linalg.qr(RNG.standard_normal((4, 4)))[0]
+    X = RNG.standard_normal((50, 4)) * [1, 1e-3, 1e-7, 1e-10] @ turn
+    np.testing.assert_allclose(PCA().fit(X).explained_variance_, exact_variances(X), rtol=1e-5)
+    one_hot = np.column_stack([np.eye(3)[RNG.integers(3, size=500)], np.full(500, 0.1)])
+    pca = PCA(whiten=True).fit(one_hot)
+    assert pca.explained_variance_[2:].tolist() == [0, 0]
+    np.testing.assert_allclose(pca.inverse_transform(pca.transform(one_hot)), one_hot, atol=1e-12)
+    assert not PCA(whiten=True).fit_transform(np.ones((3, 5))).any()
+
+
+@pytest.mark.parametrize(("columns", "scale"), [(50, 1), (300, 1), (50, 1e-25), (50, 1e25)])
+def test_float32_products_keep_small_variances(columns, scale):
+    turn = np.linalg.qr(RNG.standard_normal((columns, columns)))[0]
+    X = RNG.standard_normal((1000, columns)) * np.logspace(0, -5, columns) @ turn
+    X = (X * scale).astype(np.float32)
+    spreads = np.linalg.svd(X - X.mean(axis=0, dtype=float), compute_uv=False)
+    np.testing.assert_allclose(PCA().fit(X).explained_variance_, spreads**2 / 999, rtol=3e-4)
+
+
+def test_data_frames_pass_through_a_pipeline():
+    frame = pd.DataFrame(DATA["wine"][:, :3], columns=[*"abc"], index=range(5, 183))
+    result = make_pipeline(PCA(2)).set_output(transform="pandas").fit_transform(frame)
+    assert list(result.columns) == ["pca0", "pca1"]
+    assert result.index.equals(frame.index)
+
+
+@pytest.mark.parametrize("n_components", [0, 14, 1.5, "all"])
+def test_a_bad_count_is_refused_and_keeps_the_fit(n_components):
+    pca = PCA(2).fit(DATA["wine"]).set_params(n_components=n_components)
+    with pytest.raises((ValueError, TypeError), match="n_components"):
+        pca.fit(DATA["wine"])
+    assert pca.n_components_ == 2
