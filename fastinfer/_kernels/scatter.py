@@ -15,7 +15,6 @@ import numpy as np
 from fastinfer._kernels import jit, simd
 
 TILE = 8  # doubles in a vector
-_STRIP = 16
 
 
 @jit.borrowing
@@ -33,12 +32,21 @@ def _variables(X: Any, transposed: bool, n: int, j: int) -> Any:
 
 @jit.borrowing
 def _fill(
-    X: Any, transposed: bool, groups: Any, start: int, centres: Any, sums: Any, block: Any
+    X: Any,
+    transposed: bool,
+    groups: Any,
+    start: int,
+    centres: Any,
+    sums: Any,
+    block: Any,
+    ahead: int,
 ) -> None:
     size = block.shape[1]
     for j in range(0, X.shape[0 if transposed else 1], TILE):
         centre, total = simd.load(centres, j), simd.splat(0.0)
         for n in range(len(block)):
+            if ahead:
+                simd.prefetch(X, (start + n + ahead) * X.shape[1] + j)
             x = _variables(X, transposed, start + n, j)
             if len(groups):
                 at = groups[start + n] * size + j
@@ -85,10 +93,11 @@ def centre(dtype: np.dtype[Any], transposed: bool, block: np.dtype[Any]) -> Call
     def centre(
         X: Any, groups: Any, start: int, stop: int, centres: Any, sums: Any, block: Any
     ) -> None:
-        strip = _STRIP * (16 if transposed else 1)
+        # Short strips keep the reads of C-ordered rows close to sequential.
+        strip = 256 if transposed else 4
         for n in range(0, stop - start, strip):
             rows = block[n : min(n + strip, stop - start)]
-            _fill(X, transposed, groups, start + n, centres, sums, rows)
+            _fill(X, transposed, groups, start + n, centres, sums, rows, 0 if transposed else strip)
 
     return centre
 
@@ -106,7 +115,7 @@ def products(dtype: np.dtype[Any], transposed: bool, block: np.dtype[Any]) -> Ca
     ) -> None:
         for first in range(start, stop, len(work)):
             block = work[: stop - first]
-            _fill(X, transposed, groups, first, centres, sums, block)
+            _fill(X, transposed, groups, first, centres, sums, block, 0)
             following = first + len(work)
             for i in range(0, X.shape[0 if transposed else 1], TILE):
                 # Each row of tiles asks for its share of the cache lines of the next block.

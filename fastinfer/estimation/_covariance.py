@@ -12,10 +12,13 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
+from fastinfer._kernels import mahalanobis
+from fastinfer._kernels.workspace import aligned_zeros
 
 MAX_DIMENSION = 8192
 EPS = 2.0**-52
 _SINGLE_EPS = 2.0**-23
+_MOST_KERNEL_RANK = 512  # BLAS is as fast from here on
 
 
 @functools.cache
@@ -209,6 +212,19 @@ class Covariance:
     def whiten(self, columns: Array) -> Array:
         """Solve A z = x for each column x, which should lie in the range of K."""
         return self._substitute(columns[self.free] / self.scale[self.free, None])
+
+    def squared_distances(self, X: Array, mean: Array) -> Array:
+        """Return |z|^2 for each row x of X, where A z = x - mean."""
+        if mean.dtype.kind == "c" or self.rank > _MOST_KERNEL_RANK:
+            white = self.whiten((X - mean).T)
+            return np.asarray(np.einsum("ij,ij->j", white, white.conj()).real)
+        result, solved = np.empty(len(X)), aligned_zeros(self.rank * mahalanobis.BATCH)
+        mahalanobis.squares(X.dtype)(X, self.free, mean, self._free_root, solved, result)
+        return result
+
+    @functools.cached_property
+    def _free_root(self) -> Array:
+        return np.ascontiguousarray(self.root[self.free])
 
     def outside(self, columns: Array, sizes: Array | float) -> Array:
         """Tell which columns lie off the range of K, given the magnitudes of their entries."""

@@ -24,7 +24,7 @@ from fastinfer.estimation._mmse import regress
 from fastinfer.estimation._scatter import samples, scatter
 
 MAX_SAMPLED_NUMBERS = 1 << 31
-_BLOCK_ITEMS = 1 << 15
+_BLOCK_ITEMS = 1 << 17
 
 
 class Gaussian(Result):
@@ -95,18 +95,19 @@ class Gaussian(Result):
         self._require_same_field(points, "x")
         covariance, squares = self._covariance, np.empty(len(points))
         for span in _parallel.spans(len(points), max(_BLOCK_ITEMS // len(self.mean), 512)):
-            gaps = np.subtract(points[span].T, self.mean[:, None], order="C")
-            white = covariance.whiten(gaps)
-            squares[span] = np.einsum("ij,ij->j", white, white.conj()).real
+            squares[span] = covariance.squared_distances(points[span], self.mean)
             if self.rank < len(self.mean):
-                squares[span][self._off_support(covariance, points[span].T, gaps)] = np.inf
+                squares[span][self._off_support(covariance, points[span], self.mean)] = np.inf
         result = like(finish(squares), points.dtype)
         return result[0] if lone else result
 
     @staticmethod
-    def _off_support(covariance: Covariance, columns: Array, gaps: Array) -> Array:
+    def _off_support(covariance: Covariance, points: Array, mean: Array) -> Array:
         """Allow for the rounding of the covariance, and for that of the points themselves."""
-        blur = np.abs(columns) * (rounding(columns) / math.sqrt(covariance.noise))
+        gaps, blur = (
+            (points - mean).T,
+            np.abs(points.T) * (rounding(points) / covariance.noise**0.5),
+        )
         return covariance.outside(gaps, covariance.deviations[:, None] + np.abs(gaps) + blur)
 
     def _require_same_field(self, values: Array, name: str) -> None:
@@ -157,22 +158,22 @@ class Gaussian(Result):
         rest = np.delete(np.arange(len(self.mean)), seen)
         if not len(rest):
             raise ValueError("indices must leave at least one coordinate")
-        observed = vector(values, "values", len(seen))[:, None]
+        observed = vector(values, "values", len(seen))
         self._require_same_field(observed, "values")
         if not len(seen):
             return self
         eps = self._covariance.eps
         known = Covariance(self.cov[np.ix_(seen, seen)], "cov", eps)
-        gaps = observed - self.mean[seen, None]
-        if self._off_support(known, like(observed, np.asarray(values).dtype), gaps)[0]:
+        as_given = like(observed, np.asarray(values).dtype)
+        if self._off_support(known, as_given[None], self.mean[seen])[0]:
             raise ValueError(
-                f"values {observed[:, 0]} cannot occur: those coordinates are constant or "
+                f"values {observed} cannot occur: those coordinates are constant or "
                 "linearly dependent, and these values lie off their support"
             )
         gain, error = regress(
             known, self.cov[np.ix_(rest, seen)], self.cov[np.ix_(rest, rest)], eps
         )
-        return self._derived(self.mean[rest] + gain @ gaps[:, 0], error)
+        return self._derived(self.mean[rest] + gain @ (observed - self.mean[seen]), error)
 
     def _indices(self, indices: ArrayLike) -> Array:
         given, size = np.atleast_1d(_checks.unmasked(indices, "indices")), len(self.mean)

@@ -10,15 +10,16 @@ from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels import scatter as kernels
 from fastinfer._kernels.scatter import TILE
+from fastinfer._kernels.workspace import LINE, aligned_zeros
 from fastinfer.estimation._covariance import MAX_DIMENSION, gram
 
+_MOST_DIRECT_ITEMS = 8192  # so little takes less time than setting a kernel up
 _MOST_KERNEL_COLUMNS = 256  # BLAS is as fast from here on
 _CACHED_ITEMS = 2048
 _SPAN_PRODUCTS = 1 << 26
-_BLAS_ROWS = 4096
+_BLAS_ROWS = 8192
 _BLAS_PRODUCTS = 1 << 34
 _FOLD_FROM = 8192
-_LINE = 64  # bytes
 _PILOT_ROWS = 32
 _ONE_GROUP = np.empty(0, np.intp)
 
@@ -49,27 +50,46 @@ def scatter(
 ) -> Scatter:
     """Return the scatter of the rows; `groups` numbers them from 0, leaving no number out.
 
-    Rows are taken about a guess at their mean before they are multiplied. The sums then show how
-    good the guess was, and a poor one is replaced. `single` allows float32 products.
+    Rows are centred before they are multiplied. `single` allows float32 products.
     """
     with np.errstate(all="ignore"):
-        counts, centres = _guess_means(X, groups)
-        for _ in range(2):
-            sums, products = _sums_about(centres, X, groups, workers, single)
-            offsets = sums / counts[:, None]
-            matrix = products - gram(offsets.T * np.sqrt(counts))
-            if (16 * matrix.diagonal().real >= products.diagonal().real).all():
-                break
-            centres, previous = centres + offsets, centres
-            offsets -= centres - previous
+        if groups is None and X.size <= _MOST_DIRECT_ITEMS:
+            found = _directly(X)
+        else:
+            found = _in_one_pass(X, groups, workers, single)
     if single:
-        sizes = np.abs(centres) + np.abs(offsets)
-        if not np.isfinite(matrix).all() or ((sizes > 0) & (sizes < 1e-12)).any():
+        sizes = np.abs(found.centres) + np.abs(found.offsets)
+        if not np.isfinite(found.matrix).all() or ((sizes > 0) & (sizes < 1e-12)).any():
             return scatter(X, groups, workers=workers)  # the squares left float32's range
-    elif not np.isfinite(matrix).all():
+    elif not np.isfinite(found.matrix).all():
         _checks.finite(X, "X")
         raise ValueError("the variances of X overflow double precision; divide X by a constant")
+    return found
+
+
+def _directly(X: Array) -> Scatter:
+    first = X[:1].astype(_wide_dtype(X))
+    gaps = np.subtract(X.T, first.T, order="C", dtype=first.dtype)
+    offsets = gaps.sum(axis=1, keepdims=True) / len(X)
+    return Scatter(np.array([len(X)]), first, offsets.T, gram(gaps - offsets))
+
+
+def _in_one_pass(X: Array, groups: Array | None, workers: int | None, single: bool) -> Scatter:
+    """Centre on a guess at the means. The sums show how good it was; a poor one is replaced."""
+    counts, centres = _guess_means(X, groups)
+    for _ in range(2):
+        sums, products = _sums_about(centres, X, groups, workers, single)
+        offsets = sums / counts[:, None]
+        matrix = products - gram(offsets.T * np.sqrt(counts))
+        if (16 * matrix.diagonal().real >= products.diagonal().real).all():
+            break
+        centres, previous = centres + offsets, centres
+        offsets -= centres - previous
     return Scatter(counts, centres, offsets, matrix)
+
+
+def _wide_dtype(X: Array) -> np.dtype[Any]:
+    return np.dtype(np.complex128 if X.dtype.kind == "c" else np.float64)
 
 
 def group_means(X: Array, groups: Array) -> tuple[Array, Array, Array]:
@@ -83,14 +103,13 @@ def group_means(X: Array, groups: Array) -> tuple[Array, Array, Array]:
 
 def _guess_means(X: Array, groups: Array | None) -> tuple[Array, Array]:
     """Average a few rows of each group, in such a way that a constant column stays exact."""
-    wide = np.complex128 if X.dtype.kind == "c" else np.float64
     if groups is None:
-        pilot = X[:: len(X) // _PILOT_ROWS or 1].astype(wide)
+        pilot = X[:: len(X) // _PILOT_ROWS or 1].astype(_wide_dtype(X))
         return np.array([len(X)]), pilot[:1] + (pilot - pilot[0]).sum(axis=0) / len(pilot)
     counts = np.bincount(groups)
     member = np.empty(len(counts), np.intp)
     member[groups] = np.arange(len(X))
-    centres = X[member].astype(wide)
+    centres = X[member].astype(_wide_dtype(X))
     few = slice(0, None, len(X) // (_PILOT_ROWS * len(counts)) or 1)
     sums = np.zeros_like(centres)
     np.add.at(sums, groups[few], X[few] - centres[groups[few]])
@@ -113,7 +132,7 @@ def _sums_about(
         products = products + np.einsum("kikj", wide.reshape(fold, columns, fold, columns))
         return sums + wide_sums.reshape(fold, columns).sum(axis=0), products
     dtype = np.dtype(np.float32 if single else np.float64)
-    padded = np.zeros((len(parts), width + -width % (_LINE // dtype.itemsize)))
+    padded = np.zeros((len(parts), width + -width % (LINE // dtype.itemsize)))
     padded[:, :width] = parts
     groups = _ONE_GROUP if groups is None else groups
     if width <= _MOST_KERNEL_COLUMNS:
@@ -143,10 +162,11 @@ def _by_kernel(
     X: Array, groups: Array, centres: Array, dtype: np.dtype[Any], workers: int | None
 ) -> tuple[Array, Array]:
     size = centres.shape[1]
+    rows = min(max(_CACHED_ITEMS // size, 64), len(X))
 
     def work(span: slice) -> Array:
         totals = np.zeros((size + len(centres), size))
-        block = _aligned_zeros(min(max(_CACHED_ITEMS // size, 64), len(X)), size, dtype)
+        block = aligned_zeros(rows * size, dtype).reshape(rows, size)
         _call(kernels.products, X, groups, span, centres, totals[size:], block, totals[:size])
         return totals
 
@@ -162,17 +182,11 @@ def _lower_triangle(size: int) -> Array:
     return np.tri(size, dtype=bool)
 
 
-def _aligned_zeros(rows: int, columns: int, dtype: np.dtype[Any]) -> Array:
-    """Return zeros that start on a cache line, so that no vector straddles two."""
-    raw = np.zeros(rows * columns + _LINE, dtype)
-    skip = -raw.ctypes.data % _LINE // dtype.itemsize
-    return raw[skip : skip + rows * columns].reshape(rows, columns)
-
-
 def _by_blas(X: Array, groups: Array, centres: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
     size = centres.shape[1]
     sums, products = np.zeros_like(centres), np.zeros((size, size))
-    block = _aligned_zeros(min(_BLAS_ROWS, _BLAS_PRODUCTS // size**2, len(X)), size, dtype)
+    rows = min(_BLAS_ROWS, _BLAS_PRODUCTS // size**2, len(X))
+    block = aligned_zeros(rows * size, dtype).reshape(rows, size)
     for span in _parallel.spans(len(X), len(block)):
         _call(kernels.centre, X, groups, span, centres, sums, block)
         products += gram(block[: span.stop - span.start].T)

@@ -1,6 +1,7 @@
 """One function per picture. Each takes ``ax=None``, returns the axes and never calls `show`."""
 
 from fastinfer.plot._detection import constellation, decision_regions
+from fastinfer.plot._estimation import covariance_ellipse, descent_path
 from fastinfer.plot._roc import roc
 
-__all__ = ["constellation", "decision_regions", "roc"]
+__all__ = ["constellation", "covariance_ellipse", "decision_regions", "descent_path", "roc"]

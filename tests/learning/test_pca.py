@@ -58,13 +58,13 @@ def test_it_is_the_expansion_of_the_sample_moments():
     np.testing.assert_allclose(pca.components_, expansion.eigenvectors.T, atol=1e-12)
 
 
-@pytest.mark.parametrize("copies", [1, 30])
+@pytest.mark.parametrize("copies", [1, 300])
 def test_a_large_mean_in_float32(copies):
     X = (np.tile([[2, 0], [-2, 0], [0, 1], [0, -1]], (5, copies)) + 30000).astype(np.float32)
     pca = PCA(2).fit(X)
     np.testing.assert_allclose(pca.explained_variance_ / copies, [40 / 19, 10 / 19], rtol=1e-6)
     assert pca.transform(X).dtype == pca.components_.dtype == np.float32
-    np.testing.assert_allclose(PCA(2).fit_transform(X[1:]).mean(axis=0), 0, atol=1e-6)
+    np.testing.assert_allclose(PCA(2).fit_transform(X[1:]).mean(axis=0), 0, atol=1e-6 * copies**0.5)
 
 
 @pytest.mark.parametrize("rows", [4, 30])

@@ -1,0 +1,15 @@
+"""Workspace for kernels, allocated by their callers."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+LINE = 64  # bytes
+
+
+def aligned_zeros(count: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """Return zeros that start on a cache line, so that no vector straddles two."""
+    spacious = np.zeros(count + LINE, dtype)
+    start = -spacious.ctypes.data % LINE // spacious.itemsize
+    return spacious[start : start + count]
