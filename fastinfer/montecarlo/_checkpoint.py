@@ -1,6 +1,5 @@
 """Keep a run's tallies on disk, so that the same call can take them up again."""
 
-import hashlib
 import os
 import time
 from collections.abc import Sequence
@@ -10,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from fastinfer._files import PathLike
-from fastinfer._kernels.direct import BLANK_LINK
 from fastinfer.constellations import Constellation
 from fastinfer.constellations._snr import Snr
 from fastinfer.montecarlo import _documents
@@ -85,10 +83,8 @@ class Checkpoint:
 
 
 def _fingerprint(c: Constellation) -> str:
-    # Single precision forgives the last digits, which differ between machines.
-    peak = np.abs(c.coordinates).max()
-    parts = np.round(c.coordinates / peak, 12) + 0.0, c.priors
-    return hashlib.sha256(b"".join(part.astype("<f4").tobytes() for part in parts)).hexdigest()
+    scaled = c.coordinates / np.abs(c.coordinates).max()
+    return _documents.array_digest(np.column_stack([scaled, np.log(c.priors)]))
 
 
 def _describe_channel(c: Constellation, request: Request) -> Any:
@@ -97,6 +93,6 @@ def _describe_channel(c: Constellation, request: Request) -> Any:
         return None
     if isinstance(channel, Rician):
         return {"k": channel.k, "block": channel.block}
-    from fastinfer.montecarlo._custom import CustomSampler
+    from fastinfer.montecarlo._custom import fingerprint
 
-    return {"function": CustomSampler(c, request.rule, channel, BLANK_LINK, 1.0).fingerprint()}
+    return {"function": fingerprint(c, channel)}

@@ -1,6 +1,5 @@
 """Direct sampling through a user's own channel function."""
 
-import hashlib
 import itertools
 import math
 from collections.abc import Sequence
@@ -10,10 +9,11 @@ from scipy import special
 
 from fastinfer import _checks, detection
 from fastinfer._checks import Array
-from fastinfer._kernels import link as kernels
-from fastinfer._kernels.direct import Link
+from fastinfer._kernels.montecarlo import custom as kernels
 from fastinfer.constellations import Constellation
+from fastinfer.montecarlo import _documents
 from fastinfer.montecarlo._channels import UserChannel
+from fastinfer.montecarlo._links import Links
 from fastinfer.montecarlo._sampler import Sampler
 from fastinfer.montecarlo._tally import Estimate, Sample, Tally
 
@@ -30,37 +30,37 @@ class CustomSampler(Sampler):
     seconds_a_trial = 1.0  # unknown: start with one block
 
     def __init__(
-        self, c: Constellation, rule: str, channel: UserChannel, source: Link, sigma: float
+        self,
+        c: Constellation,
+        rule: str,
+        channel: UserChannel,
+        links: Links,
+        key: np.uint64,
+        sigma: float,
     ) -> None:
-        self._c, self._rule, self._channel = c, rule, channel
-        self._source, self._sigma = source, sigma
-        self.bits = (len(c) - 1).bit_length()
-        self.length = self.unit = min(BLOCK, max(1, _MOST_VALUES_A_BLOCK // c.coordinates.shape[1]))
+        self._c, self._rule, self._channel, self._sigma = c, rule, channel, sigma
+        self._link = links.by_row._replace(key=key, points=c.coordinates.flatten())
+        self._source, self.bits = links.source, links.bits
+        self.length = self.unit = _block_length(c)
 
     def run(self, bounds: Sequence[int], length: int) -> list[Tally]:
-        points = self._c.points
-        count = length * self._c.coordinates.shape[1]
-        sent, values = np.empty(_padded(length), np.int64), np.zeros(_padded(count))
-        received = values[:count].view(points.dtype).reshape(length, *points.shape[1:])
+        c, link, width = self._c, self._link, self._c.coordinates.shape[1]
+        transmit = kernels.transmitter(self._source, width if width <= 2 else 0)
+        sent = np.empty(-(-length // kernels.GROUP) * kernels.GROUP, np.int64)
+        received = np.empty((length, *c.points.shape[1:]), c.points.dtype)
         tallies = []
         for start, stop in itertools.pairwise(bounds):
             tally = Tally()
             for block in range(start, stop):
-                kernels.source()(self._source, block, sent)
-                received[...] = self._transmit(block, sent[:length])
-                kernels.noise()(self._source.key, block, self._sigma, values)
+                signals = np.empty_like(received)  # the function may keep or change its input
+                transmit(link, block, sent, _reals(signals))
+                output = _through(self._channel, signals, int(link.key) << 64 | block)
+                kernels.noise()(link.key, block, self._sigma, _reals(output), _reals(received))
                 errors, bits = kernels.counter()(sent, self._detect(received))
                 sums = errors, errors**2, bits, bits**2
                 tally = tally.merged(Tally(length, errors, bits, *sums, errors, bits))
             tallies.append(tally)
         return tallies
-
-    def fingerprint(self) -> str:
-        """Identify the function by what it does to one block; its name would hide its settings."""
-        output = self._transmit(0, np.arange(self.length) * 40503 // 7 % len(self._c))
-        # Single precision forgives the last digits, which differ between machines.
-        with np.errstate(over="ignore"):
-            return hashlib.sha256(output.astype(np.complex64).tobytes()).hexdigest()
 
     def ser(self, tally: Tally, tail: float) -> Estimate:
         return _over_blocks(self.ser_sample(tally), tally.worst_ser, tail)
@@ -68,29 +68,43 @@ class CustomSampler(Sampler):
     def ber(self, tally: Tally, tail: float) -> Estimate:
         return _over_blocks(self.ber_sample(tally), tally.worst_ber, tail)
 
-    def _transmit(self, block: int, sent: Array) -> Array:
-        symbols = self._c.points.take(sent, axis=0, mode="clip")
-        rng = np.random.default_rng(int(self._source.key) << 64 | block)
-        output = _checks.array(
-            self._channel(symbols, rng), "channel's output", allow_complex=True, scan=False
-        )
-        if output.shape != symbols.shape:
-            raise ValueError(f"channel must return the shape {symbols.shape}, not {output.shape}")
-        if np.isrealobj(symbols) and np.iscomplexobj(output):
-            _checks.finite(output, "channel's output")
-            return output.real  # the imaginary part is equally far from every real signal
-        return output
-
     def _detect(self, received: Array) -> Array:
+        n0 = 2 * self._sigma**2
         try:
-            return detection.detect(self._c, received, 2 * self._sigma**2, rule=self._rule)
+            return detection.detect(self._c, received, n0, rule=self._rule, workers=1)
         except ValueError:
             _checks.finite(received, "channel's output")
             raise
 
 
-def _padded(count: int) -> int:
-    return -(-count // kernels.GROUP) * kernels.GROUP
+def fingerprint(c: Constellation, channel: UserChannel) -> str:
+    """Identify a function by what it does to one block; its name would hide its settings."""
+    counts = np.arange(_block_length(c))
+    output = _through(channel, c.points[counts * counts // 97 % len(c)], 0)
+    return _documents.array_digest(output / np.abs(c.points).max())
+
+
+def _block_length(c: Constellation) -> int:
+    return min(BLOCK, max(1, _MOST_VALUES_A_BLOCK // c.coordinates.shape[1]))
+
+
+def _reals(values: Array) -> Array:
+    return values.reshape(-1).view(np.float64)
+
+
+def _through(channel: UserChannel, signals: Array, seed: int) -> Array:
+    """Call the function, and return its output with the shape and dtype of `signals`."""
+    shape, dtype, name = signals.shape, signals.dtype, "channel's output"
+    output = channel(signals, np.random.default_rng(seed))
+    if output is None:
+        raise TypeError("channel must return the symbols, not None")
+    output = _checks.array(output, name, allow_complex=True, scan=False)
+    if output.shape != shape:
+        raise ValueError(f"channel must return the shape {shape}, not {output.shape}")
+    if output.dtype.kind == "c" and dtype.kind != "c":
+        _checks.finite(output, name)
+        output = output.real  # the imaginary part is equally far from every real signal
+    return np.ascontiguousarray(output, dtype)
 
 
 def _over_blocks(sample: Sample, worst: int, tail: float) -> Estimate:

@@ -5,7 +5,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fastinfer import _files
+from fastinfer._checks import Array
 from fastinfer._files import PathLike
 
 VERSION = 1
@@ -35,3 +38,10 @@ def read(path: PathLike, kind: str) -> dict[str, Any]:
 
 def digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def array_digest(values: Array) -> str:
+    """Hash numbers of about unit size, forgiving the last digits, which vary between machines."""
+    with np.errstate(all="ignore"):
+        rounded = (np.round(values, 12) + 0.0).astype("<c8")
+    return hashlib.sha256(rounded.tobytes()).hexdigest()

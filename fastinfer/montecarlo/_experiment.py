@@ -8,8 +8,9 @@ from scipy import special
 
 from fastinfer.constellations import Constellation
 from fastinfer.montecarlo._channels import Channel, Rician
-from fastinfer.montecarlo._direct import DirectPlan, DirectSampler
+from fastinfer.montecarlo._direct import DirectSampler
 from fastinfer.montecarlo._importance import MAX_POINTS_IN_SPACE, ImportancePlan, ImportanceSampler
+from fastinfer.montecarlo._links import Links
 from fastinfer.montecarlo._sampler import Sampler, stream_key
 
 
@@ -46,19 +47,17 @@ class Experiment:
             sampler = ImportanceSampler(self._importance, key, sigma)
             if method == "importance" or self._importance_pays(sampler, sigma):
                 return sampler
-        key, channel = stream_key(self._seed, esn0_db, "direct"), self._request.channel
-        if channel is None or isinstance(channel, Rician):
-            return DirectSampler(self._direct, key, sigma)
-        from fastinfer.montecarlo._custom import CustomSampler
+        key, request = stream_key(self._seed, esn0_db, "direct"), self._request
+        if not callable(request.channel):
+            return DirectSampler(self._links, key, sigma, request.device)
+        from fastinfer.montecarlo._custom import CustomSampler  # and with it, all of detection
 
-        source = self._direct.source._replace(key=key)
-        return CustomSampler(self._c, self._request.rule, channel, source, sigma)
+        return CustomSampler(self._c, request.rule, request.channel, self._links, key, sigma)
 
     @functools.cached_property
-    def _direct(self) -> DirectPlan:
-        request = self._request
-        fading = request.channel if isinstance(request.channel, Rician) else None
-        return DirectPlan(self._c, request.rule, fading, request.device)
+    def _links(self) -> Links:
+        channel = self._request.channel
+        return Links(self._c, self._request.rule, channel if isinstance(channel, Rician) else None)
 
     def _importance_pays(self, sampler: ImportanceSampler, sigma: float) -> bool:
         """Compare the modelled work, with the SER taken midway between its two bounds."""
@@ -72,5 +71,5 @@ class Experiment:
         # U / S lies between 0 and U, which bounds its relative variance by U / SER - 1.
         variance = (sampler.union_bound / ser - 1) / 3
         draws = max(errors * variance - np.log(request.tail) / request.precision, sampler.stride)
-        direct_seconds = errors * (1 - ser) / ser * self._direct.nanoseconds(sigma) * 1e-9
+        direct_seconds = errors * (1 - ser) / ser * self._links.setup(sigma).nanoseconds * 1e-9
         return bool(draws * sampler.seconds_a_trial < direct_seconds)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from fastinfer._checks import Array
-from fastinfer._kernels import importance
+from fastinfer._kernels.montecarlo import importance
 from fastinfer.constellations import Constellation
 from fastinfer.constellations._cells import cells
 from fastinfer.constellations._constellation import distances

@@ -121,7 +121,8 @@ def _shadow(heights: Array, lows: Array, highs: Array) -> Array:
     """The chance that standard noise lands behind a segment of a line at distance `heights`."""
     first, last = _shadow_beyond(heights, np.abs(lows)), _shadow_beyond(heights, np.abs(highs))
     spans_foot = (lows < 0) & (highs > 0)
-    return np.where(spans_foot, special.ndtr(-heights) - first - last, np.abs(first - last))
+    whole: Array = special.ndtr(-heights)
+    return np.asarray(np.where(spans_foot, whole - first - last, np.abs(first - last)))
 
 
 def _shadow_beyond(heights: Array, starts: Array) -> Array:

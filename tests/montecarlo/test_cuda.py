@@ -6,8 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fastinfer._kernels import direct, jit
-from fastinfer.constellations import Constellation, apsk, orthogonal, psk, qam
+from fastinfer._kernels import jit
+from fastinfer._kernels.montecarlo import direct, link, rules
+from fastinfer.constellations import Constellation, apsk, orthogonal, pam, psk, qam
 from fastinfer.montecarlo import Rayleigh, Rician, simulate
 from fastinfer.theory import error_rates
 
@@ -18,7 +19,9 @@ SHAPED = Constellation(qam(16).points, priors=np.arange(1, 17) / 136)
 
 @pytest.fixture
 def has_gpu():
-    return installed and importlib.import_module("fastinfer._kernels.cuda").is_available()
+    return (
+        installed and importlib.import_module("fastinfer._kernels.montecarlo.cuda").is_available()
+    )
 
 
 @pytest.fixture
@@ -39,8 +42,11 @@ def test_the_simulator_counts_what_the_cpu_counts(python):
     script = """
 from fastinfer.constellations import *
 from fastinfer.montecarlo import *
+from fastinfer._kernels.montecarlo import cuda
+cuda.THREADS_A_BLOCK = 1  # so that each thread loops, and few need simulating
 for c, channel in [
     (qam(16), None), (psk(8), None), (apsk(16), None), (orthogonal(8), None),
+    (Constellation([0, 1e-9, 1]), None),
     (Constellation([0, 1, 3], priors=[0.5, 0.3, 0.2]), None),
     (qam(16), Rayleigh()), (qam(16), Rician(3, block=10)),
 ]:
@@ -48,38 +54,41 @@ for c, channel in [
     on_gpu = simulate(c, device="cuda", **options)
     print(on_gpu == simulate(c, **options) and on_gpu.symbol_errors[0] > 10)
 """
-    assert python("-c", script, NUMBA_ENABLE_CUDASIM="1").split() == ["True"] * 7
+    assert python("-c", script, NUMBA_ENABLE_CUDASIM="1").split() == ["True"] * 8
 
 
 @needs_extra
-@pytest.mark.parametrize("rule", [direct.on_grid, direct.on_ring, direct.in_plane, direct.in_space])
+@pytest.mark.parametrize(
+    "rule", [rules.on_grid, rules.on_ring, rules.in_plane, rules.in_space, rules.anywhere]
+)
 def test_kernels_compile_to_ptx(rule, monkeypatch):
     from numba import cuda
     from numba.cuda import dispatcher
 
-    from fastinfer._kernels.cuda import kernel_source
+    from fastinfer._kernels.montecarlo.cuda import kernel_source
 
     # Helpers are compiled for the current device, which need not exist here.
     device = SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr(dispatcher, "get_current_device", lambda: device)
-    outputs = jit.array(np.float64, writable=True), jit.array(np.uint64, 2, writable=True)
-    signature = jit.type_of(direct.BLANK_LINK), *[jit.scalar(np.int64)] * 3, *outputs
-    source = kernel_source(rule, True, True, True)
+    variant = direct.Variant(rule, link.by_priors, True, True, True)
+    outputs = jit.array(variant.scratch, writable=True), jit.array(np.uint64, 2, writable=True)
+    signature = jit.type_of(link.Link()), *[jit.scalar(np.int64)] * 3, *outputs
+    source = kernel_source(variant)
     ptx, _ = cuda.compile_ptx(source, signature, device=False, abi="numba", cc=(9, 0))
     assert ".entry" in ptx
     assert "fma.rn.f32" in ptx
 
 
 @pytest.mark.parametrize(
-    "c", [qam(16), qam(1024), psk(8), apsk(32), orthogonal(8), SHAPED], ids=repr
+    "c", [qam(16), qam(1024), psk(8), psk(5), pam(3), apsk(32), orthogonal(8), SHAPED], ids=repr
 )
 def test_gpu_agrees_with_theory(gpu, c):
-    levels = {"ebn0_db": [0, 8, 13]}
+    levels = {"ebn0_db": [-14, 0, 8, 13]}
     r = simulate(c, **levels, symbols=10**10 + 1, confidence=0.9999, rng=1, device="cuda")
     exact = error_rates(c, **levels)
     assert (r.symbols == 10**10 + 1).all()
-    for rate, (low, high) in (exact.ser, r.ser_interval.T), (exact.ber, r.ber_interval.T):
-        assert ((low <= rate) & (rate <= high)).all()
+    for rate, interval in (exact.ser, r.ser_interval), (exact.ber, r.ber_interval):
+        assert rate is None or ((interval[:, 0] <= rate) & (rate <= interval[:, 1])).all()
 
 
 @pytest.mark.parametrize("channel", [None, Rayleigh(), Rician(4, block=100)], ids=repr)
