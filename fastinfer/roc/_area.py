@@ -150,7 +150,7 @@ def _weights(sample_weight: ArrayLike | None, truth: Array) -> Array | None:
     if sample_weight is None:
         return None
     weights, scale = checked_weights(sample_weight, truth)
-    return weights * scale
+    return weights.astype(np.float64) * scale
 
 
 def _members(truth: Array, labels: ArrayLike | None, count: int) -> Array:

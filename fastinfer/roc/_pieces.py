@@ -79,15 +79,12 @@ class Pieces:
 
 def split(sample: Sample, payload: Array | None) -> Piece:
     """Return the whole sample as one piece."""
-    marks = sample.marks()
     scores = np.empty(sample.size, sample.dtype)
-    negatives = order.split(sample.dtype)(sample.scores(), marks, scores)
+    kernel = order.split(sample.dtype, None if payload is None else payload.dtype)
+    payload, moved = (_NO_PAYLOAD,) * 2 if payload is None else (payload, np.empty(sample.size))
+    negatives = kernel(sample.scores(), sample.marks(), payload, scores, moved)
     if negatives < 0:
         sample.refuse_nan()
-    moved = _NO_PAYLOAD
-    if payload is not None:
-        moved = np.empty(sample.size)
-        order.split(moved.dtype)(payload, marks, moved)
     return Piece(scores, negatives, moved, 0, 0)
 
 
@@ -107,8 +104,9 @@ def _deal(sample: Sample, payload: Array | None, workers: int) -> list[Piece]:
     def copy(k: int) -> None:
         values, slots = read(k)
         if payload is not None:
-            order.scatter(moved.dtype)(payload[chunks[k]], slots, cursors[k].copy(), moved)
-        order.scatter(sample.dtype)(values, slots, cursors[k], scores)
+            scatter = order.scatter(payload.dtype, moved.dtype)
+            scatter(payload[chunks[k]], slots, cursors[k].copy(), moved)
+        order.scatter(sample.dtype, sample.dtype)(values, slots, cursors[k], scores)
 
     tally = order.tally()
     _parallel.run(lambda k: tally(read(k)[1], cursors[k]), range(len(chunks)), workers)

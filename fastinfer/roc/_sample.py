@@ -13,6 +13,7 @@ from fastinfer._kernels.roc import order
 
 MAX_SAMPLES = 1 << 31  # twice the number of pairs fits in an int64
 CHUNK = 1 << 17
+_FLOATS = frozenset(map(np.dtype, "fd"))
 
 # The dtype in which the kernels hold each kind of score exactly.
 _WORKING = {
@@ -49,15 +50,15 @@ class Sample:
         self._marks: Array | None = None
         self._find_positives()
 
-    def scores(self, rows: slice = slice(None)) -> Array:
+    def scores(self, rows: slice | None = None) -> Array:
         """Return scores as the kernels take them."""
-        return _kernel_ready(self._scores[rows], self.dtype)
+        return _kernel_ready(self._scores if rows is None else self._scores[rows], self.dtype)
 
-    def marks(self, rows: slice = slice(None)) -> Array:
+    def marks(self, rows: slice | None = None) -> Array:
         """Return bytes that are nonzero for the positives."""
         if self._marks is not None:
-            return self._marks[rows]
-        return np.asarray(self.labels[rows] == self._pos_label).view(np.uint8)
+            return self._marks if rows is None else self._marks[rows]
+        return np.asarray(self.labels[rows or slice(None)] == self._pos_label).view(np.uint8)
 
     def refuse_nan(self) -> NoReturn:
         _checks.finite(self._scores, self.name, allow_inf=True)
@@ -124,12 +125,15 @@ def column(value: ArrayLike, name: str) -> Array:
 
 
 def checked_weights(sample_weight: ArrayLike, labels: Array) -> tuple[Array, float]:
-    """Return float64 weights, and a power of two that brings the greatest near 1."""
+    """Return the weights as floats, and a power of two that brings the greatest near 1."""
     name = "sample_weight"
-    weights = _checks.array(column(sample_weight, name), name, dtype=np.float64, scan=False)
+    weights = column(sample_weight, name)
+    if weights.dtype not in _FLOATS:
+        weights = _checks.array(weights, name, scan=False)
+    weights = _kernel_ready(weights, weights.dtype)
     if len(weights) != len(labels):
         _checks.same_length(y_true=labels, sample_weight=weights)
-    greatest = order.greatest_weight()(weights)
+    greatest = order.greatest_weight(weights.dtype)(weights)
     if not math.isfinite(greatest):
         _checks.finite(weights, name)
         at = _checks.first_index(weights < 0)

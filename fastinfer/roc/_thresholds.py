@@ -104,7 +104,8 @@ def cheapest_point(
     if chances is None:
         sizes: Array = np.array([pieces.negatives, pieces.positives])
         if sample.weights is not None:
-            sizes = np.bincount(sample.marks() != 0, sample.weights * sample.weight_scale)
+            weights = sample.weights.astype(np.float64) * sample.weight_scale
+            sizes = np.bincount(sample.marks() != 0, weights)
         chances = sizes / sizes.sum()
     slopes = chances * (table[:, 1] - table[:, 0])
     added = slopes[0] * fpr

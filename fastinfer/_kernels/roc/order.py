@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastinfer._kernels.jit import array, inline, kernel, scalar
+from fastinfer._kernels.simd import prefetch
 
 _MAGNITUDE = (1 << 63) - 1
 _ONE = np.uint64(1)
@@ -20,24 +21,27 @@ def _ordered_bits(x: Any, tiny: Any) -> Any:
 
 
 @functools.cache
-def split(dtype: Any) -> Any:
-    """Copy unmarked values to the front of `out`, marked ones to its back, and count the former.
+def split(dtype: Any, payload_dtype: Any) -> Any:
+    """Copy unmarked scores to the front of `out`, marked ones to its back, and count the former.
 
-    The count is -1 if a value is NaN.
+    Unless its dtype is None, `payload` goes to `moved` likewise. The count is -1 for a NaN score.
     """
+    loaded = payload_dtype is not None
+    sources = array(dtype), array(np.uint8), array(payload_dtype if loaded else np.float64)
 
-    @kernel(array(dtype), array(np.uint8), array(dtype, writable=True))
-    def split(values: Any, marks: Any, out: Any) -> Any:
-        front, last = np.uint64(0), np.uint64(len(values) - 1)
-        for i in range(len(values)):
+    @kernel(*sources, array(dtype, writable=True), array(np.float64, writable=True))
+    def split(scores: Any, marks: Any, payload: Any, out: Any, moved: Any) -> Any:
+        front, last = np.uint64(0), np.uint64(len(scores) - 1)
+        for i in range(len(scores)):
             # Writing to both ends needs no branch: the wrong one is overwritten later.
-            value = values[i]
-            out[front] = value
-            out[last - np.uint64(i) + front] = value
+            back = last - np.uint64(i) + front
+            out[front] = out[back] = scores[i]
+            if loaded:
+                moved[front] = moved[back] = payload[i]
             front += np.uint64(marks[i] == 0)
         missing = False
-        for i in range(len(values)):
-            missing |= values[i] != values[i]
+        for i in range(len(scores)):
+            missing |= scores[i] != scores[i]
         return -1 if missing else np.int64(front)
 
     return split
@@ -120,11 +124,11 @@ def tally() -> Any:
 
 
 @functools.cache
-def scatter(dtype: Any) -> Any:
+def scatter(dtype: Any, out_dtype: Any) -> Any:
     """Append each value to its slot, whose next free place in `out` is in `cursors`."""
 
     @kernel(
-        array(dtype), array(np.uint32), array(np.int64, writable=True), array(dtype, writable=True)
+        array(dtype), array(np.uint32), array(np.int64, writable=True), array(out_dtype, writable=True)
     )
     def scatter(values: Any, slots: Any, cursors: Any, out: Any) -> None:
         for i in range(len(slots)):
@@ -132,6 +136,7 @@ def scatter(dtype: Any) -> Any:
             at = cursors[slot]
             cursors[slot] = at + 1
             out[np.uint64(at)] = values[i]
+            prefetch(out, at + 16)  # the processor cannot follow this many streams
 
     return scatter
 
@@ -179,10 +184,10 @@ def unpack(dtype: Any) -> Any:
 
 
 @functools.cache
-def greatest_weight() -> Any:
+def greatest_weight(dtype: Any) -> Any:
     """Return the greatest weight; the result is not finite if any is negative, NaN or infinite."""
 
-    @kernel(array(np.float64))
+    @kernel(array(dtype))
     def greatest_weight(weights: Any) -> Any:
         top = np.uint64(0)
         for i in range(len(weights)):

@@ -33,12 +33,13 @@ def placement_sum(dtype: Any, squared: bool) -> Any:
         i = j = tie_end = 0
         while i + _BLOCK <= len(a) and j + _BLOCK <= len(b):
             block = simd.load_like(zero, b, j)
-            below = at_most = zero
+            # Counting in floats stops the compiler from chaining all the additions in one line.
+            below = at_most = simd.splat(0.0)
             for k in range(_BLOCK):
                 rival = a[np.uint64(i + k)]
-                below += simd.convert(block > rival, np.int64)
-                at_most += simd.convert(block >= rival, np.int64)
-            places += below + at_most
+                below = simd.select(block > rival, below + 1, below)
+                at_most = simd.select(block >= rival, at_most + 1, at_most)
+            places += simd.convert(below + at_most, np.int64)
             a_last, b_last = a[np.uint64(i + _BLOCK - 1)], b[np.uint64(j + _BLOCK - 1)]
             if a_last == b_last:  # the tie may run on beyond this block of a
                 tie_end = max(tie_end, i + _BLOCK)
