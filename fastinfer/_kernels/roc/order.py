@@ -128,7 +128,10 @@ def scatter(dtype: Any, out_dtype: Any) -> Any:
     """Append each value to its slot, whose next free place in `out` is in `cursors`."""
 
     @kernel(
-        array(dtype), array(np.uint32), array(np.int64, writable=True), array(out_dtype, writable=True)
+        array(dtype),
+        array(np.uint32),
+        array(np.int64, writable=True),
+        array(out_dtype, writable=True),
     )
     def scatter(values: Any, slots: Any, cursors: Any, out: Any) -> None:
         for i in range(len(slots)):
