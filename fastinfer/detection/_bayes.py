@@ -10,7 +10,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels.detection import hard
 from fastinfer._results import Result
 from fastinfer.constellations import Constellation
-from fastinfer.detection._samples import in_blocks
+from fastinfer.detection._samples import EXP_WORK, in_blocks
 
 # Signals further apart, in standard deviations, have the same worst priors to eight digits.
 _CERTAIN = 2e4
@@ -64,8 +64,12 @@ def bayes_decide(
                 weights += offsets
                 cheapest(np.exp(weights, out=weights), gains, out[rows])
 
-    extra = 0 if gains is None else 8 * size + gains.size // 4
-    in_blocks(decide, count, workers, tried=4 * size + extra, held=size + extra // (2 * size))
+    if gains is None:
+        in_blocks(decide, count, workers, tried=4 * size, held=4)
+    else:
+        in_blocks(
+            decide, count, workers, tried=EXP_WORK * size + gains.size // 4, held=sum(gains.shape)
+        )
     return out
 
 

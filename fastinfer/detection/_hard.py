@@ -9,7 +9,7 @@ from fastinfer._kernels.detection import hard, soft
 from fastinfer._kernels.detection.front import LANES
 from fastinfer.constellations import Constellation
 from fastinfer.detection._bayes import cheapest, savings
-from fastinfer.detection._samples import Rows, Samples
+from fastinfer.detection._samples import EXP_WORK, Rows, Samples
 
 
 def detect(
@@ -54,11 +54,11 @@ def detect(
             cheapest(chances, gains, out[rows])
 
         samples.for_blocks(
-            weigh, workers, tried=8 * len(c) + gains.size // 4, held=max(gains.shape)
+            weigh, workers, tried=EXP_WORK * len(c) + gains.size // 4, held=max(gains.shape)
         )
     elif not weighted and (shortcut := receiver.shortcut) is not None:
 
-        def slice_(rows: slice) -> None:
+        def locate(rows: slice) -> None:
             block = out[rows]
             if len(block) < LANES:
                 search(rows, block)
@@ -69,7 +69,7 @@ def detect(
                 doubtful = np.flatnonzero(block < 0)
                 block[doubtful] = search(doubtful + rows.start, np.empty_like(doubtful))
 
-        samples.for_blocks(slice_, workers, tried=len(c) // 1024)  # in case all are in doubt
+        samples.for_blocks(locate, workers, tried=len(c) // 1024)  # in case all are in doubt
     else:
         samples.for_blocks(lambda rows: search(rows, out[rows]), workers, tried=len(c))
     return out

@@ -18,6 +18,7 @@ Rows: TypeAlias = slice | Array
 _BLOCK_NUMBERS = 1 << 17  # keeps a block's temporaries in the cache
 _ROW_NUMBERS = 4  # the least that a block holds for a sample, if it holds any
 _TASK_WORK = 1 << 23  # a few milliseconds, counted in signals tried
+EXP_WORK = 8  # an exponential, in the same unit
 _ROW_WORK = 8  # the cost of reading and writing a sample, in the same unit
 
 
@@ -43,7 +44,10 @@ class Samples:
     def for_blocks(
         self, work: Callable[[slice], object], workers: int | None, *, tried: int, held: int = 0
     ) -> None:
-        """Run `work` on blocks of rows; it tries and holds that many numbers for each sample."""
+        """Run `work` on blocks of rows. For each sample it tries and holds that many numbers.
+
+        Work that does neither reads the samples where they lie, so its blocks can be long.
+        """
         receiver, width = self.receiver, self._z.shape[1]
         if held or tried or width > 2 or self._gain is not None or not isinstance(self._n0, float):
             held = max(held, width, _ROW_NUMBERS)
@@ -152,7 +156,9 @@ def in_blocks(
     block_rows = max(min(_BLOCK_NUMBERS // held if held else task_rows, task_rows), 1)
     if held <= _BLOCK_NUMBERS:
         block_rows = _padded(block_rows)
-    if count <= block_rows and (workers is None or _parallel.worker_count(workers)):
+    if count <= block_rows:
+        if workers is not None:
+            _parallel.worker_count(workers)
         if count:
             work(slice(0, count))
         return

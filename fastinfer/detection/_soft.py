@@ -7,10 +7,9 @@ from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._kernels.detection import soft
 from fastinfer.constellations import Constellation
-from fastinfer.detection._samples import Samples
+from fastinfer.detection._samples import EXP_WORK, Samples
 
 MAX_POSTERIORS = 1 << 32
-_EXP_WORK = 8  # an exponential takes about as long as trying this many signals
 
 
 def posteriors(
@@ -40,7 +39,7 @@ def posteriors(
         planes, precisions = samples.planes(rows)
         kernel(planes, samples.receiver.table, precisions, out[rows])
 
-    samples.for_blocks(fill, workers, tried=_EXP_WORK * len(c))
+    samples.for_blocks(fill, workers, tried=EXP_WORK * len(c))
     return out
 
 
@@ -74,7 +73,7 @@ def posterior_mean(
             soft.posteriors(receiver.planar, chances.dtype)(planes, table, precisions, chances)
             out[rows] = chances @ points
 
-    samples.for_blocks(fill, workers, tried=_EXP_WORK * len(table), held=0 if flat else len(c))
+    samples.for_blocks(fill, workers, tried=EXP_WORK * len(table), held=0 if flat else len(c))
     if c.points.dtype.kind == "c":
         out = out.view(np.promote_types(out.dtype, np.complex64))
     return out.reshape(samples.count, *c.points.shape[1:])
@@ -110,5 +109,5 @@ def llr(
     def fill(rows: slice) -> None:
         kernel(*samples.planes(rows), table, stops, ladders, columns, out[rows])
 
-    samples.for_blocks(fill, workers, tried=_EXP_WORK * len(table))
+    samples.for_blocks(fill, workers, tried=EXP_WORK * len(table))
     return out

@@ -131,11 +131,11 @@ def _counted_up_to(pieces: Pieces, limit: float) -> float:
 
 
 def _weighted(sample: Sample, pieces: Pieces) -> float:
-    kernel = sweep.weighted_area(sample.dtype)
-
     def measure(piece: Piece) -> Any:
-        order = piece.argsort()
-        return kernel(piece.scores, piece.negatives, order, piece.payload, sample.weight_scale)
+        kernel = sweep.weighted_area(sample.dtype, piece.payload.dtype)
+        return kernel(
+            piece.scores, piece.marks, piece.argsort(), piece.payload, sample.weight_scale
+        )
 
     area = false = true = 0.0
     for within, negatives, positives in pieces.map(measure):

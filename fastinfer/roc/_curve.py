@@ -54,8 +54,9 @@ def curve(sample: Sample, pieces: Pieces, corners_only: bool = False) -> tuple[A
         start = 1 + false_above + true_above
         out = false[start:], true[start:], cuts[start:]
         if weighted:
-            ordered = piece.scores, piece.negatives, piece.argsort(), piece.payload
-            count = sweep.weighted_curve(sample.dtype)(*ordered, sample.weight_scale, *out)
+            ordered = piece.scores, piece.marks, piece.argsort(), piece.payload
+            kernel = sweep.weighted_curve(sample.dtype, piece.payload.dtype)
+            count = kernel(*ordered, sample.weight_scale, *out)
         else:
             counts = np.array([false_above, true_above, *totals], np.int64)
             count = sweep.curve(sample.dtype)(*piece.sort(), counts, *out)

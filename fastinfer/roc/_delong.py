@@ -1,8 +1,9 @@
 """DeLong's variance of the AUC, as an interval and as a paired test."""
 
+import functools
 import math
 from statistics import NormalDist
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,10 @@ from fastinfer._kernels.roc import sweep
 from fastinfer._results import Result
 from fastinfer.roc._pieces import Piece, Pieces
 from fastinfer.roc._sample import Sample
+
+# Of one class's placements: their number, their sum, and their summed squared deviations.
+Moments: TypeAlias = tuple[int, int, float]
+_NORMAL = NormalDist()
 
 
 class AUCInterval(Result):
@@ -58,24 +63,25 @@ def auc_interval(
     pieces = Pieces(sample, workers)
     n0, n1 = pieces.negatives, pieces.positives
     sample.require_classes(n0, n1, least=2)
-    total, spread = (sweep.placement_sum(sample.dtype, squared) for squared in (False, True))
+    total, spread = (
+        sweep.placement_sum(sample.dtype, False),
+        sweep.placement_sum(sample.dtype, True),
+    )
 
-    def moments(piece: Piece) -> list[tuple[int, int, float]]:
-        """Return each class's size, sum of placements, and sum of their squared deviations."""
+    def moments(piece: Piece) -> tuple[Moments, Moments]:
         negatives, positives = piece.sort()
+        false, true = len(negatives), len(positives)
         wins = total(negatives, positives, 0.0)
-        sides = (
-            (positives, negatives, 2 * len(negatives) * len(positives) - wins, piece.true_below),
-            (negatives, positives, wins, piece.false_below),
+        losses = 2 * false * true - wins
+        false_squares = spread(positives, negatives, losses / (false or 1))
+        true_squares = spread(negatives, positives, wins / (true or 1))
+        return (
+            (false, losses + 2 * piece.true_below * false, false_squares),
+            (true, wins + 2 * piece.false_below * true, true_squares),
         )
-        return [
-            (len(own), within + 2 * below * len(own), spread(others, own, within / (len(own) or 1)))
-            for others, own, within, below in sides
-        ]
 
-    false, true = zip(*pieces.map(moments), strict=True)
-    auc = sum(placed for _, placed, _ in true) / (2 * n0 * n1)
-    variance = _variance(_pooled_squares(false), _pooled_squares(true), n0, n1)
+    false, true = functools.reduce(_pool_classes, pieces.map(moments))
+    auc, variance = true[1] / (2 * n0 * n1), _variance(false[2], true[2], n0, n1)
     margin = z * math.sqrt(variance)
     return AUCInterval(auc, variance, max(auc - margin, 0.0), min(auc + margin, 1.0))
 
@@ -103,7 +109,7 @@ def compare_auc(
     marks = first.marks()
     second = Sample(marks.view(bool), score_b, name="score_b")
     gaps = np.zeros(first.size)
-    rows = np.arange(first.size, dtype=np.float64)
+    rows = np.arange(first.size, dtype=np.int64)
     n0, n1 = _add_placements(first, rows, 1.0, gaps, workers)
     _add_placements(second, rows, -1.0, gaps, workers)
     moments = sweep.class_moments()
@@ -130,20 +136,23 @@ def _add_placements(
 
     def place(piece: Piece) -> None:
         below = np.array([piece.false_below, piece.true_below], np.int64)
-        kernel(piece.scores, piece.negatives, piece.argsort(), piece.payload, below, sign, out)
+        kernel(piece.scores, piece.marks, piece.argsort(), piece.payload, below, sign, out)
 
     list(pieces.map(place))
     return pieces.negatives, pieces.positives
 
 
-def _pooled_squares(groups: tuple[tuple[int, int, float], ...]) -> float:
-    """Pool (size, sum, squared deviations) of groups into squared deviations from their mean."""
-    size, total = sum(group[0] for group in groups), sum(group[1] for group in groups)
-    return math.fsum(
-        squares + (part * size - total * count) ** 2 / (count * size**2)
-        for count, part, squares in groups
-        if count
-    )
+def _pool_classes(
+    a: tuple[Moments, Moments], b: tuple[Moments, Moments]
+) -> tuple[Moments, Moments]:
+    return _pool(a[0], b[0]), _pool(a[1], b[1])
+
+
+def _pool(a: Moments, b: Moments) -> Moments:
+    """Merge two groups; the gap between their means is found in whole numbers, so it is exact."""
+    size = a[0] + b[0]
+    between = (a[1] * b[0] - b[1] * a[0]) ** 2 / (a[0] * b[0] * size or 1)
+    return size, a[1] + b[1], a[2] + b[2] + between
 
 
 def _variance(false_squares: float, true_squares: float, n0: int, n1: int) -> float:
@@ -153,4 +162,4 @@ def _variance(false_squares: float, true_squares: float, n0: int, n1: int) -> fl
 
 def _normal_quantile(confidence: float) -> float:
     level = _checks.number(confidence, "confidence", above=0, below=1)
-    return -NormalDist().inv_cdf((1 - level) / 2)
+    return -_NORMAL.inv_cdf((1 - level) / 2)

@@ -22,16 +22,21 @@ _PIECES_PER_TASK = 8
 
 
 class Piece(NamedTuple):
-    """A private copy of the scores in one interval, negatives first. Ties share a piece."""
+    """The scores in one interval; ties share a piece.
+
+    With no payload they are a private copy, negatives first, for `sort`. With one they may be the
+    user's own, for `argsort`, and `marks` tells the classes apart.
+    """
 
     scores: Array
     negatives: int
-    payload: Array  # a float64 that travels with each score; empty if none was given
     false_below: int  # the negatives in lower pieces
     true_below: int
+    marks: Array
+    payload: Array
 
     def sort(self) -> tuple[Array, Array]:
-        """Sort each class in place, leaving the payload behind, and return the two."""
+        """Sort each class in place, and return the two."""
         negatives, positives = self.scores[: self.negatives], self.scores[self.negatives :]
         negatives.sort()
         positives.sort()
@@ -47,7 +52,7 @@ class Piece(NamedTuple):
         return keys if order.unpack(scores.dtype)(scores, index_mask, keys) else scores.argsort()
 
 
-_NO_PAYLOAD = np.empty(0)
+_NOTHING = np.empty(0)
 
 
 class Pieces:
@@ -79,13 +84,12 @@ class Pieces:
 
 def split(sample: Sample, payload: Array | None) -> Piece:
     """Return the whole sample as one piece."""
-    scores = np.empty(sample.size, sample.dtype)
-    kernel = order.split(sample.dtype, None if payload is None else payload.dtype)
-    payload, moved = (_NO_PAYLOAD,) * 2 if payload is None else (payload, np.empty(sample.size))
-    negatives = kernel(sample.scores(), sample.marks(), payload, scores, moved)
+    scores, marks = sample.scores(), sample.marks()
+    out = np.empty(sample.size, sample.dtype) if payload is None else scores
+    negatives = order.split(sample.dtype, payload is None)(scores, marks, out)
     if negatives < 0:
         sample.refuse_nan()
-    return Piece(scores, negatives, moved, 0, 0)
+    return Piece(out, negatives, 0, 0, marks, _NOTHING if payload is None else payload)
 
 
 def _deal(sample: Sample, payload: Array | None, workers: int) -> list[Piece]:
@@ -94,7 +98,8 @@ def _deal(sample: Sample, payload: Array | None, workers: int) -> list[Piece]:
     chunks = _parallel.spans(sample.size, CHUNK)
     cursors = np.zeros((len(chunks), bins.slot_count), np.int64)
     scores = np.empty(sample.size, sample.dtype)
-    moved = _NO_PAYLOAD if payload is None else np.empty(sample.size)
+    moved = _NOTHING if payload is None else np.empty_like(payload)
+    marks = np.ones(len(moved), np.uint8)
 
     def read(k: int) -> tuple[Array, Array]:
         values = sample.scores(chunks[k])
@@ -104,9 +109,8 @@ def _deal(sample: Sample, payload: Array | None, workers: int) -> list[Piece]:
     def copy(k: int) -> None:
         values, slots = read(k)
         if payload is not None:
-            scatter = order.scatter(payload.dtype, moved.dtype)
-            scatter(payload[chunks[k]], slots, cursors[k].copy(), moved)
-        order.scatter(sample.dtype, sample.dtype)(values, slots, cursors[k], scores)
+            order.scatter(moved.dtype)(payload[chunks[k]], slots, cursors[k].copy(), moved)
+        order.scatter(sample.dtype)(values, slots, cursors[k], scores)
 
     tally = order.tally()
     _parallel.run(lambda k: tally(read(k)[1], cursors[k]), range(len(chunks)), workers)
@@ -118,7 +122,8 @@ def _deal(sample: Sample, payload: Array | None, workers: int) -> list[Piece]:
     for negatives, positives in counts.reshape(-1, 2).tolist():
         if negatives + positives:
             rows = slice(false + true, false + true + negatives + positives)
-            pieces.append(Piece(scores[rows], negatives, moved[rows], false, true))
+            marks[rows][:negatives] = 0
+            pieces.append(Piece(scores[rows], negatives, false, true, marks[rows], moved[rows]))
             false, true = false + negatives, true + positives
     return pieces
 

@@ -76,7 +76,8 @@ def _climb(
     bend = precision * (table[low, 2] - 2 * table[high, 2] + table[higher, 2])
     if simd.any_lane(simd.fma(abs(slope), size - 1, bend * (half * (half - 1) / 2)) > _WIDEST_SPAN):
         return False
-    rise, shrink = exp(slope), exp(-bend)
+    rise, first_bend = exp(slope), simd.lane(bend, 0)
+    shrink = exp(-bend) if simd.any_lane(bend != first_bend) else zeros() + exp(-first_bend)
     fall, up, down = 1 / rise, rise, zeros() + 1
     for k in range(half):
         above, below = ladder[np.uint64(half + k)], ladder[np.uint64(half - 1 - k)]
@@ -128,8 +129,8 @@ def _side_sum(costs: Any, size: Any, bit: Any, ones: simd.Lanes, work: Any) -> A
 
 @inline
 def _scratch(rows: Any) -> Any:
-    """Return zeroed rows that start on a cache line, and enough spare for `_write_rows`."""
-    space = np.zeros((rows + 8) * LANES)
+    """Return rows that start on a cache line, and enough spare for `_write_rows`."""
+    space = np.empty((rows + 8) * LANES)
     return space[-np.int64(space.ctypes.data) % 64 // 8 :]
 
 
@@ -170,7 +171,10 @@ def _priors(table: Any, ladders: Any) -> Any:
 def _weigh(
     planar: bool, planes: Any, factor: Any, precision: simd.Lanes, start: Any, costs: Any, out: Any
 ) -> simd.Lanes:
-    """Fill `out` in proportion to the posteriors; where it may be faint, `costs` and its least."""
+    """Fill `out` in proportion to the posteriors.
+
+    Unless `_climb` does it, so that none is faint, also fill `costs` and return the least.
+    """
     table, ladder, priors = factor
     climbable = planar and len(ladder) > 2
     if climbable and _climb(planes, table, ladder, priors, precision, start, out):

@@ -21,23 +21,19 @@ def _ordered_bits(x: Any, tiny: Any) -> Any:
 
 
 @functools.cache
-def split(dtype: Any, payload_dtype: Any) -> Any:
-    """Copy unmarked scores to the front of `out`, marked ones to its back, and count the former.
+def split(dtype: Any, copying: bool) -> Any:
+    """Count the unmarked scores, or return -1 if a score is NaN.
 
-    Unless its dtype is None, `payload` goes to `moved` likewise. The count is -1 for a NaN score.
+    If `copying`, those go to the front of `out`, and the marked ones to its back.
     """
-    loaded = payload_dtype is not None
-    sources = array(dtype), array(np.uint8), array(payload_dtype if loaded else np.float64)
 
-    @kernel(*sources, array(dtype, writable=True), array(np.float64, writable=True))
-    def split(scores: Any, marks: Any, payload: Any, out: Any, moved: Any) -> Any:
+    @kernel(array(dtype), array(np.uint8), array(dtype, writable=copying))
+    def split(scores: Any, marks: Any, out: Any) -> Any:
         front, last = np.uint64(0), np.uint64(len(scores) - 1)
         for i in range(len(scores)):
-            # Writing to both ends needs no branch: the wrong one is overwritten later.
-            back = last - np.uint64(i) + front
-            out[front] = out[back] = scores[i]
-            if loaded:
-                moved[front] = moved[back] = payload[i]
+            if copying:
+                # Writing to both ends needs no branch: the wrong one is overwritten later.
+                out[front] = out[last - np.uint64(i) + front] = scores[i]
             front += np.uint64(marks[i] == 0)
         missing = False
         for i in range(len(scores)):
@@ -124,14 +120,14 @@ def tally() -> Any:
 
 
 @functools.cache
-def scatter(dtype: Any, out_dtype: Any) -> Any:
+def scatter(dtype: Any) -> Any:
     """Append each value to its slot, whose next free place in `out` is in `cursors`."""
 
     @kernel(
         array(dtype),
         array(np.uint32),
         array(np.int64, writable=True),
-        array(out_dtype, writable=True),
+        array(dtype, writable=True),
     )
     def scatter(values: Any, slots: Any, cursors: Any, out: Any) -> None:
         for i in range(len(slots)):

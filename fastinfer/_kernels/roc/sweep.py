@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from fastinfer._kernels import simd
-from fastinfer._kernels.jit import array, kernel, scalar
+from fastinfer._kernels.jit import array, inline, kernel, scalar
 
 _BLOCK = 8
+_INDICATOR = np.sign(np.arange(256.0))
 _ONE = np.uint64(1)
-_REAL, _COUNT = scalar(np.float64), scalar(np.int64)
+_REAL, _MARKS, _INDICES = scalar(np.float64), array(np.uint8), array(np.int64)
 _OUT = array(np.float64, writable=True)
 
 
@@ -106,15 +107,21 @@ def curve(dtype: Any) -> Any:
     return curve
 
 
+@inline
+def _kept(weight: Any, mark: Any) -> Any:
+    """Return `weight` if marked and otherwise zero, in a form that never compiles to a branch."""
+    return weight * _INDICATOR[mark]
+
+
 @functools.cache
-def weighted_area(dtype: Any) -> Any:
+def weighted_area(dtype: Any, weight_dtype: Any) -> Any:
     """Return the weight of rightly ordered pairs (half for a tie), of negatives and of positives.
 
-    The first `negatives` scores are the negatives, and `order` sorts them all.
+    `marks` is nonzero for the positives, and `order` sorts the scores.
     """
 
-    @kernel(array(dtype), _COUNT, array(np.int64), array(np.float64), _REAL)
-    def weighted_area(scores: Any, negatives: Any, order: Any, weights: Any, scale: Any) -> Any:
+    @kernel(array(dtype), _MARKS, _INDICES, array(weight_dtype), _REAL)
+    def weighted_area(scores: Any, marks: Any, order: Any, weights: Any, scale: Any) -> Any:
         area = false = true = false_below = true_tied = 0.0
         previous = scores[order[0]]
         for index in order:
@@ -122,7 +129,7 @@ def weighted_area(dtype: Any) -> Any:
             if score != previous:
                 area += true_tied * (false + false_below)
                 previous, false_below, true_tied = score, false, 0.0
-            positive = weight * np.float64(index >= negatives)
+            positive = _kept(weight, marks[np.uint64(index)])
             false += weight - positive
             true += positive
             true_tied += positive
@@ -132,13 +139,13 @@ def weighted_area(dtype: Any) -> Any:
 
 
 @functools.cache
-def weighted_curve(dtype: Any) -> Any:
+def weighted_curve(dtype: Any, weight_dtype: Any) -> Any:
     """Like `curve`, on the input of `weighted_area`; it writes sums of weights, not rates."""
 
-    @kernel(array(dtype), _COUNT, array(np.int64), array(np.float64), _REAL, _OUT, _OUT, _OUT)
+    @kernel(array(dtype), _MARKS, _INDICES, array(weight_dtype), _REAL, _OUT, _OUT, _OUT)
     def weighted_curve(
         scores: Any,
-        negatives: Any,
+        marks: Any,
         order: Any,
         weights: Any,
         scale: Any,
@@ -149,11 +156,11 @@ def weighted_curve(dtype: Any) -> Any:
         false = true = 0.0
         points, previous = np.uint64(0), scores[0]
         for index in order[::-1]:
-            score, weight = scores[np.uint64(index)], weights[np.uint64(index)]
+            score, weight = scores[np.uint64(index)], np.float64(weights[np.uint64(index)])
             if weight == 0:
                 continue
             weight *= scale
-            positive = weight * np.float64(index >= negatives)
+            positive = _kept(weight, marks[np.uint64(index)])
             false += weight - positive
             true += positive
             points += np.uint64((score != previous) | (points == 0))
@@ -172,28 +179,28 @@ def placements(dtype: Any) -> Any:
     `below` counts the negatives and positives under these scores.
     """
 
-    @kernel(array(dtype), _COUNT, array(np.int64), array(np.float64), array(np.int64), _REAL, _OUT)
+    @kernel(array(dtype), _MARKS, _INDICES, _INDICES, _INDICES, _REAL, _OUT)
     def placements(
-        scores: Any, negatives: Any, order: Any, rows: Any, below: Any, sign: Any, out: Any
+        scores: Any, marks: Any, order: Any, rows: Any, below: Any, sign: Any, out: Any
     ) -> None:
         false, true = below[0], below[1]
         local = np.empty(len(order))
         start = 0
         while start < len(order):
             score = scores[np.uint64(order[start])]
-            stop, tied_true = start + 1, np.int64(order[start] >= negatives)
+            stop, tied_true = start + 1, np.int64(marks[np.uint64(order[start])] != 0)
             while stop < len(order) and scores[np.uint64(order[stop])] == score:
-                tied_true += order[stop] >= negatives
+                tied_true += marks[np.uint64(order[stop])] != 0
                 stop += 1
             tied_false = stop - start - tied_true
             among_false, among_true = 2 * false + tied_false, 2 * true + tied_true
             for k in range(start, stop):
                 index = order[np.uint64(k)]
-                place = among_true + (among_false - among_true) * (index >= negatives)
+                place = among_true + (among_false - among_true) * (marks[np.uint64(index)] != 0)
                 local[np.uint64(index)] = place
             false, true, start = false + tied_false, true + tied_true, stop
         for i in range(len(order)):
-            simd.prefetch(out, np.int64(rows[min(i + 32, len(order) - 1)]))
+            simd.prefetch(out, rows[min(i + 32, len(order) - 1)])
             out[np.uint64(rows[i])] += sign * local[i]
 
     return placements
