@@ -1,164 +1,164 @@
-"""A quadratic model of the objective, from a sample of the rows: the preconditioner."""
+"""Models of the objective's Hessian, from a sample of the rows: the preconditioners.
+
+Rows are drawn by leverage and curvature, so that a rare feature, or the few rows near a class
+boundary, are not missed.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from fastinfer import _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.learning import l1
+from fastinfer._kernels.learning import order, passes
 from fastinfer.learning._objective import Objective, Point
+from fastinfer.learning._quadratic import damped_cholesky, minimise_l1
 
-MAX_DENSE = 2500  # unknowns in a Hessian that is kept whole
-_BLOCK_ITEMS = 1 << 16
-_DAMPING = 1e-14
-_SLICE_PRODUCTS = 1 << 26
-_SWEEPS = 50
-_MAX_CHANGES = 20  # for each unknown; only rounding could make the active set cycle
+_BLOCK_ITEMS, _MOST_ITEMS = 1 << 16, 1 << 22
 
 
-def _draw(importance: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Pick about `size` rows, in proportion to `importance`; return what each stands for."""
-    if 2 * size >= len(importance):
-        picked = np.flatnonzero(importance > importance.max() * 1e-18)
-        return picked, importance[picked]
-    running = np.cumsum(importance)
-    stratum = running[-1] / size
-    points = (np.arange(size) + rng.random(size)) * stratum
-    picked, counts = np.unique(np.searchsorted(running[:-1], points), return_counts=True)
-    return picked, counts * stratum
-
-
-class Curvature:
-    """The Hessian over some `columns` of theta (the intercept's last), scaled to a unit diagonal.
-
-    Its `form` is "coupled" (all the outputs of a softmax), "shared" (one matrix for each output
-    in turn) or "diagonal". Rows are drawn by leverage and curvature, so that a rare feature, or
-    the few rows near a class boundary, are not missed.
-    """
+class Draw:
+    """About `size` rows that stand for all, or all of them if there are not many more."""
 
     def __init__(
-        self,
-        objective: Objective,
-        point: Point,
-        columns: Array,
-        form: str,
-        size: int,
-        rng: np.random.Generator,
+        self, objective: Objective, point: Point, size: int, rng: np.random.Generator
     ) -> None:
-        self.columns, self.form = columns, form
-        self.copies = len(point.theta) if form == "coupled" else 1
-        hessian = self._sum_rows(objective, point, *_draw(point.importance, size, rng))
-        ridge = np.full(len(columns), objective.penalty.l2)
-        ridge[-1] = 0
+        self.objective, self.point = objective, point
+        importance = point.importance
+        if 2 * size >= len(importance):
+            picked = np.flatnonzero(importance >= importance.max() * 1e-18)
+            mass = importance[picked]
+        else:
+            stratum, places = importance.sum() / size, np.empty(size, np.int64)
+            order.stratified()(importance, (np.arange(size) + rng.random(size)) * stratum, places)
+            picked, counts = np.unique(places, return_counts=True)
+            mass = counts * stratum
+        self.rows, self._mass = objective.samples.rows[picked], mass / len(importance)
+
+    def blocks(self, least: int) -> Iterator[tuple[Array, Array]]:
+        """Yield centred rows z, padded, and roots r: the Hessian is the sum of (r z)(r z)'."""
+        X, frame = self.objective.samples.X, self.objective.frame
+        width = frame.shape[1]
+        for span in _parallel.spans(len(self.rows), max(_BLOCK_ITEMS // width, least, 1)):
+            rows = self.rows[span]
+            Z, leverages = np.zeros((len(rows), width)), np.empty(len(rows))
+            passes.gather(X.dtype)(X, rows, frame.ravel(), Z, leverages)
+            yield Z, np.sqrt(self._mass[span] / leverages)[:, None]
+
+    def ridge(self) -> Array:
+        """Return what each column's diagonal entry has beside the rows' share."""
+        objective, size = self.objective, self.point.theta.shape[1]
+        ridge = np.append(np.full(size - 1, objective.penalty.l2), 0)
         if objective.loss != "squared_error":  # far from every boundary the curvature underflows
-            leverage = objective.frame[1, columns]
-            ridge += 1e-12 * point.value / np.where(leverage > 0, leverage, np.inf)
-        diagonal = np.tile(ridge, self.copies) + (
-            hessian if form == "diagonal" else hessian.diagonal()
-        )
-        self.scale = np.sqrt(np.where(diagonal > 1e-300, diagonal, 1))
-        self.singular = False
-        if form == "diagonal":
-            return
-        self.hessian = hessian / self.scale / self.scale[:, None]
-        if not objective.fit_intercept:
-            pinned = slice(len(columns) - 1, None, len(columns))
-            self.hessian[pinned] = self.hessian[:, pinned] = 0
-        self.factor = _damped_cholesky(self.hessian)
-        self.singular = bool(self.factor.diagonal().min() < 1e-5)
+            leverage = objective.frame[1, :size]
+            ridge += 1e-12 * self.point.value / np.where(leverage > 0, leverage, np.inf)
+        return ridge
 
-    def _sum_rows(self, objective: Objective, point: Point, picked: Array, mass: Array) -> Array:
-        X, _, _, rows = objective.samples
-        d, unknowns = X.shape[1], self.copies * len(self.columns)
-        total = np.zeros(unknowns if self.form == "diagonal" else (unknowns, unknowns))
-        for span in _parallel.spans(
-            len(picked), max(_BLOCK_ITEMS // d, min(unknowns, 512, 2**23 // d + 1))
-        ):
-            Z = np.ones((span.stop - span.start, d + 1))
-            np.subtract(X.take(rows[picked[span]], axis=0), objective.centre, out=Z[:, :d])
-            squares = Z * Z
-            share = mass[span] / (squares @ objective.frame[1, : d + 1]) / len(rows)
-            if self.form == "diagonal":
-                total += share @ squares
-                continue
-            scores = Z @ point.theta.T if self.form == "coupled" else None
-            Z = Z if len(self.columns) > d else Z[:, self.columns]
-            Z *= np.sqrt(share)[:, None]
-            total += Z.T @ Z if scores is None else _softmax_hessian(Z, scores)
-        return total
 
-    def _scaled(self, values: Array, power: int) -> Array:
-        """Return a row of the chosen columns for each copy of the matrix."""
-        return np.asarray(values[:, self.columns].reshape(-1, len(self.scale)) * self.scale**power)
+def _positive(diagonal: Array) -> Array:
+    return np.where(diagonal > 1e-300, diagonal, 1)
+
+
+class Diagonal:
+    """The diagonal alone, for any number of columns."""
+
+    def __init__(self, draw: Draw) -> None:
+        diagonal = draw.ridge()
+        for Z, roots in draw.blocks(1):
+            diagonal += (roots[:, 0] ** 2 @ Z**2)[: len(diagonal)]
+        self._diagonal = _positive(diagonal)
 
     def solve(self, gradient: Array) -> Array:
-        """Return the Hessian's inverse times `gradient`."""
+        """Return the model's inverse times `gradient`."""
+        return np.asarray(gradient / self._diagonal)
+
+
+class Wide:
+    """The Hessian of fewer rows than columns, inverted through the rows by Woodbury's identity."""
+
+    def __init__(self, draw: Draw) -> None:
+        ((Z, roots),) = draw.blocks(len(draw.rows))
+        d = draw.point.theta.shape[1] - 1
+        Z *= roots
+        ones = Z[:, d] * draw.objective.fit_intercept
+        self._rows, self._total = Z[:, :d], float(_positive(ones @ ones))
+        self._mean = ones @ self._rows / self._total  # about it the intercept stands alone
+        self._rows -= np.outer(ones, self._mean)
+        kernel = self._rows @ self._rows.T
+        self._ridge = max(draw.objective.penalty.l2, 1e-14 * kernel.trace(), 1e-150)
+        self._scale = np.sqrt(kernel.diagonal() + self._ridge)
+        self._factor = damped_cholesky(kernel / self._scale / self._scale[:, None])
+
+    def solve(self, gradient: Array) -> Array:
         from scipy.linalg import lapack
 
-        result = self._scaled(gradient, -1)
-        if self.form != "diagonal":
-            result = lapack.dpotrs(self.factor, result.T)[0].T
-        return (result / self.scale).reshape(gradient.shape)
+        slope = gradient[:, :-1] - gradient[:, -1:] * self._mean
+        dual = lapack.dpotrs(self._factor, (slope @ self._rows.T / self._scale).T)[0].T
+        coef = (slope - dual / self._scale @ self._rows) / self._ridge
+        return np.column_stack([coef, gradient[:, -1] / self._total - coef @ self._mean])
+
+
+class Dense:
+    """The Hessian over the `chosen` entries of theta, scaled to a unit diagonal.
+
+    If `chosen` has one row, a single matrix serves each output in turn; otherwise the matrix
+    couples all the outputs of a softmax.
+    """
+
+    def __init__(self, draw: Draw, chosen: Array) -> None:
+        theta = draw.point.theta
+        outputs, size = theta.shape
+        classes, columns = np.nonzero(chosen)
+        coupled = len(chosen) > 1
+        offsets = classes[None] if coupled else np.arange(outputs)[:, None]
+        self._entries, self._penalised = offsets * size + columns, columns < size - 1
+        hessian = np.zeros((len(columns), len(columns)))
+        for Z, roots in draw.blocks(min(len(columns), 512, _MOST_ITEMS // size)):
+            if coupled:
+                hessian += _softmax_hessian(Z, roots, Z[:, :size] @ theta.T, classes, columns)
+            else:
+                Z *= roots
+                Z = Z[:, :size] if len(columns) == size else Z[:, columns]
+                hessian += Z.T @ Z
+        self._scale = np.sqrt(_positive(hessian.diagonal() + draw.ridge()[columns]))
+        hessian /= self._scale
+        hessian /= self._scale[:, None]
+        if not draw.objective.fit_intercept:
+            hessian[~self._penalised] = hessian[:, ~self._penalised] = 0
+        self._hessian, self._factor = hessian, damped_cholesky(hessian)
+
+    def solve(self, gradient: Array) -> Array:
+        from scipy.linalg import lapack
+
+        scaled = gradient.take(self._entries) / self._scale
+        solved = lapack.dpotrs(self._factor, scaled.T)[0].T / self._scale
+        return np.asarray(solved.reshape(gradient.shape))
 
     def proximal(self, point: Point, strength: float) -> Array:
         """Return the theta that minimises the model plus an L1 penalty, with exact zeros."""
-        pulls = (
-            np.tile(np.append(np.full(len(self.columns) - 1, strength), 0), self.copies)
-            / self.scale
-        )
-        pairs = zip(self._scaled(point.theta, 1), self._scaled(point.gradient, -1), strict=True)
-        best = np.array([_minimise_l1(self.hessian, pulls, x, slope) for x, slope in pairs])
-        theta = point.theta.copy()
-        theta[:, self.columns] = (best / self.scale).reshape(len(theta), -1)
+        theta, scale = point.theta.copy(), self._scale
+        pulls = strength * self._penalised / scale
+        for entries in self._entries:
+            start, slope = theta.take(entries) * scale, point.gradient.take(entries) / scale
+            theta.put(entries, minimise_l1(self._hessian, pulls, start, slope) / scale)
         return theta
 
 
-def _softmax_hessian(Z: Array, scores: Array) -> Array:
-    """Sum (diag(p) - p p') kron z z' over rows `Z` that carry the root of their mean curvature."""
-    (rows, size), classes = Z.shape, scores.shape[1]
+def _softmax_hessian(
+    Z: Array, roots: Array, scores: Array, classes: Array, columns: Array
+) -> Array:
+    """Sum (diag(p) - p p') kron z z' over the rows, at the listed entries."""
+    count = scores.shape[1]
     p = np.exp(scores - scores.max(axis=1, keepdims=True))
     p /= p.sum(axis=1, keepdims=True)
-    spread = p * (p @ (1 - np.eye(classes)))  # p (1 - p), without cancelling
-    Z = Z / np.sqrt(spread.sum(axis=1, keepdims=True) / (classes - 1) + 1e-300)
-    outer = (p[:, :, None] * Z[:, None]).reshape(rows, -1)
+    spread = p * (p @ (1 - np.eye(count)))  # p (1 - p), without cancelling
+    # The roots hold each row's mean curvature, which the exact matrix replaces.
+    Z = Z[:, columns] * (roots / np.sqrt(spread.sum(axis=1, keepdims=True) / (count - 1) + 1e-300))
+    outer = Z * p[:, classes]
     hessian = -(outer.T @ outer)
-    for c in range(classes):
-        own = Z * np.sqrt(spread[:, c, None])
-        hessian[c * size : (c + 1) * size, c * size : (c + 1) * size] = own.T @ own
+    edges = np.searchsorted(classes, np.arange(count + 1))
+    for c in range(count):
+        own = slice(edges[c], edges[c + 1])
+        rows = Z[:, own] * np.sqrt(spread[:, c, None])
+        hessian[own, own] = rows.T @ rows
     return np.asarray(hessian)
-
-
-def _damped_cholesky(hessian: Array) -> Array:
-    """Factor a matrix with a unit diagonal, which is raised in place until that succeeds."""
-    from scipy.linalg import lapack
-
-    damping = _DAMPING
-    while True:
-        np.fill_diagonal(hessian, 1 + damping)
-        factor, failed = lapack.dpotrf(hessian)
-        if not failed or damping > 1:
-            return np.asarray(factor)
-        damping *= 30
-
-
-def _minimise_l1(hessian: Array, pulls: Array, start: Array, start_slope: Array) -> Array:
-    """Minimise a quadratic plus sum pulls |x|.
-
-    Coordinate descent is quickest on uncorrelated columns and crawls on others, so an active-set
-    method finishes from where it gets.
-    """
-    x, slope = start.copy(), start_slope.copy()
-    residual = np.where(x == 0, np.abs(slope) - pulls, np.abs(slope + pulls * np.sign(x))).max()
-    enough = max(1e-10 * residual, 1e-15 * np.abs(slope).max())
-    rounds = max(_SLICE_PRODUCTS // hessian.size, 1)
-    if l1.coordinate_descent()(hessian, pulls, x, slope, enough, min(rounds, _SWEEPS)):
-        return x
-    signs = np.where(pulls > 0, np.sign(x), 1)
-    free, count = np.argsort(signs == 0, kind="stable"), int(np.count_nonzero(signs))
-    R = np.zeros_like(hessian)
-    R[:count, :count] = _damped_cholesky(hessian[np.ix_(free[:count], free[:count])])
-    changes = min(rounds, len(x))
-    for _ in range(0, _MAX_CHANGES * len(x), changes):
-        count = l1.active_set()(hessian, pulls, x, slope, R, free, signs, count, enough, changes)
-        if count < 0:
-            break
-    return x

@@ -5,14 +5,17 @@ from collections import deque
 import numpy as np
 
 from fastinfer._checks import Array
-from fastinfer.learning._curvature import MAX_DENSE, Curvature
+from fastinfer.learning._curvature import Dense, Diagonal, Draw, Wide
 from fastinfer.learning._objective import Objective
 
+MAX_DENSE = 4096  # unknowns, or rows, in a matrix that is factored
+_MAX_WIDE_ITEMS = 1 << 27
+_ALL_ENTRIES = 400  # up to which an L1 problem needs no working set
 _MEMORY = 20  # pairs kept by L-BFGS
 _QUICK = 0.05  # a step that leaves this share of the gap shows that the model is good
-_WINDOW = 20  # steps over which a rough model must have gained next to nothing
+_WINDOW = 30  # steps over which a rough model must have gained next to nothing
 _MAX_AGE = 8
-_ALL_COLUMNS = 400  # unknowns up to which an L1 problem needs no working set
+_FIRST_BUDGET, _LONGEST_WAIT = 30, 50  # passes over the data
 _ROUNDING = 1e-15
 
 
@@ -21,75 +24,92 @@ class Descent:
 
     A smooth objective gets L-BFGS started from the sampled Hessian. An L1 penalty gets proximal
     Newton steps on a working set of columns or, if too many are in use, orthant-wise L-BFGS.
-    While progress is slow the Hessian is renewed, from ever more rows.
+    While progress is slow the Hessian is renewed, from ever more rows and in an ever fuller form,
+    at about the cost of the passes already made. `size` is the least number of rows to draw.
     """
 
-    def __init__(self, objective: Objective, theta: Array, rng: np.random.Generator) -> None:
-        self._rng = rng
-        self._size = 0
-        self._coupled = False
-        self.objective = objective
+    def __init__(
+        self, objective: Objective, theta: Array, rng: np.random.Generator, size: int = 0
+    ) -> None:
+        self.objective, self._rng, self._size, self._steps = objective, rng, max(size, 2000), 0
         self.restart(objective, self._balanced(theta))
-        if not (np.isfinite(self.point.value) and np.isfinite(self.point.gradient).all()):
-            objective.samples.refuse_values()
         y = objective.samples.y
         self._scale = float(np.vdot(y, y)) / len(y) if objective.loss == "squared_error" else 0.0
 
     def restart(self, objective: Objective, theta: Array) -> None:
         """Go on from `theta` with another objective on the same data."""
         self.objective, self.point = objective, objective(theta)
+        if not np.isfinite(
+            self.point.value + self.point.gradient.sum() + self.point.importance.sum()
+        ):
+            objective.samples.refuse_values()
         self._values = deque([self.point.value], _WINDOW)
         self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
         self._gap = np.inf
         self._stuck = False
         self._renew()
 
-    @property
-    def singular(self) -> bool:
-        return self._model.singular
-
     def _balanced(self, theta: Array) -> Array:
-        """Remove what all classes share, to which a softmax is blind, unless L1 has a say in it."""
+        """Shift each column to its least penalty: a softmax is blind to what all classes share."""
         if self.objective.loss != "softmax":
             return theta
-        shared = theta.mean(axis=0)
-        shared[:-1] *= not self.objective.penalty.l1
-        return np.asarray(theta - shared)
+        (l1, l2), classes = self.objective.penalty, len(theta)
+        shift = theta.mean(axis=0)
+        if l1:  # Li and Osher's median of the corners and of each piece's own minimum
+            pulls = np.arange(-classes, classes + 1, 2)[:, None] * (l1 / max(l2, 1e-200 * l1))
+            minima = (shift * bool(l2) + pulls / classes)[:, :-1]
+            shift[:-1] = np.median(np.vstack([theta[:, :-1], minima]), axis=0)
+        return np.asarray(theta - shift)
 
-    def _columns(self) -> Array:
-        """Return the columns worth modelling: under L1, those in use and those keenest to be."""
+    def _working_set(self, coupled: bool) -> Array:
+        """Mark the entries worth modelling: under L1, those in use and those keenest to be."""
         theta, l1 = self.point.theta, self.objective.penalty.l1
-        if not l1 or theta.size <= _ALL_COLUMNS:
-            return np.arange(theta.shape[1])
-        keenness = np.abs(self.point.gradient).max(axis=0) - l1
-        used = np.asarray(theta.any(axis=0))
-        used[-1] = True
+        used, keenness = theta != 0, np.abs(self.point.gradient) - l1
+        if not coupled:
+            used, keenness = used.any(axis=0)[None], keenness.max(axis=0)[None]
+        if not l1 or used.size <= _ALL_ENTRIES:
+            return np.ones(used.shape, bool)
+        used[:, -1] = True
         keen = np.flatnonzero(~used & (keenness > 0))
-        scaled = keenness[keen] * np.sqrt(self.objective.frame[1, keen])
-        used[keen[np.argsort(-scaled)[: max(int(used.sum()), 100)]]] = True
-        return np.flatnonzero(used)
+        scaled = (keenness * np.sqrt(self.objective.frame[1, : theta.shape[1]])).take(keen)
+        used.put(keen[np.argsort(-scaled)[: max(int(used.sum()), 100)]], True)
+        return np.asarray(used)
+
+    def _choose(self) -> tuple[Array | None, float]:
+        """Pick the fullest form that is affordable: its entries, if dense, and cost in passes."""
+        (outputs, size), rows = self.point.theta.shape, len(self.objective.samples.rows)
+        softmax, l1 = self.objective.loss == "softmax", self.objective.penalty.l1
+        budget = _FIRST_BUDGET + self._steps if self._steps < _LONGEST_WAIT else np.inf
+        self._faithful = self._fullest = True
+        for coupled in (True, False)[not softmax : 2 - (softmax and l1 > 0)]:
+            chosen = self._working_set(coupled)
+            unknowns = int(chosen.sum())
+            wide = not (coupled or l1) and max(rows, _ALL_ENTRIES) < size <= _MAX_WIDE_ITEMS / rows
+            order = rows if wide else unknowns
+            drawn = size if wide else min(max(self._size, 20 * min(unknowns, size)), rows)
+            cost = (drawn + order / 3) * order**2 / (8 * rows * size * (outputs + 2) + 5e6)
+            if order <= MAX_DENSE:
+                if cost <= budget or (l1 and unknowns < MAX_DENSE / 4):
+                    self._size = min(drawn, rows)
+                    self._faithful = not wide and coupled == softmax
+                    return None if wide else chosen, cost
+                self._fullest = False
+        self._faithful = False
+        return None, 0
 
     def _renew(self, grow: bool = False) -> None:
-        objective, (outputs, size) = self.objective, self.point.theta.shape
-        columns, rows = self._columns(), len(objective.samples.rows)
-        form, unknowns = "shared", len(columns)
-        if objective.loss == "softmax":
-            wanted = grow or objective.penalty.l1 or rows * (outputs * size) ** 2 < 1e8
-            self._coupled = self._coupled or bool(wanted)
-            if self._coupled and (objective.penalty.l1 or outputs * size <= MAX_DENSE):
-                form, unknowns = "coupled", outputs * unknowns
-        if unknowns > MAX_DENSE:
-            form, unknowns, columns = "diagonal", 1, np.arange(size)
-        self._size = min(
-            max(self._size * (1 + grow), 40 * len(columns) if unknowns > 1 else 0, 2000), rows
-        )
-        self._model = Curvature(objective, self.point, columns, form, self._size, self._rng)
-        self._faithful = form == "coupled" or (form == "shared" and objective.loss != "softmax")
-        self._partial = len(columns) < size
-        passes = self._size * unknowns**2 / (10 * rows * size * outputs + 3e6)
-        self._lifetime = min(passes, _MAX_AGE) if self._faithful else _MAX_AGE
-        self._age = 0
-        if self._faithful:
+        self._size = min(self._size * (1 + grow), len(self.objective.samples.rows))
+        chosen, cost = self._choose()
+        draw = Draw(self.objective, self.point, self._size if cost else 2000, self._rng)
+        self._model: Dense | Diagonal | Wide
+        if chosen is not None:
+            self._model = Dense(draw, chosen)
+        else:
+            self._model = Wide(draw) if cost else Diagonal(draw)
+        self._partial = chosen is not None and not chosen.all()
+        self._lifetime, self._age = _MAX_AGE, 0
+        if cost and (self._faithful or self.objective.loss != "softmax"):
+            self._lifetime = min(int(cost), _MAX_AGE)
             self._pairs.clear()
         self._aim()
 
@@ -98,8 +118,8 @@ class Descent:
         theta, _, slope, _ = self.point
         l1 = self.objective.penalty.l1
         self._orthant = None
-        if l1 and self._model.form != "diagonal":
-            self._step = self._balanced(self._model.proximal(self.point, l1) - theta)
+        if l1 and isinstance(self._model, Dense):
+            self._step = self._model.proximal(self.point, l1) - theta
             change = (np.abs(theta + self._step) - np.abs(theta))[:, :-1].sum()
             self._slope = float(np.vdot(slope, self._step) + l1 * change)
         else:
@@ -109,7 +129,7 @@ class Descent:
                 slope = slope + inside
                 self._orthant = np.where(theta == 0, -np.sign(slope), np.sign(theta))
                 self._orthant[:, -1] = 0
-            self._step = self._balanced(-self._precondition(slope))
+            self._step = -self._precondition(slope)
             if l1:
                 self._step[(theta == 0) & (self._step * slope >= 0)] = 0
             self._slope = float(np.vdot(slope, self._step))
@@ -132,7 +152,7 @@ class Descent:
         theta = self.point.theta + length * self._step
         if self._orthant is not None:
             theta[theta * self._orthant < 0] = 0
-        return np.asarray(theta)
+        return self._balanced(theta)
 
     def _floor(self) -> float:
         """Return the gap that rounding hides, or that is left when classes separate."""
@@ -140,14 +160,19 @@ class Descent:
             return _ROUNDING * (self.point.value + 10)
         return float(_ROUNDING * (self.point.value * self._scale) ** 0.5 + 1e-30 * self._scale)
 
-    def is_within(self, tolerance: float) -> bool:
-        """Tell whether the objective is within a share `tolerance` of its optimum."""
+    def is_within(self, tolerance: float, *, strictly: bool = True) -> bool:
+        """Tell whether the objective is within a share `tolerance` of its optimum.
+
+        The model's estimate is believed only once it has proved sound, or if not `strictly`.
+        """
         allowed = tolerance * self.point.value + self._floor()
-        if self._stuck or self._gap > allowed:
-            return self._stuck
+        if self._stuck or self._gap > allowed or not strictly:
+            return self._stuck or self._gap <= allowed
         if not self._faithful:
             settled = len(self._values) == _WINDOW and self._values[0] - self._values[-1] <= allowed
-            return settled or self._gap <= 1e-4 * allowed
+            # A rough model understates the gap by up to the condition number that it leaves.
+            strict = min(tolerance / 100, 1e-9) * self.point.value + self._floor()
+            return (settled and self._fullest) or self._gap <= strict
         if self._age and self._gap > _QUICK * self._last_gap:
             self._renew()
         return self._gap <= allowed
@@ -184,7 +209,7 @@ class Descent:
             self._pairs.append((move, change, product))
         self.point = trial
         self._values.append(trial.value)
-        self._age += 1
+        self._age, self._steps = self._age + 1, self._steps + 1
         if self._partial:
             self._renew(grow=length < 1)
             return
@@ -192,7 +217,7 @@ class Descent:
         if self._gap > _QUICK * self._last_gap and self._age >= self._lifetime:
             # Far from the optimum slow progress is the loss's doing, not the sample's.
             near = self._gap < 1e-3 * trial.value
-            self._renew(grow=near or length < 1 or not self._faithful)
+            self._renew(grow=near or length < 1)
 
     def _recover(self) -> None:
         """No step was found: try again with a better model, if there is one."""

@@ -51,12 +51,21 @@ def _real(values: ArrayLike, name: str) -> Array:
     return result
 
 
+def _unmixed(X: Any) -> Any:
+    """Convert a pandas frame of booleans and numbers, which NumPy would turn into objects."""
+    if hasattr(X, "iloc") and X.ndim == 2:
+        dtypes = set(X.dtypes)
+        if len(dtypes) > 1 and all(dtype.kind in "biuf" for dtype in dtypes):
+            return X.to_numpy(np.float64, na_value=np.nan)
+    return X
+
+
 def features(X: ArrayLike, *, scan: bool = True, any_order: bool = False) -> Array:
     """Return `X` as a float matrix that is not empty, C-ordered unless `any_order` allows.
 
     With ``scan=False`` the caller notices NaN and infinity, and reports them by `_checks.finite`.
     """
-    result = _real(X, "X")
+    result = X if type(X) is np.ndarray and X.dtype.kind != "c" else _real(_unmixed(X), "X")
     if result.ndim != 2:
         raise ValueError(
             f"X must be 2-D, a row for each sample, not of shape {result.shape}. Reshape your "

@@ -6,7 +6,7 @@ in extra precision, which removes the error of either factor.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,15 +14,28 @@ from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._kernels.learning import extended
 from fastinfer._kernels.learning.rows import padded
+from fastinfer.estimation._covariance import MAX_DIMENSION
+from fastinfer.estimation._scatter import scatter
 from fastinfer.learning import _inputs
+from fastinfer.learning._quadratic import minimise_l1
 
 MAX_RANK = 20_000
 _EPS = float(np.finfo(np.float64).eps)
-_GRAM_CONDITION = 1e10  # of the scaled Gram matrix: each refinement still gains five digits
-_HARMLESS_CONDITION = 100.0
+_GRAM_ERROR = 1e-4  # each refinement must still gain some digits
+_LASSO_ERROR = 0.1  # times the root of the precision
+_HARMLESS_CONDITION = 50
 _DUAL_CONDITION = 1e9
-_CHEAP_REFINEMENT = 10**6  # multiplications
+_CHEAP = 10**6  # multiplications
 _MAX_REFINEMENTS = 12
+
+
+class _Normal(NamedTuple):
+    """The normal equations of [1, X - centre]."""
+
+    gram: Array
+    cross: Array
+    R: Array
+    error: float  # of their solution, relative
 
 
 class LeastSquares:
@@ -81,35 +94,80 @@ class LeastSquares:
             raise ValueError("the coefficients overflow float64; rescale X or y")
         return coef, intercept
 
+    def lasso(self, strength: float) -> tuple[Array, Array] | None:
+        """Like `solve` for a penalty of 2 `strength` |w|_1, if the Gram matrix is good enough."""
+        with np.errstate(all="ignore"):
+            normal = self._normal_equations(0.0)
+        if normal is None or normal.error > _LASSO_ERROR * np.finfo(self.X.dtype).eps ** 0.5:
+            return None
+        scale = np.sqrt(normal.gram.diagonal())
+        unit, pulls = normal.gram / scale / scale[:, None], strength / scale
+        pulls[0] = 0
+        start = np.zeros(len(scale))
+        theta = np.array([minimise_l1(unit, pulls, start, -b / scale) for b in normal.cross.T])
+        return self._refine(normal.R, np.arange(len(scale) - 1), (theta / scale).T, 0, 0)
+
     def _by_gram(self, alpha: float) -> tuple[Array, Array] | None:
+        normal = self._normal_equations(alpha)
+        if normal is None:
+            return None
+        R, theta = normal.R, _solve(normal.R, _solve(normal.R, normal.cross, "T"))
+        self.factor = R[1:, 1:]
+        harmless = normal.error < _HARMLESS_CONDITION * np.finfo(self.X.dtype).eps
+        wanted = not harmless or self.X.size * len(theta.T) < _CHEAP
+        return self._refine(R, np.arange(len(R) - 1), theta, alpha, normal.error * wanted)
+
+    def _normal_equations(self, alpha: float) -> _Normal | None:
+        """Form and factor them, unless that would lose too many digits."""
+        large = self.X.size >= _CHEAP and self.X.shape[1] <= MAX_DIMENSION
+        if large and not len(self.weights) and self.Y.shape[1] < 8:
+            normal = self._factored(*self._quick_products(), alpha)
+            if normal is not None or self.X.dtype == np.float64:
+                return normal
+        return self._factored(*self._products(), _EPS, alpha)
+
+    def _products(self) -> tuple[Array, Array]:
         d = self.X.shape[1]
-        gram, cross = np.zeros((d + 1, d + 1)), np.zeros((d + 1, self.Y.shape[1]))
+        total = np.zeros((d + 1, d + 1 + self.Y.shape[1]))
         for block in self._blocks(1024):
-            if self.Y.shape[1] < d:  # one symmetric product does both
-                product = block.T @ block
-                gram += product[: d + 1, : d + 1]
-            else:
-                product = block[:, : d + 1].T @ block
-                gram += product[:, : d + 1]
-            cross += product[: d + 1, d + 1 :]
+            # One symmetric product is quicker, unless the targets outnumber the features.
+            total += (block.T @ block)[: d + 1] if self.Y.shape[1] < d else block.T[: d + 1] @ block
+        return total[:, : d + 1], total[:, d + 1 :]
+
+    def _quick_products(self) -> tuple[Array, Array, float]:
+        """Like `_products`, in the precision of X and with no copy; also return their error."""
+        X, (n, d) = self.X, self.X.shape
+        try:
+            found = scatter(X, workers=1, single=X.dtype == np.float32)
+        except ValueError:  # overflow or NaN, which QR will deal with
+            return *self._products(), _EPS
+        offset = np.append(self.fit_intercept, found.centres[0] - self.centre + found.offsets[0])
+        gram, cross = n * np.outer(offset, offset), np.zeros((d + 1, self.Y.shape[1]))
+        gram[1:, 1:] += found.matrix
+        for span in _inputs.row_spans(X, 1 << 20):
+            Y = (self.Y[span] - self.level).astype(X.dtype)
+            cross[0] += Y.sum(axis=0, dtype=np.float64)
+            cross[1:] += (Y.T @ X[span]).T
+        cross[1:] -= np.outer(self.centre, cross[0])
+        cross[0] *= self.fit_intercept
+        squares = gram.diagonal()[1:]
+        cancelling = np.sqrt(1 + n * self.centre**2 / np.where(squares > 0, squares, np.inf)).max()
+        cross[1:][squares == 0] = 0
+        return gram, cross, float(np.finfo(X.dtype).eps * cancelling)
+
+    def _factored(self, gram: Array, cross: Array, error: float, alpha: float) -> _Normal | None:
         if not (np.isfinite(gram).all() and np.isfinite(cross).all()):
             return None
         gram[0, 0] += not self.fit_intercept
         squares = gram.diagonal()[1:] + alpha
-        if (
-            squares.min() < 1e-280
-            or (squares < (self._noise() * self.centre) ** 2 * gram[0, 0]).any()
-        ):
+        rounding = (self._noise() * self.centre) ** 2 * gram[0, 0]
+        if (squares < np.maximum(rounding, 1e-280)).any():
             return None
         np.fill_diagonal(gram[1:, 1:], squares)
-        found = _cholesky(gram, min(_GRAM_CONDITION, 0.01 / self._noise() ** 2))
-        if found is None:
-            return None
-        R, condition = found
-        self.factor = R[1:, 1:]
-        theta = _solve(R, _solve(R, cross, "T"))
-        needed = condition > _HARMLESS_CONDITION or self.X.size * len(theta.T) < _CHEAP_REFINEMENT
-        return self._refine(R, np.arange(d), theta, alpha, condition * _EPS if needed else 0)
+        # Columns that differ only by their rounding must be left to QR, which sees the rank.
+        blur = max((rounding / squares).max(), self._noise() ** 2) * (not alpha)
+        found = _cholesky(gram, 1 / max(error / _GRAM_ERROR, 100 * blur))
+        return found and _Normal(gram, cross, found[0], found[1] * error)
 
     def _noise(self) -> float:
         """Return the share of a column's size below which a difference is only rounding."""

@@ -57,6 +57,12 @@ class Samples(NamedTuple):
         rows = np.arange(len(X), dtype=np.uint32) if rows is None else rows.astype(np.uint32)
         return cls(X, np.ascontiguousarray(y, np.float64).ravel(), unit_mean(weights, rows), rows)
 
+    def some(self, count: int, rng: np.random.Generator) -> Self:
+        """Return one row from each of `count` stretches of the rows; weights may not average 1."""
+        stride = len(self.rows) // count
+        picked = np.arange(count) * stride + rng.integers(stride, size=count)
+        return self._replace(rows=self.rows[picked])
+
     def moments(self) -> tuple[Array, Array]:
         """Return the weighted mean and variance of each column, or report a NaN."""
         X, d = self.X, self.X.shape[1]
@@ -131,7 +137,7 @@ class Objective:
         wide, total = np.zeros((2, outputs, self.frame.shape[1]))
         wide[:, :size] = theta
         importance, value = np.empty(len(rows)), 0.0
-        kernel = passes.gradient(X.dtype, self.loss)
+        kernel = passes.gradient(X.dtype, self.loss, outputs == 1)
         model = self.frame.ravel(), wide.ravel(), self.width, total.ravel()
         for span in slices(len(rows), size, outputs):
             value += kernel(X, y, rows[span], weights, *model, importance[span])

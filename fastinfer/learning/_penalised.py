@@ -11,45 +11,84 @@ from fastinfer import ConvergenceWarning, _checks
 from fastinfer._checks import Array
 from fastinfer._progress import Progress
 from fastinfer.learning import _inputs
-from fastinfer.learning._base import LinearRegressor, SoftmaxClassifier, in_precision
+from fastinfer.learning._base import LinearModel, LinearRegressor, SoftmaxClassifier, in_precision
 from fastinfer.learning._descent import Descent
 from fastinfer.learning._least_squares import LeastSquares
 from fastinfer.learning._objective import Objective, Penalty, Samples
 
+_SMALL = 1 << 21  # items of X, up to which further digits cost next to nothing
+_PILOT_SHARE, _PILOT_ROWS, _PILOT_STEPS = 16, 40, 12  # the rows are for each coefficient
+_MAX_GRAM_COLUMNS = 1000
 
-def _minimise(
-    model: "Lasso | LogisticRegression", objective: Objective, theta: Array
-) -> tuple[Array, int, bool]:
-    """Return the best theta, the steps taken, and whether the columns may be dependent."""
-    tol = _checks.number(model.tol, "tol", at_least=0)
-    max_iter = _checks.integer(model.max_iter, "max_iter", 1)
-    seed = 0 if model.random_state is None else _inputs.seed(model.random_state)
-    descent = Descent(objective, theta, np.random.default_rng(seed))
-    with Progress(model.progress, type(model).__name__) as progress:
-        for steps in range(max_iter + 1):
-            # The gap is the square of the error in the coefficients.
-            if descent.is_within(min(tol**2, 1e-4)):
-                return descent.final(), max(steps, 1), descent.singular
-            if steps < max_iter:
+
+class _Solver(LinearModel):
+    """The parameters and the iteration that both estimators share."""
+
+    fit_intercept: bool
+    max_iter: int
+    tol: float
+    warm_start: bool
+    random_state: Any
+    progress: bool | None
+
+    def _settings(self) -> tuple[float, int, np.random.Generator]:
+        _inputs.flag(self.fit_intercept, "fit_intercept")
+        _inputs.flag(self.warm_start, "warm_start")
+        seed = 0 if self.random_state is None else _inputs.seed(self.random_state)
+        tol = _checks.number(self.tol, "tol", at_least=0)
+        return tol, _checks.integer(self.max_iter, "max_iter", 1), np.random.default_rng(seed)
+
+    def _minimise(
+        self, samples: Samples, loss: str, penalty: Penalty, outputs: int, level: Any = 0
+    ) -> tuple[Array, Array, Array, int]:
+        """Return coefficients, intercepts, the data's centre and the steps taken.
+
+        `level` is what has been taken from the targets.
+        """
+        tol, max_iter, rng = self._settings()
+        rows, d = samples.X.shape
+        _inputs.model_size(outputs, d)
+        pilot, moments = None, None
+        if rows > _PILOT_SHARE * _PILOT_ROWS * (d + 1) and samples.X.size > _SMALL:
+            pilot = samples.some(rows // _PILOT_SHARE, rng)
+            moments = pilot.moments()
+        if moments is None or not moments[1].all():  # the pilot may have missed a rare feature
+            moments = samples.moments()
+        objective = Objective.of(samples, loss, penalty, self.fit_intercept, moments)
+        theta = np.zeros((outputs, d + 1))
+        if self.warm_start and np.shape(np.atleast_2d(getattr(self, "coef_", ()))) == (outputs, d):
+            intercept = (self.intercept_ - level) * self.fit_intercept
+            theta = objective.theta(self.coef_.reshape(outputs, d), intercept)
+        elif pilot is not None:
+            theta = _rough_fit(objective.but(samples=pilot), theta, rng)
+        # Draw as many rows for the Hessian as one pass over all of them pays for.
+        descent = Descent(objective, theta, rng, rows * (d + 16) // (d * d // 12 + 400))
+        # The gap is the square of the error in the coefficients.
+        tolerance = min(tol**2, 1e-4) * (1 if samples.X.size > _SMALL else 1e-6)
+        with Progress(self.progress, type(self).__name__) as progress:
+            steps = 0
+            while not (done := descent.is_within(tolerance)) and steps < max_iter:
                 descent.step()
-                progress.update(steps + 1, max_iter)
-    message = (
-        f"{type(model).__name__} stopped short of the optimum at max_iter={max_iter}; raise it"
-    )
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return descent.point.theta, max_iter, descent.singular
+                steps += 1
+                progress.update(steps, max_iter)
+        if not done:
+            message = f"the fit stopped short of the optimum at max_iter={max_iter}; raise it"
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        coef, intercept = objective.model(descent.final() if done else descent.point.theta)
+        return coef, intercept + level, objective.centre, max(steps, 1)
 
 
-def _start(model: Any, objective: Objective, outputs: int) -> Array:
-    """Return zeros, or under `warm_start` the last fit if it has the right shape."""
-    shape = outputs, len(objective.centre)
-    warm = _inputs.flag(model.warm_start, "warm_start") and hasattr(model, "coef_")
-    if warm and np.atleast_2d(model.coef_).shape == shape:
-        return objective.theta(model.coef_.reshape(shape), model.intercept_ * model.fit_intercept)
-    return np.zeros((outputs, shape[1] + 1))
+def _rough_fit(objective: Objective, theta: Array, rng: np.random.Generator) -> Array:
+    """Fit a share of the rows to within their own noise; if that is slow, they mislead."""
+    descent = Descent(objective, theta, rng)
+    for _ in range(_PILOT_STEPS):
+        if descent.is_within(theta.size / len(objective.samples.rows) / 4, strictly=False):
+            return descent.final()
+        descent.step()
+    return theta
 
 
-class Lasso(LinearRegressor):
+class Lasso(_Solver, LinearRegressor):
     """Minimise the weighted mean of (y_i - w'x_i - b)^2 / 2, plus alpha |w|_1.
 
     It is the MAP estimate under a Laplace prior, and its zeros are exact. The fit ends when the
@@ -60,6 +99,7 @@ class Lasso(LinearRegressor):
     array([2., 0.])
     """
 
+    alpha: float
     n_iter_: int
 
     def __init__(
@@ -68,46 +108,36 @@ class Lasso(LinearRegressor):
         *,
         fit_intercept: bool = True,
         max_iter: int = 1000,
-        tol: float = 1e-7,
+        tol: float = 1e-4,
         warm_start: bool = False,
         random_state: Any = None,
         progress: bool | None = None,
     ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.random_state = random_state
-        self.progress = progress
+        self._store(locals())
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         alpha = _checks.number(self.alpha, "alpha", at_least=0)
-        fit_intercept = _inputs.flag(self.fit_intercept, "fit_intercept")
-        data = _inputs.features(X, scan=False)
+        self._settings()
+        data = _inputs.features(X, scan=False, any_order=True)
         goals = _inputs.targets(y, len(data))
         weights = _inputs.sample_weights(sample_weight, len(data))
-        Y = goals.reshape(len(data), -1)
-        _inputs.model_size(Y.shape[1], data.shape[1])
-        if alpha:
-            level = np.average(Y, 0, weights if len(weights) else None) * fit_intercept
-            samples = Samples.of(data, Y - level, weights)
-            penalty, moments = Penalty(l1=alpha), samples.moments()
-            objective = Objective.of(samples, "squared_error", penalty, fit_intercept, moments)
-            theta = _start(self, objective, Y.shape[1])
-            theta[:, -1] = 0
-            theta, steps, _ = _minimise(self, objective, theta)
-            coef, intercept = objective.model(theta)
-            coef, intercept = in_precision(data.dtype, coef, intercept + level, objective.centre)
-        else:
-            problem, steps = LeastSquares(data, Y, weights, fit_intercept), 1
-            coef, intercept = in_precision(data.dtype, *problem.solve(0), problem.centre)
+        Y, found, steps = goals.reshape(len(data), -1), None, 1
+        if not alpha or data.shape[1] <= min(len(data) / 2, _MAX_GRAM_COLUMNS):
+            problem = LeastSquares(data, Y, weights, self.fit_intercept)
+            centre = problem.centre
+            found = problem.lasso(alpha * (weights.sum() or len(Y))) if alpha else problem.solve(0)
+        if found is None:
+            level = np.average(Y, 0, weights if len(weights) else None) * self.fit_intercept
+            samples = Samples.of(_inputs.features(data, scan=False), Y - level, weights)
+            result = self._minimise(samples, "squared_error", Penalty(alpha), Y.shape[1], level)
+            found, (centre, steps) = result[:2], result[2:]
+        coef, intercept = in_precision(data.dtype, *found, centre)
         if goals.ndim == 1:
             coef, intercept = coef[0], intercept[0]
         return self._fitted(X, data.shape[1], coef_=coef, intercept_=intercept, n_iter_=steps)
 
 
-class LogisticRegression(SoftmaxClassifier):
+class LogisticRegression(_Solver, SoftmaxClassifier):
     """Minimise C sum_i s_i (-ln P(y_i | x_i)) + l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2.
 
     P(1 | x) = sigmoid(w'x + b) for two classes, and a softmax for more. ``C=np.inf`` means no
@@ -119,6 +149,9 @@ class LogisticRegression(SoftmaxClassifier):
            [0.25, 0.75]])
     """
 
+    C: float
+    l1_ratio: float
+    class_weight: Any
     n_iter_: Array
 
     def __init__(
@@ -129,41 +162,41 @@ class LogisticRegression(SoftmaxClassifier):
         fit_intercept: bool = True,
         class_weight: Any = None,
         max_iter: int = 1000,
-        tol: float = 1e-6,
+        tol: float = 1e-4,
         warm_start: bool = False,
         random_state: Any = None,
         progress: bool | None = None,
     ) -> None:
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.random_state = random_state
-        self.progress = progress
+        self._store(locals())
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         free = isinstance(self.C, float | np.floating) and math.isinf(self.C) and self.C > 0
         strength = 0.0 if free else 1 / _checks.number(self.C, "C", above=0)
         l1_ratio = _checks.number(self.l1_ratio, "l1_ratio", at_least=0, at_most=1)
-        fit_intercept = _inputs.flag(self.fit_intercept, "fit_intercept")
         data = _inputs.features(X, scan=False)
         classes, codes = _inputs.encode(_inputs.labels(y, len(data)))
         weights = _inputs.class_weights(self.class_weight, classes, codes, sample_weight)
         loss, outputs = ("log_loss", 1) if len(classes) == 2 else ("softmax", len(classes))
-        _inputs.model_size(outputs, data.shape[1])
         penalty = Penalty.elastic(strength / float(weights.sum() or len(data)), l1_ratio)
         samples = Samples.of(data, codes, weights)
-        objective = Objective.of(samples, loss, penalty, fit_intercept, samples.moments())
-        theta, steps, singular = _minimise(self, objective, _start(self, objective, outputs))
-        coef, intercept = objective.model(theta)
-        if free and singular:  # the shortest coefficients that give the same scores
-            scores = data @ coef.T + intercept
-            coef, intercept = LeastSquares(data, scores, weights, fit_intercept).solve(0)
+        coef, intercept, centre, steps = self._minimise(samples, loss, penalty, outputs)
+        if not penalty.l1 and _may_be_dependent(data, weights, penalty.l2):
+            # Take the shortest coefficients that give the same scores.
+            problem = LeastSquares(data, data @ coef.T + intercept, weights, self.fit_intercept)
+            shortest = problem.solve(0)
+            coef, intercept = shortest if problem.rank < data.shape[1] else (coef, intercept)
         if outputs > 1:  # a softmax is blind to what all classes share
             intercept = intercept - intercept.mean()
-        coef, intercept = in_precision(data.dtype, coef, intercept, objective.centre)
+        coef, intercept = in_precision(data.dtype, coef, intercept, centre)
         model = {"coef_": coef, "intercept_": intercept, "classes_": classes}
         return self._fitted(X, data.shape[1], **model, n_iter_=np.array([steps]))
+
+
+def _may_be_dependent(X: Array, weights: Array, l2: float) -> bool:
+    """Tell whether some rows show dependent columns, with too small a penalty to settle them."""
+    some = X[:: max(len(X) // (4 * X.shape[1] + 100), 1)]
+    if min(X.shape) > _MAX_GRAM_COLUMNS or l2 > 1e-10 * float(np.ptp(some, axis=0).max()) ** 2:
+        return False
+    problem = LeastSquares(some, np.zeros((len(some), 1)), _inputs.NO_WEIGHTS, True)
+    problem.solve(0)
+    return problem.rank < X.shape[1] or not weights.all()

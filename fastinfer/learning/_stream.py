@@ -9,6 +9,7 @@ import numpy as np
 from fastinfer import DivergenceError, _checks
 from fastinfer._checks import Array
 from fastinfer._kernels.learning import sgd, steps
+from fastinfer._kernels.learning.order import shuffle
 from fastinfer._kernels.learning.rows import padded
 from fastinfer.learning import _inputs
 from fastinfer.learning._objective import Penalty, Samples, slices
@@ -67,6 +68,8 @@ class Stream:
         if self.auto and not (recipe.average or recipe.penalty.l1):  # averaging blurs zeros
             average = 1, _RECENCY
         batch = recipe.batch_size or 2**53
+        extras = self.auto or recipe.average or recipe.penalty.l1
+        self._plain = self.outputs == batch == 1 and not extras
         settings = *recipe.schedule(self.columns), *recipe.penalty, recipe.fit_intercept, batch
         self.plan[0] = *settings, *average, *self.plan.item()[len(settings) + 2 :]
 
@@ -102,6 +105,7 @@ class Stream:
             planes[steps.SQUARES, :d] = squares * len(samples.rows)
             planes[[steps.SCALE, steps.L1_REACH, steps.L2_REACH], :d] = scale, scale, scale**2
             self.plan["seen"] = len(samples.rows)
+            self.plan["t"] += len(samples.rows)  # the first, long steps would undo the model
         scale, centre = planes[steps.SCALE, :d], planes[steps.CENTRE, :d]
         theta = np.column_stack([coef / np.where(scale, scale, np.inf), intercept + coef @ centre])
         planes[steps.FRAME :] = 0
@@ -113,26 +117,37 @@ class Stream:
 
     def run(self, X: Array, y: Array, weights: Array, order: Array, flush: bool) -> None:
         """Step through the rows in `order`. A failure leaves the stream as it was."""
-        state = self.state
-        kernel = sgd.sweep(X.dtype, state.dtype, self.recipe.loss, self.outputs == 1, self.auto)
+        state, loss = self.state, self.recipe.loss
+        if self._plain:
+            kernel = sgd.look_ahead(X.dtype, state.dtype, loss)
+        else:
+            kernel = sgd.sweep(X.dtype, state.dtype, loss, self.outputs == 1, self.auto)
         model = np.empty(len(self.model), state.dtype)
         failed = kernel(X, y, weights, order, flush, self.plan, state, model)
         if failed != sgd.DONE:
             self._explain(X, weights, int(order[failed]) if len(order) else len(X) - 1)
         self.model = model
 
-    def epoch(self, samples: Samples, order: Array, flush: bool, report: Any = None) -> float:
-        """Shuffle `order` if the recipe says so, run through it, and return the mean loss met."""
+    def epoch(
+        self,
+        samples: Samples,
+        order: Array,
+        flush: bool,
+        report: Any = None,
+        rows: int | None = None,
+    ) -> float:
+        """Shuffle `order` if asked and run through it, or `rows` of it; return the mean loss."""
         X, y, weights, _ = samples
+        rows = rows or len(order)
         key, total = hash((self.seed, self.t)) % 2**64, 0.0
-        for span in slices(len(order), self.columns, self.outputs):
+        for span in slices(rows, self.columns, self.outputs):
             if self.recipe.shuffle and self.recipe.batch_size:
-                sgd.shuffle()(order, span.start, span.stop, key)
-            self.run(X, y, weights, order[span], flush and span.stop == len(order))
+                shuffle()(order, span.start, span.stop, key)
+            self.run(X, y, weights, order[span], flush and span.stop == rows)
             total += self.plan.item()[-1]
             if report:
-                report(span.stop / len(order))
-        return total / len(order)
+                report(span.stop / rows)
+        return total / rows
 
     def preview(self, X: Array, y: Array) -> None:
         """Show in `model` what a short batch would add, while the state waits for the rest."""

@@ -11,7 +11,8 @@ from fastinfer.learning._descent import Descent
 from fastinfer.learning._objective import Objective, Penalty, Samples
 from fastinfer.learning._stream import Stream
 
-_ENOUGH_ROWS = 500  # for each weight: after so many, a stochastic step is mostly noise
+_ENOUGH_STEPS = 2000  # for each weight: after so many, a stochastic step is mostly noise
+_LEAST_STEPS = 100_000
 _WORTHWHILE = 0.1  # the share of the objective that a stochastic epoch must remove to earn another
 _FIRST_WIDTH, _NARROWING = 0.25, 4
 _MERGED_ITEMS = 4096
@@ -93,20 +94,21 @@ def automatic_epochs(
     """
     recipe, order = stream.recipe, samples.rows.copy()
     rng = np.random.default_rng(stream.seed if recipe.shuffle else 0)
-    before, seen = math.inf, 0
+    enough = max(_ENOUGH_STEPS * (stream.columns + 1), _LEAST_STEPS)
+    rows = min(enough * (recipe.batch_size or len(order)), len(order)) if recipe.shuffle else None
+    before = math.inf
     while not warm:
-        met = stream.epoch(samples, order, True, report)
-        seen += len(order)
-        if seen >= _ENOUGH_ROWS * (stream.columns + 1) or not met < (1 - _WORTHWHILE) * before:
+        met = stream.epoch(samples, order, True, report, rows)
+        if stream.t > enough or not met < (1 - _WORTHWHILE) * before:
             break
         coef, intercept = stream.weights()
-        yield Epoch(
-            coef, intercept, mean_loss(samples, recipe.loss, coef, intercept) + recipe.penalty(coef)
-        )
+        loss = mean_loss(samples, recipe.loss, coef, intercept)
+        yield Epoch(coef, intercept, loss + recipe.penalty(coef))
         before = met
-    objective = Objective.of(
-        samples, recipe.loss, recipe.penalty, recipe.fit_intercept, stream.moments()
-    )
+    moments = stream.moments()
+    if rows and rows < len(order) and not moments[1].all():  # a rare feature may have been missed
+        moments = samples.moments()
+    objective = Objective.of(samples, recipe.loss, recipe.penalty, recipe.fit_intercept, moments)
     theta = objective.theta(*stream.weights())
     if recipe.loss == "hinge":
         runs = [

@@ -1,8 +1,9 @@
 """The losses, each written once for a scalar (a step of SGD) and a vector (a block of rows).
 
-A loss reads a table that holds, for each output, `BLOCK` scores and then `BLOCK` goals. It
-replaces the scores from column `at` on with the slopes of the loss, and returns the loss and its
-curvature, averaged over the outputs. A class's goal is 1 for its own rows and 0 for the others.
+A loss reads a table from `at` on: a score for each output, each `lanes` wide, and the goals in the
+same form from ``goals_at(outputs, lanes)`` further on. It replaces the scores with the slopes of
+the loss, and returns the loss and its curvature, averaged over the outputs. A class's goal is 1
+for its own rows and 0 for the others.
 """
 
 from collections.abc import Callable
@@ -13,10 +14,9 @@ import numpy as np
 from fastinfer._kernels import simd
 from fastinfer._kernels.elementary import exp, log1p
 from fastinfer._kernels.jit import inline, specialised
+from fastinfer._kernels.learning.rows import padded
 from fastinfer._kernels.simd import Lanes
 
-BLOCK = 16
-STRIDE = 2 * BLOCK
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)  # these widen nothing
 
 
@@ -67,15 +67,20 @@ def _perceptron(score: Lanes, goal: Lanes, _: Any) -> tuple[Lanes, Lanes, Lanes]
     return _ramp(score, goal, _ZERO)
 
 
+@inline
+def goals_at(outputs: int, lanes: int) -> int:
+    return padded(outputs * lanes)
+
+
 def _summed(rule: Callable[..., Any]) -> Callable[..., Any]:
     """Make the loss that applies `rule` to each output on its own."""
 
-    def loss(zero: Lanes, table: Any, at: int, outputs: int, width: Any) -> tuple[Lanes, Lanes]:
+    def loss(zero: Lanes, lanes: int, table: Any, at: int, outputs: int, width: Any) -> Any:
         value = curvature = zero
         for c in range(outputs):
-            place = at + c * STRIDE
-            score = simd.load_like(zero, table, place)
-            term, slope, bend = rule(score, simd.load_like(zero, table, place + BLOCK), width)
+            place = np.uint64(at + c * lanes)
+            goal = simd.load_like(zero, table, place + np.uint64(goals_at(outputs, lanes)))
+            term, slope, bend = rule(simd.load_like(zero, table, place), goal, width)
             simd.store(table, place, slope)
             value, curvature = value + term, curvature + bend
         return value, curvature / np.float32(outputs)
@@ -84,37 +89,43 @@ def _summed(rule: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @inline
-def _softmax(zero: Lanes, table: Any, at: int, outputs: int, _: Any) -> tuple[Lanes, Lanes]:
-    top, own = simd.load_like(zero, table, at), zero
+def _entry(zero: Lanes, table: Any, place: int, goals: int) -> tuple[Lanes, Lanes]:
+    goal = simd.load_like(zero, table, np.uint64(place + goals))
+    return simd.load_like(zero, table, np.uint64(place)), goal
+
+
+@inline
+def _softmax(zero: Lanes, lanes: int, table: Any, at: int, outputs: int, _: Any) -> Any:
+    goals = goals_at(outputs, lanes)
+    top, own = _entry(zero, table, at, goals)[0], zero
     for c in range(outputs):
-        score = simd.load_like(zero, table, at + c * STRIDE)
-        top = simd.maximum(top, score)
-        own = simd.fma(score, simd.load_like(zero, table, at + c * STRIDE + BLOCK), own)
+        score, goal = _entry(zero, table, at + c * lanes, goals)
+        top, own = simd.maximum(top, score), own + score * goal
+    for j in range(0, outputs * lanes, simd.lanes(table)):  # across the classes, for a single row
+        simd.store(table, at + j, exp(simd.load(table, at + j) - top))
     # The rivals are summed apart from the row's own class, so that a tiny loss keeps its digits.
     rivals = mine = pairs = zero
     for c in range(outputs):
-        power = exp(simd.load_like(zero, table, at + c * STRIDE) - top)
-        goal = simd.load_like(zero, table, at + c * STRIDE + BLOCK)
-        simd.store(table, at + c * STRIDE, power)
-        pairs = simd.fma(power, rivals + mine, pairs)
-        rivals, mine = simd.fma(power, _ONE - goal, rivals), simd.fma(power, goal, mine)
+        power, goal = _entry(zero, table, at + c * lanes, goals)
+        pairs += power * (rivals + mine)
+        rivals, mine = rivals + power * (_ONE - goal), mine + power * goal
     share = _ONE / (rivals + mine)
     for c in range(outputs):
-        power = simd.load_like(zero, table, at + c * STRIDE)
-        goal = simd.load_like(zero, table, at + c * STRIDE + BLOCK)
-        simd.store(table, at + c * STRIDE, simd.select(goal > _ZERO, -rivals, power) * share)
+        power, goal = _entry(zero, table, at + c * lanes, goals)
+        slope = (power * (_ONE - goal) - rivals * goal) * share
+        simd.store(table, np.uint64(at + c * lanes), slope)
     value = top - own + log1p(rivals + (mine - _ONE))
     return value, (pairs + pairs) * share * share / np.float32(outputs - 1)
 
 
-LOSSES = {
-    "squared_error": _summed(_squared),
-    "log_loss": _summed(_logistic),
-    "softmax": _softmax,
-    "hinge": _summed(_hinge),
-    "smooth_hinge": _summed(_smooth_hinge),
-    "perceptron": _summed(_perceptron),
+RULES = {  # (score, goal, width) -> (loss, slope, curvature)
+    "squared_error": _squared,
+    "log_loss": _logistic,
+    "hinge": _hinge,
+    "smooth_hinge": _smooth_hinge,
+    "perceptron": _perceptron,
 }
+LOSSES = {name: _summed(rule) for name, rule in RULES.items()} | {"softmax": _softmax}
 
 
 @inline

@@ -10,13 +10,17 @@ from typing import Any
 import numpy as np
 
 from fastinfer._kernels import jit, simd
-from fastinfer._kernels.learning.losses import BLOCK, LOSSES, STRIDE, goal_of
-from fastinfer._kernels.learning.rows import aligned_zeros, padded, part, vectors
+from fastinfer._kernels.learning.losses import LOSSES, goal_of, goals_at
+from fastinfer._kernels.learning.rows import aligned_zeros, padded, part, vectors, whole
+from fastinfer._kernels.shuffle import evens, odds
+from fastinfer._kernels.simd import Lanes
 
 _DOUBLES = jit.array(np.float64)
 _OUT = jit.array(np.float64, writable=True)
 _ROWS = jit.array(np.uint32)
-_AHEAD = 4096  # bytes
+_AHEAD = 8192  # bytes
+_LANES, _GROUPS = 8, 2
+_BLOCK = _LANES * _GROUPS
 
 
 @functools.cache
@@ -44,36 +48,81 @@ def moments(dtype: np.dtype[Any]) -> Callable[..., None]:
 
 
 @jit.inline
-def _centre(X: Any, row: Any, frame: Any, block: Any, at: int) -> float:
-    """Copy a row less its centre, the first half of `frame`; return its leverage."""
-    d, half = X.shape[1], len(frame) // 2
-    norm = part(X, 0, 0, block)
-    for v in range(vectors(d + 1, X)):
-        j = v * simd.lanes(X)
-        x = part(X, row * d + j, d - j, block)
+def _centre(X: Any, row: Any, later: Any, frame: Any, block: Any, at: int) -> Lanes:
+    """Copy a row less the first half of `frame`, and fetch ahead from item `later` of X.
+
+    Return a vector whose total is the row's leverage.
+    """
+    d, half, lanes = X.shape[1], len(frame) >> 1, simd.lanes(X)
+    tail = (vectors(d + 1, X) - 1) * lanes
+    simd.prefetch(X, later + tail)
+    simd.prefetch(X, later + tail + lanes - 1)
+    x = part(X, row * d + tail, d - tail, block)
+    x -= simd.load_like(x, frame, tail)
+    simd.store(block, at + tail, x)
+    norm, j = x * x * simd.load_like(x, frame, half + tail), 0
+    while j < tail:
+        simd.prefetch(X, later + j)
+        x = whole(X, row * d + j, block)
         x -= simd.load_like(x, frame, j)
         simd.store(block, at + j, x)
         norm = simd.fma(x * x, simd.load_like(x, frame, half + j), norm)
-    return simd.total(norm)
+        j += lanes
+    return norm
 
 
 @jit.inline
-def _score(block: Any, size: int, used: int, theta: Any, first: int, table: Any, at: int) -> None:
-    for r in range(0, BLOCK, 4):
-        a = b = c = e = simd.splat(0.0)
-        for v in range(used):
-            j = v * simd.lanes(block)
-            w = simd.load(theta, first + j)
-            a = simd.fma(w, simd.load(block, r * size + j), a)
-            b = simd.fma(w, simd.load(block, (r + 1) * size + j), b)
-            c = simd.fma(w, simd.load(block, (r + 2) * size + j), c)
-            e = simd.fma(w, simd.load(block, (r + 3) * size + j), e)
-        for offset, products in enumerate((a, b, c, e)):
-            table[np.uint64(at + r + offset)] = simd.total(products)
+def _fold(a: Lanes, b: Lanes) -> Lanes:
+    return evens(a, b) + odds(a, b)
+
+
+@jit.inline
+def _scores(block: Any, at: int, size: int, span: int, theta: Any, first: int) -> Lanes:
+    """Return the products of eight rows of the block with one output's weights."""
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = simd.splat(0.0)
+    j = 0
+    while j < span:
+        w, k = simd.load(theta, first + j), at + j
+        s0 = simd.fma(w, simd.load(block, k), s0)
+        s1 = simd.fma(w, simd.load(block, k + size), s1)
+        s2 = simd.fma(w, simd.load(block, k + 2 * size), s2)
+        s3 = simd.fma(w, simd.load(block, k + 3 * size), s3)
+        s4 = simd.fma(w, simd.load(block, k + 4 * size), s4)
+        s5 = simd.fma(w, simd.load(block, k + 5 * size), s5)
+        s6 = simd.fma(w, simd.load(block, k + 6 * size), s6)
+        s7 = simd.fma(w, simd.load(block, k + 7 * size), s7)
+        j += _LANES
+    return _fold(_fold(_fold(s0, s1), _fold(s2, s3)), _fold(_fold(s4, s5), _fold(s6, s7)))
+
+
+@jit.inline
+def _add_rows(sums: Any, first: int, span: int, block: Any, at: int, size: int, by: Lanes) -> None:
+    """Add eight rows of the block, each times its lane of `by`."""
+    j = 0
+    while j < span:
+        total = simd.load(sums, first + j)
+        for r in range(_LANES):
+            total = simd.fma(simd.load(block, at + r * size + j), simd.lane(by, r), total)
+        simd.store(sums, first + j, total)
+        j += _LANES
 
 
 @functools.cache
-def gradient(dtype: np.dtype[Any], name: str) -> Callable[..., float]:
+def gather(dtype: np.dtype[Any]) -> Callable[..., None]:
+    """Return the kernel that copies scattered rows as `gradient` sees them, with leverages."""
+
+    @jit.kernel(jit.array(dtype, 2), _ROWS, _DOUBLES, jit.array(np.float64, 2, writable=True), _OUT)
+    def copy_rows(X: Any, rows: Any, frame: Any, block: Any, leverages: Any) -> None:
+        for r in range(len(rows)):
+            later = np.int64(rows[min(r + _LANES, len(rows) - 1)]) * X.shape[1]
+            norm = _centre(X, np.int64(rows[r]), later, frame, block, r * block.shape[1])
+            leverages[r] = simd.total(norm)
+
+    return copy_rows
+
+
+@functools.cache
+def gradient(dtype: np.dtype[Any], name: str, single: bool) -> Callable[..., float]:
     """Return the kernel that sums a loss over rows and adds its gradient to `total`.
 
     Rows are taken less the first half of `frame`, whose entry after the last column is -1 and so
@@ -95,46 +144,44 @@ def gradient(dtype: np.dtype[Any], name: str) -> Callable[..., float]:
         total: Any,
         importance: Any,
     ) -> float:
-        d = X.shape[1]
-        size, used = padded(d + 1), vectors(d + 1, total)
-        outputs, zero = len(theta) // size, simd.splat(0.0)
-        block = aligned_zeros(BLOCK * size, total)
+        d, zero = X.shape[1], simd.splat(0.0)
+        size, span = padded(d + 1), vectors(d + 1, total) * _LANES
+        outputs, ahead = 1 if single else len(theta) // size, _AHEAD // (d * X.itemsize) + 1
+        # For each group of eight rows: the loss's table, then the weights and the leverages.
+        goals = goals_at(outputs, _LANES)
+        extras, group = 2 * goals, 2 * goals + 2 * _LANES
+        block = aligned_zeros(_BLOCK * size, total)
         sums = aligned_zeros(outputs * size, total)
-        table = aligned_zeros((outputs + 1) * STRIDE, total)
-        extras = outputs * STRIDE  # the weights, then the leverages
-        value = zero
-        for start in range(0, len(rows), BLOCK):
-            count = min(BLOCK, len(rows) - start)
-            for r in range(BLOCK):  # a short block repeats its last row, with no weight
-                row = np.int64(rows[np.uint64(start + min(r, count - 1))])
+        table = aligned_zeros(_GROUPS * group, total)
+        value, last = zero, len(rows) - 1
+        for start in range(0, len(rows), _BLOCK):
+            for r in range(_BLOCK):  # a short block repeats its last row, with no weight
+                row = np.int64(rows[np.uint64(min(start + r, last))])
+                later = np.int64(rows[np.uint64(min(start + r + ahead, last))]) * d
+                at = (r >> 3) * group + (r & 7)
                 weight = weights[np.uint64(row)] if len(weights) else 1.0
-                table[np.uint64(extras + r)] = weight if r < count else 0.0
-                table[np.uint64(extras + BLOCK + r)] = _centre(X, row, frame, block, r * size)
+                table[np.uint64(at + extras)] = weight if start + r <= last else 0.0
+                norm = _centre(X, row, later, frame, block, r * size)
+                table[np.uint64(at + extras + _LANES)] = simd.total(norm)
                 for c in range(outputs):
-                    table[np.uint64(c * STRIDE + BLOCK + r)] = goal_of(y, row, c, outputs, labelled)
+                    goal = goal_of(y, row, c, outputs, labelled)
+                    table[np.uint64(at + goals + c * _LANES)] = goal
             for c in range(outputs):
-                _score(block, size, used, theta, c * size, table, c * STRIDE)
-            for r in range(0, BLOCK, simd.lanes(table)):
-                term, curvature = loss(zero, table, r, outputs, width)
-                shares = simd.load(table, extras + r)
+                for g in range(_GROUPS):
+                    scores = _scores(block, g * _LANES * size, size, span, theta, c * size)
+                    simd.store(table, g * group + c * _LANES, scores)
+            for g in range(_GROUPS):
+                at, first = g * group, start + g * _LANES
+                term, curvature = loss(zero, _LANES, table, at, outputs, width)
+                shares = simd.load(table, at + extras)
                 value = simd.fma(term, shares, value)
-                bend = curvature * shares * simd.load(table, extras + BLOCK + r)
-                simd.store_partial(importance, start + r, count - r, bend)
-                for c in range(outputs):
-                    simd.store(table, c * STRIDE + r, simd.load(table, c * STRIDE + r) * shares)
+                bend = curvature * shares * simd.load(table, at + extras + _LANES)
+                simd.store_partial(importance, first, len(rows) - first, bend)
             for c in range(outputs):
-                for v in range(used):
-                    j = v * simd.lanes(block)
-                    even, odd = simd.load(sums, c * size + j), zero
-                    for r in range(0, BLOCK, 2):
-                        if c == 0:  # fetch the next block while this one is in use
-                            simd.prefetch(X, (row + 1 + r) * d + j)
-                            simd.prefetch(X, (row + 2 + r) * d + j)
-                        slope = np.uint64(c * STRIDE + r)
-                        even = simd.fma(simd.load(block, r * size + j), table[slope], even)
-                        next_slope = table[slope + np.uint64(1)]
-                        odd = simd.fma(simd.load(block, (r + 1) * size + j), next_slope, odd)
-                    simd.store(sums, c * size + j, even + odd)
+                for g in range(_GROUPS):
+                    at = g * group
+                    slopes = simd.load(table, at + c * _LANES) * simd.load(table, at + extras)
+                    _add_rows(sums, c * size, span, block, g * _LANES * size, size, slopes)
         for j in range(len(total)):
             total[j] += sums[j]
         return simd.total(value)

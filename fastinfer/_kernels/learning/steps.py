@@ -49,8 +49,8 @@ def read_row(X: Any, row: Any, later: Any, work: Any, one: Any) -> None:
         simd.prefetch(X, later * d + j)
         simd.store(work, j, whole(X, row * d + j, work))
         j += lanes
-    simd.prefetch(X, later * d + min(last, d - 1))
-    simd.prefetch(X, later * d + d - 1)
+    simd.prefetch(X, later * d + last)
+    simd.prefetch(X, later * d + last + lanes - 1)  # a masked load waits for this line too
     simd.store(work, last, part(X, row * d + last, d - last, work) + one)
 
 
