@@ -36,8 +36,11 @@ Lanes: TypeAlias = Any  # a vector, or a scalar as its one-lane form
 VECTOR_BITS = 512
 
 
-def lanewise(rule: Rule) -> Callable[[F], F]:
-    """Compile calls by `rule` when an argument is a vector, and by the function's body if not."""
+def lanewise(rule: Rule, compiled: Callable[..., Any] | None = None) -> Callable[[F], F]:
+    """Compile calls by `rule` when an argument is a vector, and by the function's body if not.
+
+    `compiled` stands in for a body that only Python can run.
+    """
 
     def has_vector(args: Any) -> bool:
         return any(isinstance(kind, Vector) for kind in args)
@@ -47,7 +50,7 @@ def lanewise(rule: Rule) -> Callable[[F], F]:
 
         @overload(func, jit_options=INLINE_OPTIONS, strict=False)
         def _scalar_form(*args: Any) -> Any:
-            return None if has_vector(args) else func
+            return None if has_vector(args) else compiled or func
 
         return func
 
@@ -155,13 +158,15 @@ def low_word(x: Lanes) -> Lanes:
     return np.uint32(x & np.uint64(0xFFFFFFFF))
 
 
-@lanewise(_llvm("ctpop"))
+@intrinsic
+def _count_ones(_: Any, x: Any) -> Any:
+    return x(x), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+@lanewise(_llvm("ctpop"), compiled=lambda x: _count_ones(x))
 def popcount(x: Lanes) -> Lanes:
-    """Count the set bits of a uint32."""
-    x = np.uint32(x - ((x >> np.uint32(1)) & np.uint32(0x55555555)))
-    x = np.uint32((x & np.uint32(0x33333333)) + ((x >> np.uint32(2)) & np.uint32(0x33333333)))
-    x = np.uint32((x + (x >> np.uint32(4))) & np.uint32(0x0F0F0F0F))
-    return np.uint32(np.uint32(x * np.uint32(0x01010101)) >> np.uint32(24))
+    """Count the set bits."""
+    return type(x)(int(x).bit_count())
 
 
 def _any_lane(mask: Vector) -> tuple[Any, Emit]:

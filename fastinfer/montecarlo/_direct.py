@@ -11,7 +11,7 @@ from fastinfer.montecarlo._links import Links
 from fastinfer.montecarlo._sampler import Sampler
 from fastinfer.montecarlo._tally import Tally
 
-_MOST_SYMBOLS = {"cpu": 1 << 28, "cuda": 1 << 31}  # a task's sums then cannot overflow
+_MOST_SYMBOLS = {"cpu": 1 << 28, "cuda": 1 << 34}  # a task's sums then cannot overflow
 
 
 class DirectSampler(Sampler):
@@ -28,6 +28,9 @@ class DirectSampler(Sampler):
         self._variant = direct.Variant(rule, links.source, *flags)
         self.stride = max(self.batch, 4096 // self.length)
         self.seconds_a_trial = self.length * nanoseconds * 1e-9
+        if device == "cuda":
+            self.seconds_a_trial /= 100
+            self.task_seconds = 0.1  # hides the copies and the wait that each task brings
         self.most_trials = max(self.batch, _MOST_SYMBOLS[device] // self.length)
 
     def run(self, bounds: Sequence[int], length: int) -> list[Tally]:

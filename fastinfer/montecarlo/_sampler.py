@@ -15,6 +15,7 @@ class Sampler(abc.ABC):
     method: str
     bits: int  # in a label
     seconds_a_trial: float  # a first guess, which only sizes the first task
+    task_seconds = 0.02  # short enough for Ctrl-C and for threads to finish together
     length = 1  # symbols in a trial
     unit = 1  # a trial's value in a tally when its SER is 1
     stride = 1  # the fewest trials between two looks at the interval

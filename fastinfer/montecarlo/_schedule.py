@@ -15,7 +15,6 @@ from fastinfer.montecarlo._point import Point
 from fastinfer.montecarlo._sampler import Sampler
 from fastinfer.montecarlo._tally import Tally
 
-_LOCAL_TASK_SECONDS = 0.02
 _REMOTE_TASK_SECONDS = 0.4
 _WORTH_A_THREAD_SECONDS = 1e-3
 _TASKS_A_WORKER = 3
@@ -105,7 +104,7 @@ class _Scheduler:
     def _submit(self, point: Point) -> None:
         remote, sampler = self._pool.remote, point.sampler
         share = point.unclaimed * point.seconds_a_trial / self._workers
-        longest = _REMOTE_TASK_SECONDS if remote else _LOCAL_TASK_SECONDS
+        longest = _REMOTE_TASK_SECONDS if remote else sampler.task_seconds
         seconds = min(max(share, longest / 16), longest)
         trials = int(min(seconds / point.seconds_a_trial, sampler.most_trials))
         bounds, length = point.claim(max(trials - trials % sampler.batch, sampler.batch))

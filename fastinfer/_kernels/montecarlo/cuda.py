@@ -13,6 +13,7 @@ from fastinfer._kernels.montecarlo.link import Link
 
 THREADS_A_BLOCK = 256
 _BLOCKS = 128, 4096  # numba-cuda warns of fewer
+_TRIALS_A_LAUNCH = 1 << 31  # a lane numbers its trials in 32 bits
 _SCRATCH_ITEMS = 1 << 26
 _TOTALS = 256  # threads add to this many rows of sums, so that their atomics seldom collide
 
@@ -53,6 +54,8 @@ def run(variant: Variant, link: Link, bounds: Any, length: int, lane_scratch: in
     scratch = cuda.device_array(max(grids) * block_scratch if lane_scratch else 1, variant.scratch)
     totals = cuda.to_device(np.zeros((len(counts), _TOTALS, 4), np.uint64))
     for row, grid in enumerate(grids):
-        trials = int(bounds[row]), int(counts[row]), length
-        _compiled(variant)[grid, THREADS_A_BLOCK](link, *trials, scratch, totals[row])
+        launch = _compiled(variant)[grid, THREADS_A_BLOCK]
+        for first in range(bounds[row], bounds[row + 1], _TRIALS_A_LAUNCH):
+            count = int(min(bounds[row + 1] - first, _TRIALS_A_LAUNCH))
+            launch(link, first, count, length, scratch, totals[row])
     return totals.copy_to_host().sum(axis=1)
