@@ -1,7 +1,15 @@
 """One function per picture. Each takes ``ax=None``, returns the axes and never calls `show`."""
 
 from fastinfer.plot._detection import constellation, decision_regions
+from fastinfer.plot._error_rates import error_rates
 from fastinfer.plot._estimation import covariance_ellipse, descent_path
 from fastinfer.plot._roc import roc
 
-__all__ = ["constellation", "covariance_ellipse", "decision_regions", "descent_path", "roc"]
+__all__ = [
+    "constellation",
+    "covariance_ellipse",
+    "decision_regions",
+    "descent_path",
+    "error_rates",
+    "roc",
+]

@@ -1,0 +1,92 @@
+"""Show the curves of ``fastinfer ser`` as a table, a CSV file or a plot."""
+
+import csv
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from fastinfer import _extras, _files, plot
+from fastinfer._checks import Array
+from fastinfer.cli import _outputs
+
+if TYPE_CHECKING:
+    from fastinfer.montecarlo import Simulation
+    from fastinfer.theory import ErrorRates
+
+
+class Curve(NamedTuple):
+    title: str
+    description: str
+    simulated: "Simulation"
+    exact: "ErrorRates | None"
+
+
+def table(curve: Curve, snr: str) -> str:
+    r, exact = curve.simulated, curve.exact
+    heading = "Eb/N0 dB" if snr == "ebn0_db" else "Es/N0 dB"
+    columns = [(heading, [f"{x:g}" for x in getattr(r, snr)])]
+    for rate in ("ser", "ber") if r.ber is not None else ("ser",):
+        intervals = [f"{low:.3e} - {high:.3e}" for low, high in getattr(r, f"{rate}_interval")]
+        columns.append((rate.upper(), _scientific(getattr(r, rate))))
+        if exact:
+            columns.append(("exact", _scientific(getattr(exact, rate))))
+        columns.append((f"{100 * r.confidence:g}% interval", intervals))
+    columns += [("symbols", [f"{n:,}" for n in r.symbols]), ("method", r.method.tolist())]
+    widths = [max(map(len, [name, *cells])) for name, cells in columns]
+    rows = zip(*([name, *cells] for name, cells in columns), strict=True)
+    lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
+    return "\n".join([f"{curve.title}: {curve.description}, seed {r.seed}", *lines])
+
+
+def _scientific(values: Array) -> list[str]:
+    return [f"{value:.3e}" for value in values]
+
+
+def write_csv(path: Path, curves: Sequence[Curve]) -> None:
+    with _files.replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        for curve in curves:
+            columns = curve.simulated.to_dict()
+            size = len(curve.simulated.ser)
+            for rate in "ser", "ber":
+                exact = getattr(curve.exact, rate, None)
+                columns[f"{rate}_exact"] = [None] * size if exact is None else exact.tolist()
+            # A file's name must not become a spreadsheet's formula.
+            is_formula = curve.title.lstrip().startswith(tuple("=+-@"))
+            columns["constellation"] = ["'" * is_formula + curve.title] * size
+            if curve is curves[0]:
+                writer.writerow(columns)
+            writer.writerows(zip(*columns.values(), strict=True))
+
+
+def write_plot(
+    path: Path,
+    curves: Sequence[Curve],
+    snr: str,
+    smooth: Callable[[Curve, Array], "ErrorRates | None"],
+) -> None:
+    """Draw SER and BER side by side, with the exact curves on a finer grid of SNRs."""
+    with_bits = [curve for curve in curves if curve.simulated.ber is not None]
+    rates = ["ser", "ber"] if with_bits else ["ser"]
+    pyplot = _extras.require("matplotlib.pyplot", "plot")
+    size = 4.6 * len(rates) + 0.4, 4.0
+    figure, axes = pyplot.subplots(1, len(rates), figsize=size, layout="constrained", squeeze=False)
+    for index, curve in enumerate(curves):
+        levels = getattr(curve.simulated, snr)
+        exact = curve.exact and smooth(curve, np.linspace(levels.min(), levels.max(), 60))
+        for rate, ax in zip(rates, axes[0], strict=True):
+            if getattr(curve.simulated, rate) is not None:
+                style = {"color": f"C{index}", "marker": "osD^vP<>"[index % 8]}
+                plot.error_rates(
+                    curve.simulated,
+                    exact=exact,
+                    rate=rate,
+                    snr=snr,
+                    label=curve.title,
+                    ax=ax,
+                    **style,
+                )
+    _outputs.save_plot(figure, path)
+    pyplot.close(figure)

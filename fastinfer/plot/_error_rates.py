@@ -1,0 +1,84 @@
+"""Error-rate curves."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastinfer import _checks
+from fastinfer.plot._axes import axes, literal
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from fastinfer.montecarlo import Simulation
+    from fastinfer.theory import ErrorRates
+
+_AXIS_NAMES = {
+    "ebn0_db": "$E_b/N_0$ (dB)",
+    "esn0_db": "$E_s/N_0$ (dB)",
+    "ser": "Symbol error rate",
+    "ber": "Bit error rate",
+}
+
+
+def error_rates(
+    result: "Simulation | ErrorRates",
+    *,
+    exact: "ErrorRates | None" = None,
+    rate: str = "ser",
+    snr: str = "ebn0_db",
+    label: str | None = None,
+    ax: "Axes | None" = None,
+    **style: Any,
+) -> "Axes":
+    """Draw the "ser" or "ber" of `simulate` or of `theory.error_rates` on a logarithmic axis.
+
+    Simulated points have their intervals as bars; one with no errors is an arrow down from its
+    upper limit. `exact` adds a line through them. `style` goes to Matplotlib.
+    """
+    _checks.choice(rate, "rate", ("ser", "ber"))
+    _checks.choice(snr, "snr", ("ebn0_db", "esn0_db"))
+    if not hasattr(result, "ser"):
+        raise TypeError(f"result must come from simulate or error_rates, not {type(result)}")
+    if getattr(result, rate) is None:
+        raise ValueError('rate="ber" needs a constellation whose size is a power of two')
+    ax = axes(ax)
+    ax.set(yscale="log", xlabel=_AXIS_NAMES[snr], ylabel=_AXIS_NAMES[rate])
+    intervals = getattr(result, f"{rate}_interval", None)
+    if intervals is not None:
+        marks = {"marker": "o", "markersize": 4.5, "markerfacecolor": "white"}
+        style = {**marks, "linestyle": "none" if exact else "-", **style}
+    style = {"linewidth": 1.2, "label": label and literal(label), "zorder": 3, **style}
+    (line,) = ax.plot(*_curve(result, snr, rate), **style)
+    color = line.get_color()
+    if exact is not None:
+        ax.plot(*_curve(exact, snr, rate), color=color, linewidth=1.2)
+    if intervals is not None:
+        levels, seen = getattr(result, snr), getattr(result, rate) > 0
+        ax.vlines(levels[seen], *intervals[seen].T, color=color, linewidth=1, zorder=2.5)
+        bounded = ~seen & (result.method == "direct")  # type: ignore[union-attr]
+        ax.plot(
+            levels[bounded],
+            intervals[bounded, 1],
+            linestyle="none",
+            marker=r"$\downarrow$",
+            color=color,
+        )
+        smallest = np.append(intervals[seen, 0], intervals[bounded, 1])
+        _limit(ax, smallest[smallest > 0])
+    if label:
+        ax.legend(loc="lower left", framealpha=1)
+    return ax
+
+
+def _curve(result: Any, snr: str, rate: str) -> tuple[Any, Any]:
+    order = np.argsort(getattr(result, snr))
+    values = getattr(result, rate)[order]
+    return getattr(result, snr)[order], np.where(values > 0, values, np.nan)
+
+
+def _limit(ax: "Axes", values: Any) -> None:
+    """Show the simulated points of every curve so far; an exact line may go far below them."""
+    if len(values):
+        bottom = values.min() * min(values.min() ** 0.04, 0.7)
+        ax.set_ylim(bottom if ax.get_autoscaley_on() else min(bottom, ax.get_ylim()[0]), 1)
