@@ -22,8 +22,13 @@ def check_output(
         raise ValueError(f"{option}: {path} is a folder")
     if not path.parent.is_dir():
         raise ValueError(f"{option}: the folder {path.parent} does not exist")
-    if any(other is not None and other.resolve() == path.resolve() for other in others):
+    if any(other is not None and _same(other, path) for other in others):
         raise ValueError(f"{option} would overwrite {path}, which this command also uses")
+
+
+def _same(a: Path, b: Path) -> bool:
+    # Where the file system ignores case, two spellings resolve apart and yet are one file.
+    return a.samefile(b) if a.exists() and b.exists() else a.resolve() == b.resolve()
 
 
 def check_plot(path: Path, others: Iterable[Path | None]) -> None:
