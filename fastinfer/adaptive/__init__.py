@@ -1,9 +1,11 @@
 """Adaptive filters that keep their state from block to block."""
 
+from fastinfer.adaptive._echo import EchoCanceller
 from fastinfer.adaptive._filters import LMS, NLMS, RLS
 
 __all__ = [
     "LMS",
     "NLMS",
     "RLS",
+    "EchoCanceller",
 ]

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from fastinfer import __version__
-from fastinfer.cli import ser
+from fastinfer.cli import cancel, ser
 
 __all__ = ["main"]
 
 _COMMANDS: dict[str, Any] = {
     "ser": ser,
+    "cancel": cancel,
 }
 
 

@@ -1,6 +1,7 @@
 """One function per picture. Each takes ``ax=None``, returns the axes and never calls `show`."""
 
 from fastinfer.plot._detection import constellation, decision_regions
+from fastinfer.plot._echo import echo_reduction
 from fastinfer.plot._error_rates import error_rates
 from fastinfer.plot._estimation import covariance_ellipse, descent_path
 from fastinfer.plot._roc import roc
@@ -10,6 +11,7 @@ __all__ = [
     "covariance_ellipse",
     "decision_regions",
     "descent_path",
+    "echo_reduction",
     "error_rates",
     "roc",
 ]

@@ -1,0 +1,84 @@
+"""The echo canceller."""
+
+import ctypes
+import ctypes.util
+
+import numpy as np
+from scipy import signal
+
+from bench.registry import Match, Missing, Rival, case
+from fastinfer.adaptive import EchoCanceller
+from fastinfer.reference import echo as reference
+
+SECONDS = 4
+SET_SAMPLING_RATE = 24
+
+
+def _call(rate, tail_ms):
+    """Bursts of coloured noise, and their echo in a random room with a little noise."""
+    rng = np.random.default_rng(0)
+    time = np.arange(SECONDS * rate) / rate
+    far = signal.lfilter([0.05], [1, -0.8], rng.normal(size=len(time))) * np.sin(9 * time) ** 2
+    lags = time[: rate * tail_ms // 1000]
+    room = rng.normal(size=len(lags)) * np.exp(-6000 * lags / tail_ms)
+    echo = signal.fftconvolve(far, room / (2 * np.linalg.norm(room)))[: len(far)]
+    return far, echo + 1e-4 * rng.normal(size=len(far))
+
+
+def _speex(far, mic, rate, tail_ms):
+    name = ctypes.util.find_library("speexdsp")
+    if name is None:
+        raise Missing("SpeexDSP is not installed")
+    library, block = ctypes.CDLL(name), rate // 100
+    library.speex_echo_state_init.restype = ctypes.c_void_p
+    cancel = library.speex_echo_cancellation
+    cancel.argtypes = [ctypes.c_void_p] * 4
+    samples = np.rint(32768 * np.array([mic, far, mic])).astype(np.int16)
+    # The addresses are worked out beforehand, so that nearly all the time is the library's.
+    blocks = [[row[k:].ctypes.data for row in samples] for k in range(0, len(mic), block)]
+
+    def run():
+        state = ctypes.c_void_p(library.speex_echo_state_init(block, rate * tail_ms // 1000))
+        library.speex_echo_ctl(state, SET_SAMPLING_RATE, ctypes.byref(ctypes.c_int(rate)))
+        for heard, played, cleaned in blocks:
+            cancel(state, heard, played, cleaned)
+        library.speex_echo_state_destroy(state)
+        return samples[2] / 32768
+
+    return Rival(run)
+
+
+@case(
+    "Echo canceller, 10 ms blocks",
+    unit="sample",
+    sizes=[
+        {"rate": 16_000, "tail_ms": 128, "dtype": "float64"},
+        {"rate": 16_000, "tail_ms": 128, "dtype": "float32"},
+        {"rate": 8_000, "tail_ms": 64, "dtype": "float32"},
+        {"rate": 16_000, "tail_ms": 512, "dtype": "float32"},
+        {"rate": 48_000, "tail_ms": 128, "dtype": "float32"},
+    ],
+)
+def blocks(rate, tail_ms, dtype):
+    """One `process` call for every 10 ms. SpeexDSP (Debian's libspeexdsp1) is called through
+    ctypes on 16-bit samples. It is another algorithm, so agreement means that in the last second
+    it too removes echo, and fastinfer removes at least as much.
+    """
+    far, mic = _call(rate, tail_ms)
+    pairs = list(zip(*(x.astype(dtype).reshape(-1, rate // 100) for x in (far, mic)), strict=True))
+
+    def ours():
+        process = EchoCanceller(rate, tail_ms=tail_ms).process
+        return np.concatenate([process(played, heard) for played, heard in pairs])
+
+    def agree(cleaned, theirs):
+        before, left, their_left = (np.linalg.norm(x[-rate:]) for x in (mic, cleaned, theirs))
+        assert left < 1.01 * their_left < before / 2
+
+    return Match(
+        len(mic),
+        ours,
+        reference=Rival(lambda: reference.cancel(far, mic, rate, tail_ms=tail_ms)),
+        peers={"SpeexDSP": lambda: _speex(far, mic, rate, tail_ms)},
+        agree=agree,
+    )

@@ -1,0 +1,1 @@
+"""The echo canceller: `stream` cuts and scales the signals, and `kalman` learns from each block."""

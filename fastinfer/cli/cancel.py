@@ -1,0 +1,163 @@
+"""Remove the echo of a loudspeaker from a microphone recording."""
+
+import argparse
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastinfer import _checks, _extras, _files
+from fastinfer._checks import Array
+from fastinfer._progress import Progress
+from fastinfer.cli import _outputs
+
+MAX_MICROPHONES = 64
+_FORMATS = {".wav": "WAV", ".flac": "FLAC", ".aiff": "AIFF", ".aif": "AIFF"}
+_SAMPLE_BYTES = {"PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8}
+_PLAIN_WAV_BYTES = 2**32 - 2**16
+_CHUNK = 1 << 15
+_PLOT_POINTS = 4000
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("far", metavar="FAR", type=Path, help="what the loudspeakers played")
+    add("mic", metavar="MIC", type=Path, help="what the microphones recorded")
+    add("out", metavar="OUT", type=Path, help="where MIC goes without the echo: .wav, .flac, .aiff")
+    add(
+        "--tail-ms",
+        metavar="T",
+        type=float,
+        default=128.0,
+        help="the longest echo, its delay included (default: 128)",
+    )
+    add("--plot", metavar="FILE", type=Path, help="draw the level before and after")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    # Imported here, so that the other commands and --help do not wait for it.
+    from fastinfer.adaptive import _echo
+
+    inputs = arguments.far, arguments.mic
+    _checks.number(arguments.tail_ms, "--tail-ms", above=0, at_most=_echo.MAX_TAIL_MS)
+    _outputs.check_output(arguments.out, "OUT", _FORMATS, inputs)
+    if arguments.plot:
+        _outputs.check_plot(arguments.plot, [*inputs, arguments.out])
+    with (
+        _open(arguments.far, _echo.MAX_INPUTS) as far,
+        _open(arguments.mic, MAX_MICROPHONES) as mic,
+    ):
+        rate, (low, high) = mic.samplerate, _echo.SAMPLE_RATES
+        if far.samplerate != rate:
+            raise ValueError(
+                f"the sample rates differ: {far.name} has {far.samplerate} Hz and {mic.name} has "
+                f"{rate} Hz; resample one of them"
+            )
+        if not low <= rate <= high:
+            raise ValueError(f"{mic.name}: the sample rate must be {low} to {high} Hz, not {rate}")
+        cancellers = [
+            _echo.EchoCanceller(rate, tail_ms=arguments.tail_ms, inputs=far.channels).compile()
+            for _ in range(mic.channels)
+        ]
+        meter, start = _Meter(mic.frames), time.perf_counter()
+        with _create(arguments.out, mic) as out, Progress(None, "cancel") as progress:
+            while len(heard := _read(mic, meter.frames, _CHUNK)):
+                played = _read(far, meter.frames, len(heard))
+                played = np.pad(played, ((0, len(heard) - len(played)), (0, 0)))
+                pairs = zip(cancellers, heard.T, strict=True)
+                cleaned = np.column_stack([aec.process(played, channel) for aec, channel in pairs])
+                out.write(cleaned)
+                meter.add(heard, cleaned)
+                progress.update(meter.frames, mic.frames)
+            if not meter.frames:
+                raise ValueError(f"{mic.name} holds no samples")
+        factor = (time.perf_counter() - start) * rate / meter.frames
+    print(f"echo reduction: {meter.reduction_db():.1f} dB")
+    print(f"real-time factor: {factor:.4f} on {meter.frames / rate:.1f} s of audio")
+    if arguments.plot:
+        from fastinfer import plot
+
+        ax: Any = plot.echo_reduction(*meter.amplitudes(), rate / meter.window)
+        ax.set(ylabel="Level (dBFS)", title=f"Echo reduction: {meter.reduction_db():.1f} dB")
+        _outputs.save_plot(ax.figure, arguments.plot)
+
+
+def _open(path: Path, most_channels: int) -> Any:
+    soundfile = _extras.require("soundfile", "audio")
+    path.stat()  # libsndfile would only say "System error"
+    try:
+        sound = soundfile.SoundFile(str(path))
+    except (soundfile.LibsndfileError, TypeError) as error:  # the TypeError is for a .raw file
+        cause = getattr(error, "error_string", "It has no header.")
+        raise ValueError(f"{path} cannot be read as audio: {cause}") from None
+    if not sound.frames or sound.channels > most_channels:
+        sound.close()
+        held = f"{sound.channels} channels; {most_channels} is the most"
+        raise ValueError(f"{path} holds {held if sound.frames else 'no samples'}")
+    return sound
+
+
+def _read(sound: Any, position: int, count: int) -> Array:
+    """Return the next `count` frames or as many as are left, a column for each channel."""
+    try:
+        frames: Array = sound.read(count, always_2d=True)
+    except RuntimeError as error:
+        raise ValueError(f"{sound.name} is damaged after sample {position}: {error}") from None
+    if not np.isfinite(frames).all():
+        at = position + int(np.isfinite(frames).all(axis=1).argmin())
+        raise ValueError(f"{sound.name} has NaN or infinity at sample {at}")
+    return frames
+
+
+@contextlib.contextmanager
+def _create(path: Path, mic: Any) -> Iterator[Any]:
+    """Yield a file like `mic`, with its sample format where that is a plain one."""
+    soundfile = _extras.require("soundfile", "audio")
+    kind = _FORMATS[path.suffix.lower()]
+    subtype = mic.subtype if mic.subtype in _SAMPLE_BYTES else "PCM_16"
+    if not soundfile.check_format(kind, subtype):
+        subtype = "PCM_24"
+    if mic.seekable() and mic.frames * mic.channels * _SAMPLE_BYTES[subtype] > _PLAIN_WAV_BYTES:
+        if kind == "AIFF":
+            raise ValueError(f"{path} would pass the 4 GiB that AIFF holds; use .wav or .flac")
+        kind = kind.replace("WAV", "RF64")
+    with _files.replacing(path) as scratch:
+        scratch.touch()  # names the cause if the folder is closed to us
+        try:
+            with soundfile.SoundFile(
+                scratch, "w", mic.samplerate, mic.channels, subtype, format=kind
+            ) as out:
+                yield out
+        except soundfile.LibsndfileError as error:
+            raise OSError(f"{path} could not be written: {error.error_string}") from None
+
+
+class _Meter:
+    """The energy before and after cancelling, in a bounded number of windows."""
+
+    def __init__(self, frames: int) -> None:
+        self.frames = 0
+        self.window = math.ceil(frames / _PLOT_POINTS)
+        self._energies = np.zeros((2, _PLOT_POINTS))
+
+    def add(self, mic: Array, cleaned: Array) -> None:
+        first, offset = divmod(self.frames, self.window)
+        starts = np.arange(-offset, len(mic), self.window).clip(0)
+        for energies, signal in zip(self._energies, (mic, cleaned), strict=True):
+            powers = np.einsum("nc,nc->n", signal, signal) / signal.shape[1]
+            energies[first : first + len(starts)] += np.add.reduceat(powers, starts)
+        self.frames += len(mic)
+
+    def reduction_db(self) -> float:
+        before, after = self._energies.sum(axis=1)
+        return 10 * math.log10(before / after) if before and after else 0.0
+
+    def amplitudes(self) -> tuple[Array, Array]:
+        """Return the RMS of each window."""
+        count = max(1, self.frames // self.window)
+        before, after = np.sqrt(self._energies[:, :count] / min(self.window, self.frames))
+        return before, after

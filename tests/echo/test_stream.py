@@ -1,0 +1,172 @@
+"""The canceller as an object: its kernel, blocks, dtypes, state and errors."""
+
+import copy
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fastinfer import plot
+from fastinfer._kernels.echo import stream
+from fastinfer.adaptive import EchoCanceller
+from fastinfer.reference import echo as reference
+
+
+def in_blocks(aec, far, mic, cuts):
+    return np.concatenate([*map(aec.process, np.split(far, cuts), np.split(mic, cuts))])
+
+
+@pytest.mark.parametrize(
+    ("rate", "tail_ms", "inputs"),
+    [(16_000, 128, 1), (8_000, 3, 1), (48_000, 50, 1), (16_000, 70, 3)],
+)
+def test_agrees_with_the_reference(call, rate, tail_ms, inputs):
+    far, mic = call[0], call[1].copy()
+    far = np.column_stack([np.roll(far, 5000 * k) for k in range(inputs)])
+    mic[20_000:22_000] = 0
+    ours = EchoCanceller(rate, tail_ms=tail_ms, inputs=inputs).process(far, mic)
+    theirs = reference.cancel(far, mic, rate, tail_ms=tail_ms)
+    assert np.linalg.norm(ours - theirs) < 1e-3 * np.linalg.norm(mic - theirs)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_no_split_moves_a_bit(call, dtype):
+    far, mic = (x.astype(dtype) for x in call)
+    far[:1000] = 0
+    mic[9000:9500] = 0
+    whole = EchoCanceller(16_000).process(far, mic)
+    assert whole.dtype == dtype
+    ragged = np.sort(np.random.default_rng(0).integers(len(mic), size=900))
+    for cuts in np.arange(0, len(mic), 160), np.arange(3000), np.repeat(ragged, 2):
+        np.testing.assert_array_equal(in_blocks(EchoCanceller(16_000), far, mic, cuts), whole)
+
+
+def test_a_call_longer_than_a_slice_is_the_same_and_can_be_interrupted(call, monkeypatch):
+    far, mic = call
+    whole, sliced = EchoCanceller(16_000), EchoCanceller(16_000)
+    sliced._slice = 1000
+    kernel, calls = stream.canceller(mic.dtype), iter(range(99))
+
+    def interrupted(*arguments):
+        if next(calls) == 30:
+            raise KeyboardInterrupt
+        return kernel(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(stream, "canceller", lambda _: interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            sliced.process(far, mic)
+    np.testing.assert_array_equal(sliced.process(far, mic), whole.process(far, mic))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "far_gain", "mic_gain"),
+    [("f8", 1e-200, 1e200), ("f8", 1e300, 1e-250), ("f4", 1e30, 1e-25), ("f4", 32767, 1)],
+)
+def test_levels_change_nothing(call, dtype, far_gain, mic_gain):
+    far, mic = call
+    plain = EchoCanceller(16_000).process(far, mic)
+    scaled = EchoCanceller(16_000).process(
+        (far * far_gain).astype(dtype), (mic * mic_gain).astype(dtype)
+    )
+    assert np.linalg.norm(scaled / mic_gain - plain) < 1e-3 * np.linalg.norm(plain)
+
+
+def test_wild_input_gives_finite_output():
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        levels = np.repeat(
+            10 ** rng.uniform(-30, 20, (2, 20)) * (rng.random((2, 20)) < 0.8), 800, 1
+        )
+        far, noise = rng.normal(size=levels.shape) * levels
+        mic = noise + np.roll(far, 3) * 10 ** rng.uniform(-3, 3)
+        cleaned = EchoCanceller(16_000, tail_ms=20).process(far, mic)
+        assert abs(cleaned).max() < 1e3 * abs(mic).max()
+
+
+def test_a_silent_far_end_changes_no_bit(call):
+    mic = call[1]
+    np.testing.assert_array_equal(EchoCanceller(16_000).process(0 * mic, mic), mic)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [list, pd.Series, lambda x: x.astype(">i2"), lambda x: np.repeat(x * 1.0, 2)[::2]],
+    ids=["list", "series", "big-endian integers", "strided"],
+)
+def test_takes_what_numpy_takes(call, form):
+    far, mic = ((x * 20_000).astype(np.int16) for x in call)
+    aec = EchoCanceller(16_000)
+    halves = [aec.process(form(far[s]), form(mic[s])) for s in (slice(9000), slice(9000, None))]
+    expected = EchoCanceller(16_000).process(far * 1.0, mic * 1.0)
+    np.testing.assert_array_equal(np.concatenate(halves), expected, strict=True)
+
+
+def test_the_first_samples_set_the_dtype():
+    aec, single = EchoCanceller(16_000).compile(), np.ones(3, np.float32)
+    assert aec.process([], []).shape == (0,)
+    assert aec.process(single, single).dtype == aec.process([1], [1]).dtype == np.float32
+    aec.reset()
+    assert aec.process(single, [1, 2, 3]).dtype == np.float64
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_copies_go_their_own_way_and_reset_starts_again(call, clone):
+    far, mic = call
+    aec = clone(EchoCanceller(16_000))
+    first = aec.process(far[:20_001], mic[:20_001])
+    twin = clone(aec)
+    np.testing.assert_array_equal(aec.process(far, mic), twin.process(far, mic))
+    aec.reset()
+    assert not aec.weights.any()
+    np.testing.assert_array_equal(aec.process(far[:20_001], mic[:20_001]), first)
+
+
+def test_weights_have_a_column_for_each_loudspeaker():
+    far = np.random.default_rng(0).normal(size=(30_000, 2))
+    aec = EchoCanceller(8_000, tail_ms=16, inputs=2)
+    aec.process(far, 300 * np.roll(far[:, 0], 40) - 100 * np.roll(far[:, 1], 7))
+    expected = np.zeros((128, 2))
+    expected[40, 0], expected[7, 1] = 300, -100
+    np.testing.assert_allclose(aec.weights, expected, atol=1)
+    assert repr(aec) == "EchoCanceller(8000, tail_ms=16, inputs=2)"
+
+
+@pytest.mark.parametrize(
+    ("far", "mic", "error", "words"),
+    [
+        (np.ones(3), np.array([1, 1, np.nan]), ValueError, "mic has NaN at index 2"),
+        (np.append(np.ones(500_000), np.inf), np.ones(500_001), ValueError, "far.*index 500000"),
+        (np.ones(2), np.ones(3), ValueError, "far has 2, mic has 3"),
+        (np.ones((3, 2)), np.ones(3), ValueError, r"inputs=1.*\(3, 2\)"),
+        (np.ones(3), np.ones((3, 2)), ValueError, "mic must be 1-D"),
+        ([1j], [1], TypeError, "far must be real"),
+        (np.ma.masked_equal([1.0, 2.0], 2), np.ones(2), ValueError, "far is masked"),
+    ],
+)
+def test_bad_signals_leave_no_trace(call, far, mic, error, words):
+    aec = EchoCanceller(16_000)
+    aec.process(*call)
+    twin = copy.copy(aec)
+    with pytest.raises(error, match=words):
+        aec.process(far, mic)
+    np.testing.assert_array_equal(aec.process(*call), twin.process(*call))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("sample_rate", 16), ("sample_rate", 1e9), ("tail_ms", 0), ("tail_ms", 1e9), ("inputs", 9)],
+)
+def test_bad_settings_are_named(name, value):
+    with pytest.raises(ValueError, match=name):
+        EchoCanceller(**{"sample_rate": 16_000, name: value})
+
+
+def test_plot_shows_both_levels():
+    mic = np.append(np.ones(4800), np.zeros(100))
+    before, after = plot.echo_reduction(mic, mic / 10, 16_000).get_lines()
+    np.testing.assert_allclose(before.get_ydata(), [0] * 10 + [-90], atol=1e-9)
+    np.testing.assert_allclose(after.get_ydata(), [-20] * 10 + [-90])
