@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer._kernels.detection import hard
+from fastinfer._kernels.detection.rows import row_maxima, row_weights
 from fastinfer._results import Result
 from fastinfer.constellations import Constellation
 from fastinfer.detection._samples import EXP_WORK, in_blocks
@@ -54,15 +54,14 @@ def bayes_decide(
 
     def decide(rows: slice) -> None:
         maxima = np.empty(rows.stop - rows.start)
-        if not hard.row_maxima(values.dtype)(values[rows], offsets, out[rows], maxima):
+        if not row_maxima(values.dtype)(values[rows], offsets, out[rows], maxima):
             _checks.finite(np.maximum(values, 0), name)
             row = rows.start + int(maxima.argmin())
             raise ValueError(f"{name} and priors rule out every hypothesis in row {row}")
         if gains is not None:
-            with np.errstate(over="ignore", under="ignore"):
-                weights = values[rows] - maxima[:, None]
-                weights += offsets
-                cheapest(np.exp(weights, out=weights), gains, out[rows])
+            weights = np.empty((len(maxima), size))
+            row_weights(values.dtype)(values[rows], offsets, maxima, weights)
+            cheapest(weights, gains, out[rows])
 
     if gains is None:
         in_blocks(decide, count, workers, tried=4 * size, held=4)
@@ -128,4 +127,4 @@ def savings(costs: ArrayLike, size: int) -> Array:
 
 def cheapest(weights: Array, gains: Array, out: Array) -> None:
     """Write the best decision for each row of `weights`, which are in proportion to posteriors."""
-    hard.row_maxima(gains.dtype)(weights @ gains, np.zeros(gains.shape[1]), out, np.empty(len(out)))
+    row_maxima(gains.dtype)(weights @ gains, np.zeros(gains.shape[1]), out, np.empty(len(out)))

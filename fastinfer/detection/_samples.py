@@ -153,9 +153,10 @@ def in_blocks(
 ) -> None:
     """Run `work` on blocks that fit the cache, a few milliseconds of them to a thread's task."""
     task_rows = _TASK_WORK // (tried + _ROW_WORK)
-    block_rows = max(min(_BLOCK_NUMBERS // held if held else task_rows, task_rows), 1)
-    if held <= _BLOCK_NUMBERS:
-        block_rows = _padded(block_rows)
+    cached_rows = _BLOCK_NUMBERS // held if held else task_rows
+    # BLAS needs a few hundred rows to repay its packing, even if they overflow the cache.
+    least_rows = min(256, 8 * task_rows, 16 * cached_rows)
+    block_rows = _padded(max(min(cached_rows, task_rows), least_rows, 1)) if cached_rows else 1
     if count <= block_rows:
         if workers is not None:
             _parallel.worker_count(workers)

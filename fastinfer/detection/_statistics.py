@@ -27,21 +27,24 @@ def sufficient_statistics(c: Constellation, z: ArrayLike) -> Array:
            [0.]])
     """
     _checks.instance(c, "c", Constellation)
-    rows = as_rows(c, _checks.array(z, "z", allow_complex=True))
+    given = _checks.array(z, "z", allow_complex=True, scan=False)
+    rows, complex_points = as_rows(c, given), c.points.dtype.kind == "c"
     if c not in _bases:
         _bases[c] = _basis(c)
     dtype, basis = rows.real.dtype, _bases[c]
     if basis is None:
-        return coordinates(rows, c.points.dtype.kind == "c", dtype).copy()
-    out = np.empty((len(rows), basis.shape[1]), dtype)
-    matrix = basis.astype(dtype, copy=False)
+        out = coordinates(rows, complex_points, dtype).copy()
+    else:
+        out = np.empty((len(rows), basis.shape[1]), dtype)
+        matrix = basis.astype(dtype, copy=False)
 
-    def project(block: slice) -> None:
-        np.matmul(
-            coordinates(rows[block], c.points.dtype.kind == "c", dtype), matrix, out=out[block]
-        )
+        def project(block: slice) -> None:
+            np.matmul(coordinates(rows[block], complex_points, dtype), matrix, out=out[block])
 
-    in_blocks(project, len(rows), 1, tried=matrix.size // 4, held=len(matrix))
+        with np.errstate(invalid="ignore"):
+            in_blocks(project, len(rows), 1, tried=matrix.size // 4, held=len(matrix))
+    if (rows.dtype.kind == "c" and not complex_points) or not np.isfinite(out).all():
+        _checks.finite(given, "z")
     return out
 
 

@@ -19,6 +19,7 @@ PIECE = 1 << 15
 _MAX_PIECES = 2048
 _PROBES_PER_PIECE = 16
 _PIECES_PER_TASK = 8
+_PAGE_ITEMS = 1 << 14  # finer than a huge page
 
 
 class Piece(NamedTuple):
@@ -106,14 +107,18 @@ def _deal(sample: Sample, payload: Array | None, workers: int) -> list[Piece]:
         slots = bins.slots(values, sample.marks(chunks[k]))
         return (values, slots) if slots is not None else sample.refuse_nan()
 
+    def count(k: int) -> None:
+        order.tally()(read(k)[1], cursors[k])
+        # Touch the pages now, or the first `copy` would fault in all of them and hold up Ctrl-C.
+        scores[chunks[k]][::_PAGE_ITEMS] = moved[chunks[k]][::_PAGE_ITEMS] = 0
+
     def copy(k: int) -> None:
         values, slots = read(k)
         if payload is not None:
             order.scatter(moved.dtype)(payload[chunks[k]], slots, cursors[k].copy(), moved)
         order.scatter(sample.dtype)(values, slots, cursors[k], scores)
 
-    tally = order.tally()
-    _parallel.run(lambda k: tally(read(k)[1], cursors[k]), range(len(chunks)), workers)
+    _parallel.run(count, range(len(chunks)), workers)
     counts = cursors.sum(axis=0)
     cursors[:] = cursors.cumsum(axis=0) - cursors + (counts.cumsum() - counts)
     _parallel.run(copy, range(len(chunks)), workers)

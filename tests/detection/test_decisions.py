@@ -81,6 +81,14 @@ def test_statistics_lose_nothing(c, links):
         assert_allclose(posteriors(reduced, statistics, n0), posteriors(c, z, n0), atol=1e-6)
 
 
+def test_statistics_refuse_nan(c):
+    for bad in np.nan, complex(0, np.inf):
+        z = c.points.astype(np.result_type(c.points, bad))
+        z.flat[-1] = bad
+        with pytest.raises(ValueError, match=f"index .?{len(c) - 1}"):
+            sufficient_statistics(c, z)
+
+
 def test_many_orthogonal_signals_need_one_statistic_fewer():
     c = orthogonal(520)
     reduced = Constellation(sufficient_statistics(c, c.points))
@@ -103,6 +111,18 @@ def test_an_irrelevant_coordinate_or_a_rotation_changes_no_decision():
     turn = np.linalg.qr(rng.random((3, 3)))[0]
     lifted = Constellation(np.column_stack([c.coordinates, np.ones(8)]) @ turn)
     assert_array_equal(detect(lifted, z @ turn, 1), detect(c, z[:, 0] + 1j * z[:, 1], 1))
+
+
+@pytest.mark.parametrize("size", [1, 7, 48, 101])
+def test_a_table_of_any_width(size):
+    logs = np.random.default_rng(0).integers(9, size=(45, size)).astype(np.float32)
+    assert_array_equal(bayes_decide(logs), logs.argmax(axis=1))
+    logs[40] = -np.inf
+    with pytest.raises(ValueError, match="row 40"):
+        bayes_decide(logs)
+    logs[40, -1] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        bayes_decide(logs)
 
 
 def test_hypotheses_can_be_ruled_out():

@@ -46,14 +46,27 @@ def _row(affine: Any, k: int) -> tuple[Any, ...]:
 
 
 @inline
+def _on_axis(x: simd.Lanes, levels: Any) -> tuple[simd.Lanes, simd.Lanes]:
+    """Return the nearest level, and how far `x` is from half a step away from it."""
+    first = zeros() + ROUNDER64
+    level = nearest_level(x, 1.0, first, ROUNDER64, ROUNDER64 + (levels - 1)) - first
+    return level, abs(abs(x - level) - 0.5)
+
+
+@inline
 def _on_grid(x: simd.Lanes, y: simd.Lanes, rows: Any, columns: Any, doubt: Any) -> Any:
     """Signals sit at whole (x, y) from zero up; `doubt` is their error over the distance."""
-    first = zeros() + ROUNDER64
-    column = nearest_level(x, 1.0, first, ROUNDER64, ROUNDER64 + (columns - 1)) - first
-    row = nearest_level(y, 1.0, first, ROUNDER64, ROUNDER64 + (rows - 1)) - first
-    clearance = simd.minimum(abs(abs(x - column) - 0.5), abs(abs(y - row) - 0.5))
-    sure = clearance > simd.fma(abs(x) + abs(y), doubt, (rows + columns) * doubt)
-    position = simd.select(sure, simd.fma(row, columns, column), rows * columns)
+    position, clearance = _on_axis(x, columns)
+    reach = abs(x)
+    if rows > 1:
+        row, row_clearance = _on_axis(y, rows)
+        position, clearance = (
+            simd.fma(row, columns, position),
+            simd.minimum(clearance, row_clearance),
+        )
+        reach += abs(y)
+    sure = clearance > simd.fma(reach, doubt, (rows + columns) * doubt)
+    position = simd.select(sure, position, rows * columns)
     return simd.convert(position, np.int32), sure
 
 
@@ -123,27 +136,3 @@ def search(planar: bool, weighted: bool) -> Any:
                     out[start + k] = simd.lane(indices, k)
 
     return search
-
-
-@functools.cache
-def row_maxima(dtype: Any) -> Any:
-    """Find each row's first greatest value + offset; tell whether all are finite, with no NaN."""
-
-    @kernel(array(dtype, 2), array(np.float64), _INDICES, array(np.float64, writable=True))
-    def row_maxima(values: Any, offsets: Any, out: Any, maxima: Any) -> Any:
-        count, width = values.shape
-        bad = simd.splat(0.0) != 0
-        for start in range(0, count, 8):
-            places = simd.minimum(simd.iota(np.int64, 8) + start, count - 1) * width
-            top, best = simd.splat(-np.inf), places * 0
-            for k in range(width):
-                value = simd.convert(simd.gather(values, places + k), np.float64) + offsets[k]
-                bad |= ~(value < np.inf)
-                best = simd.select(value > top, k, best)
-                top = simd.maximum(value, top)
-            bad |= top == -np.inf
-            simd.store_partial(out, start, count - start, best)
-            simd.store_partial(maxima, start, count - start, top)
-        return not simd.any_lane(bad)
-
-    return row_maxima
