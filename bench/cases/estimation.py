@@ -133,10 +133,17 @@ _TALL = [
 ]
 
 
-@case("PCA", unit="row", sizes=_TALL)
-def pca(rows, columns, dtype):
-    """`PCA().fit` with all components, on one core."""
+@case(
+    "PCA",
+    unit="row",
+    sizes=[*_TALL, {"rows": 50_000, "columns": 100, "dtype": "float32", "dependent": True}],
+)
+def pca(rows, columns, dtype, dependent=False):
+    """`PCA().fit` with all components. A dependent column costs further passes, which find the
+    smallest variance where the rivals return rounding error."""
     X = _table(rows, columns, dtype)
+    if dependent:
+        X[:, 0] = X[:, 1] + X[:, 2]
 
     def sklearn():
         from sklearn import decomposition

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastinfer._kernels import jit, simd
+from fastinfer._kernels.shuffle import transpose
 
 TILE = 8  # doubles in a vector
 
@@ -31,20 +32,38 @@ def _variables(X: Any, transposed: bool, n: int, j: int) -> Any:
 
 
 @jit.borrowing
+def _eight_samples(X: Any, n: int, j: int) -> Any:
+    """Return `_variables` of the transposed X for samples n to n + 7."""
+    first = _run(X, n, j), _run(X, n, j + 1), _run(X, n, j + 2), _run(X, n, j + 3)
+    last = _run(X, n, j + 4), _run(X, n, j + 5), _run(X, n, j + 6), _run(X, n, j + 7)
+    return transpose(first + last)
+
+
+@jit.borrowing
+def _run(X: Any, n: int, j: int) -> Any:
+    zero = simd.splat(0.0)
+    return (
+        simd.convert(simd.load_like(zero, X, j * X.shape[1] + n), np.float64)
+        if j < len(X)
+        else zero
+    )
+
+
+@jit.borrowing
 def _fill(
-    X: Any,
-    transposed: bool,
-    groups: Any,
-    start: int,
-    centres: Any,
-    sums: Any,
-    block: Any,
-    ahead: int,
+    X: Any, transposed: bool, groups: Any, start: int, tables: Any, block: Any, ahead: int
 ) -> None:
+    """Fill `block` with centred samples; `tables` is (centres, sums)."""
+    centres, sums = tables
     size = block.shape[1]
+    turned = len(block) - len(block) % TILE if transposed and not len(groups) else 0
     for j in range(0, X.shape[0 if transposed else 1], TILE):
         centre, total = simd.load(centres, j), simd.splat(0.0)
-        for n in range(len(block)):
+        for n in range(0, turned, TILE):
+            for k, x in enumerate(_eight_samples(X, start + n, j)):
+                total += x - centre
+                simd.store(block, (n + k) * size + j, simd.convert(x - centre, block.dtype.type))
+        for n in range(turned, len(block)):
             if ahead:
                 simd.prefetch(X, (start + n + ahead) * X.shape[1] + j)
             x = _variables(X, transposed, start + n, j)
@@ -97,7 +116,9 @@ def centre(dtype: np.dtype[Any], transposed: bool, block: np.dtype[Any]) -> Call
         strip = 256 if transposed else 4
         for n in range(0, stop - start, strip):
             rows = block[n : min(n + strip, stop - start)]
-            _fill(X, transposed, groups, start + n, centres, sums, rows, 0 if transposed else strip)
+            _fill(
+                X, transposed, groups, start + n, (centres, sums), rows, 0 if transposed else strip
+            )
 
     return centre
 
@@ -115,7 +136,7 @@ def products(dtype: np.dtype[Any], transposed: bool, block: np.dtype[Any]) -> Ca
     ) -> None:
         for first in range(start, stop, len(work)):
             block = work[: stop - first]
-            _fill(X, transposed, groups, first, centres, sums, block, 0)
+            _fill(X, transposed, groups, first, (centres, sums), block, 0)
             following = first + len(work)
             for i in range(0, X.shape[0 if transposed else 1], TILE):
                 # Each row of tiles asks for its share of the cache lines of the next block.

@@ -8,6 +8,8 @@ from fastinfer._checks import Array
 from fastinfer._results import Result
 from fastinfer.estimation._covariance import EPS, Covariance, lapack, like, rows, square, vector
 
+_LARGE = 128
+
 
 class KLExpansion(Result):
     """K = E diag(L) E', with falling `eigenvalues` L and orthonormal `eigenvectors` E as columns.
@@ -63,7 +65,7 @@ def kl_expansion(cov: ArrayLike, *, mean: ArrayLike | None = None) -> KLExpansio
 def principal_axes(matrix: Array, wanted: int, eps: float = EPS) -> tuple[Array, Array]:
     """Return at least the `wanted` largest eigenvalues of a covariance, and their eigenvectors."""
     size = len(matrix)
-    few = size > 128 and wanted < size / 8
+    few = size > _LARGE and wanted < size / 8
     if few:
         from scipy.linalg import eigh
 
@@ -72,13 +74,14 @@ def principal_axes(matrix: Array, wanted: int, eps: float = EPS) -> tuple[Array,
         values, vectors = np.linalg.eigh(matrix)
     values, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1]
     # Each eigenvalue is now known to a rounding error of the largest, which is mostly enough.
-    if values[wanted - 1] <= 1e-6 * values[0]:
+    enough = 1e-9 if size > _LARGE else 1e-6  # doing better takes a large matrix twice as long
+    if values[wanted - 1] <= enough * values[0]:
         if few:
             return principal_axes(matrix, size, eps)
         covariance = Covariance(matrix, "cov", eps)
         rank, scales = covariance.rank, covariance.deviations[covariance.deviations > 0]
         fall = values[rank - 1] / values[0] if rank else 1
-        if fall < 1e-6 and scales.max() > 10 * scales.min():
+        if fall < enough and scales.max() > 10 * scales.min():
             values[:rank], vectors = _graded_axes(covariance, steep=fall < 1e-12)
         values[rank:] = 0
     return values, oriented(vectors)

@@ -42,6 +42,8 @@ def log_loss(
         )
     _checks.same_length(y_true=y, probabilities=p)
     classes = p.shape[1] if p.ndim == 2 else 2
+    if y.shape[1:] == (classes,) and (hot := _hot_columns(y)) is not None:
+        y, labels = hot, None
     if y.ndim == 1 and sample_weight is None:
         codes = y.astype(np.intp, order="C", copy=False) if _are_integers(y, labels) else None
         if codes is not None and not math.isnan(total := _sum(codes, p)):
@@ -54,6 +56,17 @@ def log_loss(
 
 def _single_column_as_vector(values: Array) -> Array:
     return values[:, 0] if values.shape[1:] == (1,) else values
+
+
+def _hot_columns(y: Array) -> Array | None:
+    """Return the column of each row's 1, if the rows are one-hot."""
+    if y.dtype.kind not in "biuf":
+        return None
+    columns = np.flatnonzero(y == 1)
+    if not len(columns) == len(y) == np.count_nonzero(y != 0):
+        return None
+    columns -= np.arange(0, y.size, y.shape[1])
+    return columns if columns.min() >= 0 and columns.max() < y.shape[1] else None
 
 
 def _are_integers(y: Array, labels: ArrayLike | None) -> bool:

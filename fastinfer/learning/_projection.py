@@ -14,7 +14,7 @@ from fastinfer.learning._base import Estimator
 
 def project(X: Array, centre: Array, axes: Array, dtype: np.dtype[Any]) -> Array:
     """Return (X - centre) @ axes, centring a block at a time while it is in the cache."""
-    spans = _inputs.row_spans(X, 1 << 14, 256)
+    spans = _inputs.row_spans(X, (1 << 17) // dtype.itemsize, 256)
     by_columns = X.strides[0] < X.strides[1]
     work = np.empty((spans[0].stop, X.shape[1]), dtype, "F" if by_columns else "C")
     rounded = centre.astype(dtype)
@@ -22,13 +22,15 @@ def project(X: Array, centre: Array, axes: Array, dtype: np.dtype[Any]) -> Array
     centres = rounded[None] if by_columns or len(spans) == 1 else np.tile(rounded, (len(work), 1))
     remainder = ((centre - rounded) @ axes).astype(dtype)
     axes, result = np.ascontiguousarray(axes, dtype), np.empty((len(X), axes.shape[1]), dtype)
+    all_used = axes.any(axis=1).all()
     with np.errstate(invalid="ignore"):
         for span in spans:
             count = span.stop - span.start
             block = np.subtract(X[span], centres[:count], out=work[:count])
-            if not _inputs.is_finite(block):
-                _checks.finite(X, "X")
             np.matmul(block, axes, out=result[span])
+            # A NaN shows in the result, which is smaller, unless its column has no weight.
+            if not _inputs.is_finite(result[span] if all_used else block):
+                _checks.finite(X, "X")
     if remainder.any() and (abs(remainder) > np.finfo(dtype).eps * abs(result[:64]).max(0)).any():
         result -= remainder
     return result

@@ -58,6 +58,13 @@ def test_labels_and_weights_are_read_as_scikit_learn_reads_them(names):
         assert log_loss(y[:, None], p[:, 1:]) == expected
 
 
+def test_soft_labels_give_the_cross_entropy():
+    p, q = np.random.default_rng(2).dirichlet(np.ones(3), (2, 20))
+    assert log_loss(p, q) == pytest.approx(cross_entropy(p, q, base=math.e).mean())
+    with pytest.raises(ValueError, match="y_true must sum to 1"):
+        log_loss([[1, 1], [0, 0]], [0.5, 0.5])
+
+
 def test_log_loss_clips_nothing():
     assert log_loss([0], [1e-30]) == 1e-30
     assert log_loss([1], [5e-324]) == pytest.approx(744.44007192)
