@@ -14,6 +14,7 @@ from fastinfer._checks import Array
 
 MAX_ROWS = 2**32 - 1
 MAX_COEFFICIENTS = 10**8
+MAX_CLASSES = 10_000
 NO_WEIGHTS = np.empty(0)  # how kernels are told that every weight is 1
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 _CACHED_ITEMS = 1 << 15
@@ -168,6 +169,8 @@ def encode(y: Array, name: str = "y") -> tuple[Array, Array]:
         classes, codes = _encode_numbers(y, name)
     else:
         classes, codes = np.unique(y, return_inverse=True)
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"{name} may hold at most {MAX_CLASSES:,} classes, not {len(classes):,}")
     if len(classes) < 2:
         raise ValueError(f"{name} must hold at least 2 classes, not 1 class: {classes.tolist()}")
     return classes, codes
@@ -264,7 +267,7 @@ def class_weights(
 
 
 def model_size(outputs: int, columns: int) -> None:
-    """Refuse a model that cannot fit, as comes of labels that are really identifiers."""
+    """Refuse a model that cannot fit in memory."""
     if outputs * columns > MAX_COEFFICIENTS:
         raise ValueError(
             f"{outputs} classes or targets of {columns} features make more than the "

@@ -36,6 +36,7 @@ class _Normal(NamedTuple):
     cross: Array
     R: Array
     error: float  # of their solution, relative
+    condition: float
 
 
 class LeastSquares:
@@ -113,7 +114,8 @@ class LeastSquares:
             return None
         R, theta = normal.R, _solve(normal.R, _solve(normal.R, normal.cross, "T"))
         self.factor = R[1:, 1:]
-        harmless = normal.error < _HARMLESS_CONDITION * np.finfo(self.X.dtype).eps
+        precision = float(np.finfo(self.X.dtype).eps)
+        harmless = max(normal.condition, normal.error / precision) < _HARMLESS_CONDITION
         wanted = not harmless or self.X.size * len(theta.T) < _CHEAP
         return self._refine(R, np.arange(len(R) - 1), theta, alpha, normal.error * wanted)
 
@@ -167,7 +169,7 @@ class LeastSquares:
         # Columns that differ only by their rounding must be left to QR, which sees the rank.
         blur = max((rounding / squares).max(), self._noise() ** 2) * (not alpha)
         found = _cholesky(gram, 1 / max(error / _GRAM_ERROR, 100 * blur))
-        return found and _Normal(gram, cross, found[0], found[1] * error)
+        return found and _Normal(gram, cross, found[0], found[1] * error, found[1])
 
     def _noise(self) -> float:
         """Return the share of a column's size below which a difference is only rounding."""

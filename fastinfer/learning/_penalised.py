@@ -34,6 +34,7 @@ class _Solver(LinearModel):
     def _settings(self) -> tuple[float, int, np.random.Generator]:
         _inputs.flag(self.fit_intercept, "fit_intercept")
         _inputs.flag(self.warm_start, "warm_start")
+        _checks.choice(self.progress, "progress", (None, True, False))
         seed = 0 if self.random_state is None else _inputs.seed(self.random_state)
         tol = _checks.number(self.tol, "tol", at_least=0)
         return tol, _checks.integer(self.max_iter, "max_iter", 1), np.random.default_rng(seed)

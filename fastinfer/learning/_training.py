@@ -12,7 +12,7 @@ from fastinfer.learning._objective import Objective, Penalty, Samples
 from fastinfer.learning._stream import Stream
 
 _ENOUGH_STEPS = 2000  # for each weight: after so many, a stochastic step is mostly noise
-_LEAST_STEPS = 100_000
+_UNCUT_STEPS = 100_000  # an epoch up to this long is always finished
 _WORTHWHILE = 0.1  # the share of the objective that a stochastic epoch must remove to earn another
 _FIRST_WIDTH, _NARROWING = 0.25, 4
 _MERGED_ITEMS = 4096
@@ -74,7 +74,7 @@ def merged(samples: Samples) -> Samples:
     X, y, weights, rows = samples
     if X.size > _MERGED_ITEMS or len(y) > _MERGED_ITEMS:
         return samples
-    table = np.column_stack([X, y.reshape(len(X), -1)])
+    table = np.column_stack([X, y.reshape(len(X), -1)]) + 0.0  # -0 is 0
     rows = rows[weights[rows] > 0] if len(weights) else rows
     if not np.isfinite(table).all():
         samples.refuse_values()
@@ -94,8 +94,9 @@ def automatic_epochs(
     """
     recipe, order = stream.recipe, samples.rows.copy()
     rng = np.random.default_rng(stream.seed if recipe.shuffle else 0)
-    enough = max(_ENOUGH_STEPS * (stream.columns + 1), _LEAST_STEPS)
-    rows = min(enough * (recipe.batch_size or len(order)), len(order)) if recipe.shuffle else None
+    enough = _ENOUGH_STEPS * (stream.columns + 1)
+    longest = max(enough, _UNCUT_STEPS) * (recipe.batch_size or len(order))
+    rows = min(longest, len(order)) if recipe.shuffle else None
     before = math.inf
     while not warm:
         met = stream.epoch(samples, order, True, report, rows)

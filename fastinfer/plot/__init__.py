@@ -4,6 +4,7 @@ from fastinfer.plot._detection import constellation, decision_regions
 from fastinfer.plot._echo import echo_reduction
 from fastinfer.plot._error_rates import error_rates
 from fastinfer.plot._estimation import covariance_ellipse, descent_path
+from fastinfer.plot._learning import loss_curve
 from fastinfer.plot._roc import roc
 
 __all__ = [
@@ -13,5 +14,6 @@ __all__ = [
     "descent_path",
     "echo_reduction",
     "error_rates",
+    "loss_curve",
     "roc",
 ]

@@ -1,6 +1,15 @@
 """The estimators behave as scikit-learn's do."""
 
+import pickle
+
+import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.datasets import load_iris
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from fastinfer import learning
@@ -15,3 +24,127 @@ def test_passes_check_estimator(name):
     results = check_estimator(getattr(learning, name)(), on_fail=None)
     assert len(results) > 50
     assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+
+
+def make(name):
+    model = getattr(learning, name)()
+    return model.set_params(random_state=0) if "random_state" in model.get_params() else model
+
+
+def task(problem, name, rows=90):
+    classifies = getattr(learning, name)._estimator_type == "classifier"
+    return problem(rows, 4, 3 * classifies)[:2]
+
+
+def test_a_grid_search_over_a_pipeline_takes_frames_and_strings():
+    iris = load_iris(as_frame=True)
+    X, y = (
+        iris.data.assign(even=iris.target.index % 2 == 0),
+        iris.target.map(dict(enumerate("abc"))),
+    )
+    for model in learning.SGDClassifier(), learning.LeastSquaresClassifier():
+        pipeline = make_pipeline(StandardScaler().set_output(transform="pandas"), model)
+        grid = {f"{pipeline.steps[1][0]}__alpha": [1e-3, 1e4]}
+        search = GridSearchCV(pipeline, grid, cv=3, error_score="raise").fit(X, y)
+        assert search.best_estimator_[-1].alpha == 1e-3
+        assert list(search.best_estimator_[-1].feature_names_in_) == list(X.columns)
+        assert set(search.predict(X)) == set("abc")
+    model = learning.LogisticRegression().fit(X, y)
+    assert model.score(X, y) > 0.95
+    with pytest.raises(ValueError, match="column 0 of X is 'even'"):
+        model.predict(X[X.columns[::-1]])
+    assert not hasattr(model.fit(X.to_numpy(float), y), "feature_names_in_")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_any_layout_gives_the_same_model_and_is_left_alone(problem, name):
+    X, y = task(problem, name)
+    X = np.round(X * 10)
+    X.flags.writeable = y.flags.writeable = False
+    expected = make(name).fit(X, y).coef_
+    strided = np.repeat(X, 2, axis=1)[:, ::2]
+    for form in X.tolist(), X.astype(np.int8), X.astype(">f8"), np.asfortranarray(X), strided:
+        model = make(name).fit(form, y.astype(y.dtype.newbyteorder()))
+        assert_allclose(model.coef_, expected, atol=1e-12)
+        assert model.score(form, y.tolist()) == pytest.approx(model.score(X, y))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_bad_data_is_named_and_the_fit_is_kept(problem, name):
+    X, y = task(problem, name)
+    model = make(name).fit(X, y)
+    before = pickle.dumps(model)
+    holed = X.copy()
+    holed[5, 2] = np.nan
+    with pytest.raises(ValueError, match=r"NaN at index \(5, 2\)"):
+        model.predict(holed)
+    for data, goals, weights, message in [
+        (holed, y, None, r"X has NaN at index \(5, 2\)"),
+        (X, np.where(np.arange(90) == 3, np.nan, y), None, "y has NaN at index 3"),
+        (np.ma.masked_invalid(holed), y, None, "masked"),
+        (sparse.csr_matrix(X), y, None, "sparse"),
+        (X, y[1:], None, "90 rows"),
+        (X, y, -np.ones(90), "negative"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            model.fit(data, goals, sample_weight=weights)
+    assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_nan_is_found_in_large_data_and_under_a_zero_weight(problem, name):
+    X, y = task(problem, name, 600_000)
+    X[-2, 1] = np.nan
+    for weights in None, np.isfinite(X[:, 1]):
+        with pytest.raises(ValueError, match=r"NaN at index \(599998, 1\)"):
+            make(name).fit(X, y, sample_weight=weights)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_bad_parameter_is_named(problem, name):
+    X, y = task(problem, name)
+    needs = {"l1_ratio": {"penalty": "elasticnet"}, "validation_fraction": {"early_stopping": True}}
+    for parameter in make(name).get_params():
+        others = needs.get(parameter, {}) if name.startswith("SGD") else {}
+        for value in "nonsense", -3:
+            with pytest.raises((ValueError, TypeError), match=parameter):
+                make(name).set_params(**{parameter: value}, **others).fit(X, y)
+
+
+def test_labels_are_checked():
+    X, model = np.eye(3), learning.SGDClassifier()
+    for y, message in [
+        (["a", None, "b"], "index 1"),
+        ([0, 1, 0.5], "continuous"),
+        ([1] * 3, "2 classes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(X, y)
+    with pytest.raises(ValueError, match="classes must be passed"):
+        model.partial_fit(X, [0, 1, 1])
+    with pytest.raises(ValueError, match="7 at index 2"):
+        model.partial_fit(X, [0, 1, 7], classes=[0, 1])
+    for y in [-5, 10**12, -5], [True, False, True], [2.0, 4.0, 3.0], np.uint8([255, 0, 0]):
+        assert model.fit(X, y).predict(X).tolist() == list(y)
+
+
+def test_sizes_that_cannot_fit_are_refused():
+    with pytest.raises(ValueError, match="20,000"):
+        learning.Ridge().fit(np.broadcast_to(1.0, (30_000, 30_000)), np.ones(30_000))
+    for name in "SGDClassifier", "LogisticRegression", "LeastSquaresClassifier":
+        with pytest.raises(ValueError, match="10,000 classes"):
+            make(name).fit(np.ones((200_000, 1)), np.arange(200_000))
+
+
+def test_scikit_learn_is_not_needed(python):
+    script = """
+import sys
+sys.modules["sklearn"] = None
+from fastinfer.learning import SGDRegressor
+model = SGDRegressor(alpha=0)
+try:
+    model.predict([[1]])
+except ValueError as error:
+    print(type(error).__name__, model, model.fit([[0], [1]], [0, 2]).predict([[2]]).round(3))
+"""
+    assert python("-c", script).strip() == "NotFittedError SGDRegressor(alpha=0) [4.]"

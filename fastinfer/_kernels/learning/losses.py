@@ -27,9 +27,9 @@ def _squared(score: Lanes, goal: Lanes, _: Any) -> tuple[Lanes, Lanes, Lanes]:
 
 
 @inline
-def _softplus(z: Lanes, sign: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """Return ln(1 + e^z), `sign` times its slope, and its curvature, without overflow."""
-    small = exp(-abs(z))
+def _softplus(x: Lanes, sign: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """Return ln(1 + e^(sign x)), its slope and its curvature, without overflow."""
+    z, small = sign * x, exp(-abs(x))
     slope = simd.select(z > _ZERO, sign, sign * small) / (_ONE + small)
     value = simd.maximum(_ZERO, z) + log1p(small)
     return value, slope, small / ((_ONE + small) * (_ONE + small))
@@ -37,15 +37,14 @@ def _softplus(z: Lanes, sign: Lanes) -> tuple[Lanes, Lanes, Lanes]:
 
 @inline
 def _logistic(score: Lanes, goal: Lanes, _: Any) -> tuple[Lanes, Lanes, Lanes]:
-    sign = _ONE - goal - goal
-    return _softplus(sign * score, sign)
+    return _softplus(score, _ONE - goal - goal)
 
 
 @inline
 def _smooth_hinge(score: Lanes, goal: Lanes, width: Any) -> tuple[Lanes, Lanes, Lanes]:
     """The hinge with its corner rounded over `width`, so that it has a curvature."""
     sign = _ONE - goal - goal
-    value, slope, curvature = _softplus((_ONE + sign * score) / width, sign)
+    value, slope, curvature = _softplus((sign + score) / width, sign)
     return value * width, slope, curvature / width
 
 

@@ -1,0 +1,106 @@
+"""Linear models in plain NumPy. `Y` has a column for each output: targets, or 0 and 1 by class."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+def loss_and_slope(name: str, scores: Floats, Y: Floats) -> tuple[Floats, Floats]:
+    """Return each row's loss, and its derivative by each score."""
+    if name == "squared_error":
+        return ((scores - Y) ** 2).sum(axis=1) / 2, scores - Y
+    if name == "log_loss" and Y.shape[1] > 1:
+        log_p = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+        return -(Y * log_p).sum(axis=1), np.exp(log_p) - Y
+    signs = 2 * Y - 1
+    if name == "log_loss":
+        losses = np.logaddexp(0, -signs * scores)
+        return losses.sum(axis=1), signs * np.expm1(-losses)
+    shortfall = (name == "hinge") - signs * scores
+    return np.maximum(shortfall, 0).sum(axis=1), -signs * (shortfall >= 0)
+
+
+def objective(
+    name: str,
+    X: Floats,
+    Y: Floats,
+    coef: Floats,
+    intercept: Floats,
+    *,
+    l1: float = 0.0,
+    l2: float = 0.0,
+    weights: Floats | None = None,
+) -> float:
+    """Return the weighted mean loss plus l1 |w|_1 + l2 |w|^2 / 2."""
+    W = np.atleast_2d(coef).astype(np.float64)
+    losses = loss_and_slope(name, X @ W.T + intercept, Y)[0]
+    return float(np.average(losses, weights=weights) + l1 * np.abs(W).sum() + l2 * (W**2).sum() / 2)
+
+
+def sgd(
+    name: str,
+    X: Floats,
+    Y: Floats,
+    eta0: float,
+    *,
+    epochs: int = 1,
+    power_t: float = 0.0,
+    batch_size: int = 1,
+    l1: float = 0.0,
+    l2: float = 0.0,
+    weights: Floats | None = None,
+    average: bool = False,
+) -> tuple[Floats, Floats]:
+    """Return the coefficients and intercepts after unshuffled epochs from zero."""
+    shares = np.ones(len(X)) if weights is None else weights / weights.mean()
+    W, b = np.zeros((Y.shape[1], X.shape[1])), np.zeros(Y.shape[1])
+    owed, paid, W_sum, b_sum = 0.0, np.zeros_like(W), np.zeros_like(W), np.zeros_like(b)
+    starts = list(range(0, len(X), batch_size)) * epochs
+    for t, start in enumerate(starts, 1):
+        rows, eta = slice(start, start + batch_size), eta0 / t**power_t
+        slopes = loss_and_slope(name, X[rows] @ W.T + b, Y[rows])[1] * shares[rows, None]
+        W = (1 - eta * l2) * W - eta * slopes.T @ X[rows] / len(slopes)
+        b = b - eta * slopes.mean(axis=0)
+        if l1:  # the cumulative penalty of Tsuruoka, Tsujii and Ananiadou
+            owed += eta * l1
+            shrunk = np.sign(W) * np.maximum(np.abs(W) - owed - np.sign(W) * paid, 0)
+            W, paid = shrunk, paid + shrunk - W
+        W_sum, b_sum = W_sum + W, b_sum + b
+    return (W_sum / len(starts), b_sum / len(starts)) if average else (W, b)
+
+
+def ridge(X: Floats, y: Floats, alpha: float = 0.0) -> tuple[Floats, Floats]:
+    """Solve the normal equations, which is good enough for well-conditioned data."""
+    mean = X.mean(axis=0)
+    Z = X - mean
+    coef = np.linalg.solve(Z.T @ Z + alpha * np.eye(len(mean)), Z.T @ y)
+    return coef.T, y.mean(axis=0) - mean @ coef
+
+
+def lasso(X: Floats, y: Floats, alpha: float, tol: float = 1e-10) -> tuple[Floats, Floats]:
+    """Run coordinate descent on the covariances."""
+    mean = X.mean(axis=0)
+    Z = X - mean
+    gram, cross, w = Z.T @ Z / len(X), Z.T @ y / len(X), np.zeros(len(mean))
+    while True:
+        before = w.copy()
+        for j in range(len(w)):
+            pull = cross[j] - gram[j] @ w + gram[j, j] * w[j]
+            w[j] = np.sign(pull) * max(abs(pull) - alpha, 0) / gram[j, j]
+        if np.abs(w - before).max() <= tol:
+            return w, y.mean() - mean @ w
+
+
+def logistic(X: Floats, y: Floats, C: float = 1.0, tol: float = 1e-6) -> tuple[Floats, Floats]:
+    """Run Newton's method for labels 0 and 1."""
+    Z = np.column_stack([X, np.ones(len(X))])
+    ridge = np.append(np.full(X.shape[1], 1 / C), 0)
+    theta = np.zeros(Z.shape[1])
+    while True:
+        p = np.exp(-np.logaddexp(0, -Z @ theta))
+        hessian = (Z.T * (p * (1 - p))) @ Z + np.diag(ridge)
+        step = np.linalg.solve(hessian, Z.T @ (p - y) + ridge * theta)
+        theta -= step
+        if np.abs(step).max() <= tol:
+            return theta[None, :-1], theta[-1:]
