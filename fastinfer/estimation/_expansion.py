@@ -65,6 +65,15 @@ def kl_expansion(cov: ArrayLike, *, mean: ArrayLike | None = None) -> KLExpansio
 def principal_axes(matrix: Array, wanted: int, eps: float = EPS) -> tuple[Array, Array]:
     """Return at least the `wanted` largest eigenvalues of a covariance, and their eigenvectors."""
     size = len(matrix)
+    if (varying := matrix.diagonal() != 0).any() and not varying.all():
+        # A constant variable is an axis by itself, exactly.
+        core = matrix[np.ix_(varying, varying)]
+        values, inner = principal_axes(core, min(wanted, len(core)), eps)
+        constant = np.flatnonzero(~varying & (len(values) == len(core)))  # only to fill the end
+        vectors = np.zeros((size, len(values) + len(constant)), matrix.dtype)
+        vectors[varying, : len(values)] = inner
+        vectors[constant, len(values) + np.arange(len(constant))] = 1
+        return np.pad(values, (0, len(constant))), vectors
     few = size > _LARGE and wanted < size / 8
     if few:
         from scipy.linalg import eigh

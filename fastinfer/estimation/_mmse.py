@@ -112,5 +112,11 @@ def regress(x: Covariance, cross: Array, cov_y: Array, eps: float) -> tuple[Arra
     """Return the gain K_yx K_x^-1 and the covariance of the error, cleared of rounding."""
     gain = adjoint(x.solve(adjoint(cross)))
     error = cov_y - gram(adjoint(x.whiten(adjoint(cross))))
-    scale = np.hypot(np.sqrt(cov_y.diagonal().real), np.linalg.norm(gain * x.deviations, axis=1))
-    return gain, gram(Covariance(error, "the error's covariance", eps, scale).root)
+    deviations = np.sqrt(cov_y.diagonal().real)
+    scale = np.hypot(deviations, np.linalg.norm(gain * x.deviations, axis=1))
+    left = Covariance(error, "the error's covariance", eps, scale)
+    if left.rank == left.size or (left.noise * scale**2 <= 8 * left.slack * deviations**2).all():
+        return gain, gram(left.root)
+    # The gain is so large that what may be rounding may also be real: drop only what is negative.
+    values, vectors = np.linalg.eigh(error / left.scale / left.scale[:, None])
+    return gain, gram(scale[:, None] * vectors * np.sqrt(np.maximum(values, 0)))

@@ -151,7 +151,10 @@ def _tall(
         thin = scatter(along, workers=workers).matrix / (len(X) - 1)
         variances[doubtful], turn = principal_axes(thin, len(thin))
         axes[:, doubtful] = oriented(axes[:, doubtful] @ turn)
-        noise = (1e-26 * cov.diagonal() + np.square(EPS * mean)) @ np.square(axes)
+        # What is left may be the data's own rounding, or a leak from the other axes.
+        combined, largest = cov.diagonal() @ np.square(axes), variances.max()
+        leak = (16 * EPS) ** 2 * largest * (largest / variances[~doubtful & (variances > 0)].min())
+        noise = np.clip(leak, 1e-26 * combined, 1e-16 * combined) + np.square(EPS * mean) @ axes**2
         variances[doubtful & (variances < noise)] = 0
         falling = np.argsort(-variances, kind="stable")
         variances, axes = variances[falling], axes[:, falling]

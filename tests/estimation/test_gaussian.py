@@ -59,6 +59,15 @@ def test_conditioning_a_singular_gaussian_leaves_the_right_rank(normal):
         np.testing.assert_allclose(given.mean, x[5:], atol=1e-9)
 
 
+def test_a_nearly_singular_process_stays_uncertain_far_from_what_was_seen():
+    t = np.linspace(0, 3, 60)
+    g = Gaussian(0, np.exp(-0.5 * (t[:, None] - t) ** 2))
+    given = g.condition(range(20), np.sin(t[:20]))
+    assert given.mean[0] == pytest.approx(np.sin(t[20]), abs=1e-5)
+    assert given.cov[0, 0] < 1e-9
+    assert 0.01 < given.cov[-1, -1] < 1
+
+
 def test_points_off_the_support():
     g = Gaussian([0, 0, 5], [[1, 1, 0], [1, 1, 0], [0, 0, 0]])
     assert g.logpdf([1, 1, 5]) == pytest.approx(stats.norm.logpdf(2**0.5, scale=2**0.5))

@@ -89,6 +89,15 @@ def test_nearly_and_exactly_dependent_columns():
     assert not PCA(whiten=True).fit_transform(np.ones((3, 5))).any()
 
 
+@pytest.mark.parametrize("decades", [0, 1, 2, 3, 6, 15])
+def test_whitening_amplifies_no_rounding(decades):
+    digits = datasets.load_digits().data  # three of its columns are constant
+    one_hot = np.eye(4)[RNG.integers(4, size=len(digits))]
+    X = np.column_stack([one_hot, digits * np.logspace(0, decades, 64)])
+    white = PCA(whiten=True).fit_transform(X)
+    np.testing.assert_allclose(np.cov(white.T), np.diag(np.arange(68) < 64), atol=1e-7)
+
+
 @pytest.mark.parametrize(("columns", "scale"), [(50, 1), (300, 1), (50, 1e-25), (50, 1e25)])
 def test_float32_products_keep_small_variances(columns, scale):
     turn = np.linalg.qr(RNG.standard_normal((columns, columns)))[0]
