@@ -86,7 +86,7 @@ class Engine:
         chunk = max(16, chunk // design.inputs // 16 * 16)
         signal = chunk * cell + vector
         desired = padded + -(-(chunk + 1) * hop // vector) * vector + 6 * vector
-        areas = [desired + k * signal for k in range(4)]
+        areas = [desired + k * signal for k in range(5)]
         spare = max(padded, (2 + min(design.taps, chunk)) * vector)
         sizes = design.inputs, design.bank * self._parts, count * cell, delay, extra, record, chunk
         return Layout(*sizes, *areas), areas[-1] + spare

@@ -55,7 +55,9 @@ def _swapped(builder: Any, x: Any) -> Any:
 
 
 def _negate_part(builder: Any, x: Any, part: int) -> Any:
-    return _shuffle(builder, x, lambda k: k + x.type.count * (k % 2 == part), builder.fneg(x))
+    bits, count = 32 if x.type.element == ir.FloatType() else 64, x.type.count
+    signs = ir.VectorType(ir.IntType(bits), count)([-(k % 2 == part) << bits - 1 for k in range(count)])
+    return builder.bitcast(builder.xor(builder.bitcast(x, signs.type), signs), x.type)
 
 
 def _product_rule(conjugate: bool) -> Any:
@@ -223,9 +225,23 @@ def second(like: Lanes, x: Lanes) -> Any:
     """Put the second item of `x` in every place."""
 
 
-@_vectors_only(lambda like, _: (like, lambda _, b, __, x: _shuffle(b, x, int, n=like.lanes)))
-def narrowed(like: Lanes, x: Lanes) -> Any:
-    """Return the leading lanes of `x`."""
+@_vectors_only(_item_rule(2))
+def third(like: Lanes, x: Lanes) -> Any:
+    """Put the third item of `x` in every place."""
+
+
+@_vectors_only(elementwise(lambda b, kind, x: _swapped(b, x) if _parts(kind) == 2 else x))
+def swap(x: Lanes) -> Any:
+    """Exchange the parts of each complex item."""
+
+
+def _resized(like: Vector, x: Vector) -> tuple[Any, Emit]:
+    return like, lambda _, b, __, value: _shuffle(b, value, lambda k: k % x.lanes, n=like.lanes)
+
+
+@_vectors_only(_resized)
+def resized(like: Lanes, x: Lanes) -> Any:
+    """Cut `x` short, or repeat it, to the width of `like`."""
 
 
 @_vectors_only(
@@ -235,15 +251,43 @@ def rotate(x: Lanes) -> Any:
     """Move each item one place toward the front."""
 
 
-def _pair_sums(builder: Any, vector: Vector, a: Any, b: Any) -> Any:
-    size = _parts(vector)
-    even = _shuffle(builder, a, lambda k: 2 * k - k % size, b)
-    return builder.fadd(even, _shuffle(builder, a, lambda k: 2 * k - k % size + size, b))
+def _pair_sums(builder: Any, a: Any, b: Any) -> Any:
+    """Return the sums of neighbouring lanes: those of `a`, then those of `b`."""
+    even = _shuffle(builder, a, lambda k: 2 * k, b)
+    return builder.fadd(even, _shuffle(builder, a, lambda k: 2 * k + 1, b))
 
 
-@_vectors_only(elementwise(_pair_sums))
-def pair_sums(a: Lanes, b: Lanes) -> Any:
-    """Return the sums of neighbouring items: those of `a`, then those of `b`."""
+def _row_sums(like: Vector, array: Any) -> tuple[Any, Emit]:
+    load = _load(array, like.lanes)[1]
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        starts = range(0, like.lanes**2, like.lanes)
+        rows = [load(context, builder, values, ir.IntType(64)(start)) for start in starts]
+        while len(rows) > 1:
+            pairs = zip(rows[::2], rows[1::2], strict=True)
+            rows = [_pair_sums(builder, a, b) for a, b in pairs]
+        return rows[0]
+
+    return like, emit
+
+
+@_vectors_only(_row_sums)
+def row_sums(like: Lanes, rows: Any) -> Any:
+    """Return a vector whose lane j is the sum of the lanes of the j-th vector in an array."""
+
+
+@intrinsic
+def for_each_lane(typing: Any, like: Any, body: Any, value: Any, arguments: Any) -> Any:
+    """Do ``value = body(j, value, arguments)`` for each lane j of a vector, fully unrolled."""
+    inner = typing.resolve_function_type(body, (types.intp, value, arguments), {})
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        call, result = context.get_function(body, inner), values[2]
+        for j in range(like.lanes):
+            result = call(builder, [ir.IntType(64)(j), result, values[3]])
+        return result
+
+    return value(like, body, value, arguments), emit
 
 
 def _butterfly(combine: Emit) -> Any:

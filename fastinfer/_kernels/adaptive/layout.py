@@ -33,6 +33,7 @@ class Layout(NamedTuple):
     chunk: int  # the most samples that are staged at once
     desired: int  # offsets into the work area, which starts with the staged input
     output: int
+    error: int
     active: int
     spare: int
 
@@ -58,7 +59,8 @@ class Chunk(NamedTuple):
     x: Any  # the delay line, then the new samples, then zeros; a vector of zeros comes first
     d: Any
     y: Any
-    active: Any  # 1 where the filter adapts and 0 elsewhere, shaped like d
+    pitch: int  # from one sample of d or y to the next
+    active: Any  # for each sample, a cell with 1 where a filter adapts and 0 elsewhere
     spare: Any
     samples: int
 

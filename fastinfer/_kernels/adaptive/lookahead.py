@@ -24,12 +24,13 @@ from fastinfer._kernels.adaptive.items import (
     filled,
     first,
     multiply_add,
-    multiply_conj_add,
-    pair_sums,
+    swap,
+    row_sums,
+    for_each_lane,
+    third,
     parts,
     power,
     real,
-    repeat,
     rotate,
     second,
     width,
@@ -38,19 +39,39 @@ from fastinfer._kernels.adaptive.layout import Chunk, Layout, Tuning
 from fastinfer._kernels.adaptive.rules import FLOOR_SHARE, Rule, follow, is_runaway, usual_energy
 from fastinfer._kernels.jit import borrowing, specialised
 from fastinfer._kernels.machine import reals, registers
-from fastinfer._kernels.simd import Lanes, any_lane, select, store
+from fastinfer._kernels.simd import Lanes, any_lane, fma, select, store
 
 
 @borrowing
-def _halve(zero: Lanes, sums: Any, count: int) -> None:
-    lanes = width(zero)
-    for j in range(count):
-        pair = fetch(zero, sums, 2 * j * lanes), fetch(zero, sums, (2 * j + 1) * lanes)
-        store(sums, j * lanes, pair_sums(pair[0], pair[1]))
+def _clear(j: int, zero: Lanes, sums: Any) -> Lanes:
+    store(sums, j * width(zero), zero)
+    return zero
 
 
 @functools.cache
 def _sweep(direction: Callable[..., Lanes], leaky: bool) -> Callable[..., Lanes]:
+    @borrowing
+    @specialised
+    def share(j: int, halves: tuple[Lanes, Lanes], given: tuple[Any, ...]) -> tuple[Lanes, Lanes]:
+        """Do lane j's share for one vector of taps: a sample's, or half a complex sample's."""
+        x, gains, factors, sums = given
+        factor, at = factors[0] if j % 2 == 0 else factors[1], j * width(halves[0])
+        v = fetch(factor, x, j - j % parts(factor))
+        store(sums, at, fma(factor, v, fetch(factor, sums, at)))
+        return halves[1], fma(filled(factor, gains[j]), direction(v), halves[0])
+
+    @borrowing
+    @specialised
+    def advance(w: Lanes, keep: Lanes, done: Lanes, x: Any, gains: Any, sums: Any) -> Lanes:
+        """Return `w` updated, and add the products with `done`, the vector before it, to `sums`.
+
+        Complex products are real ones, lane by lane: g conj(v) is conj(Re g v) + swap(Im g v), and
+        the parts of w . v are the lane sums of conj(w) v and of swap(w) v.
+        """
+        halves = conj(w * keep if leaky else w), filled(w, -0.0)  # adding -0 compiles to nothing
+        halves = for_each_lane(w, share, halves, (x, gains, (conj(done), swap(done)), sums))
+        return conj(halves[0]) + swap(halves[1])
+
     @borrowing
     @specialised
     def sweep(zero: Lanes, weights: Any, size: int, x: Any, gains: Any, keep: Lanes) -> Lanes:
@@ -58,25 +79,19 @@ def _sweep(direction: Callable[..., Lanes], leaky: bool) -> Callable[..., Lanes]
 
         The next block lies one vector further on, so its filtering trails by one vector of taps.
         """
-        lanes, step = width(zero), parts(zero)
-        block, sums, done = lanes // step, registers(zero), zero
-        for j in range(block):
-            store(sums, j * lanes, zero)
-        for k in range(0, size + lanes, lanes):
-            w = fetch(zero, weights, k)
-            w, other = w * keep if leaky else w, -zero  # adding -0 compiles to nothing
-            for j in range(block):
-                v = fetch(zero, x, k + j * step)
-                gain = repeat(zero, gains, j * step)
-                w, other = other, multiply_conj_add(gain, direction(v), w)
-                store(sums, j * lanes, multiply_add(done, v, fetch(zero, sums, j * lanes)))
-            done = select(below(zero, size - k), w + other, 0)
+        lanes, sums = width(zero), registers(zero)
+        last = (size - 1) // lanes * lanes
+        for_each_lane(zero, _clear, zero, sums)
+        done = advance(fetch(zero, weights, 0), keep, zero, x, gains, sums)
+        for_each_lane(zero, _clear, -zero, sums)
+        for k in range(0, last, lanes):
             store(weights, k, done)
-        _halve(zero, sums, block // 2)
-        _halve(zero, sums, block // 4)
-        _halve(zero, sums, block // 8)
-        _halve(zero, sums, block // 16)
-        return fetch(zero, sums, 0)
+            w = fetch(zero, weights, k + lanes)
+            done = advance(w, keep, done, reals(x, k + lanes), gains, sums)
+        done = select(below(zero, size - last), done, 0)
+        store(weights, last, done)
+        advance(zero, keep, done, reals(x, last + lanes), gains, sums)
+        return row_sums(zero, sums)
 
     return sweep
 
@@ -87,7 +102,11 @@ def _lagged_products(direction: Callable[..., Lanes]) -> tuple[Callable[..., Any
     @specialised
     def add_product(x: Any, at: int, total: Lanes) -> Lanes:
         """Add conj(x[m]) x[m + lag] for a vector of lags, where x[m] lies at entry `at`."""
-        return multiply_add(conj(direction(repeat(total, x, at))), fetch(total, x, at), total)
+        later = fetch(total, x, at)
+        total = fma(direction(filled(total, x[at])), later, total)
+        if parts(total) == 2:
+            total = fma(conj(direction(filled(total, x[at + 1]))), swap(later), total)
+        return total
 
     @borrowing
     @specialised
@@ -134,7 +153,8 @@ def form(rule: Rule) -> Callable[..., None]:
             ahead = sweep(
                 zero, weights, size, reals(chunk.x, start * step), gains, first(zero, kept)
             )
-            y, count = first(cell, ahead), min(block, samples - start)
+            y, next_y = first(cell, ahead), second(cell, ahead)
+            count = min(block, samples - start)
             if count < block:
                 store(gains, 0, zero)
             for j in range(count):
@@ -147,26 +167,27 @@ def form(rule: Rule) -> Callable[..., None]:
                 prefix = add_product(x, n * step + size - step, prefix)
                 products = prefix + fetch(zero, suffixes, age * lanes)
                 age += 1
-                d, active = fetch(cell, chunk.d, n * step), fetch(cell, chunk.active, n * step)
+                d, active = fetch(cell, chunk.d, n * chunk.pitch), fetch(cell, chunk.active, n * step)
                 energy, floor = real(first(cell, products)), filled(cell, tuning.eps)
                 if guarded:
                     peaks = follow(peaks, energy, power(d), tuning.recent_decay)
                     floor = FLOOR_SHARE * usual_energy(peaks)
                     if any_lane(is_runaway(power(y) * active, peaks, start_power * energy)):
-                        y, ahead = cell, zero
+                        y, next_y, ahead = cell, cell, zero
                         store(gains, 0, zero)
                         for k in range(0, size, lanes):
                             store(weights, k, zero)
                 gain = gain_of(d - y, active * tuning.step, energy + floor)
-                store(chunk.y, n * step, y)
+                store(chunk.y, n * chunk.pitch, y)
                 store(gains, j * step, gain)
                 if leaky:
                     keep = one - active * tuning.leakage
                     store(keeps, j * step, keep)
-                    ahead *= first(zero, keep)
+                    next_y, ahead = next_y * keep, ahead * first(zero, keep)
                 # The next output is corrected on its own, to keep shuffles off the critical path.
-                y = multiply_add(second(cell, products), gain, second(cell, ahead))
-                ahead = rotate(multiply_add(products, first(zero, gain), ahead))
+                y = multiply_add(second(cell, products), gain, next_y)
+                ahead = multiply_add(products, first(zero, gain), ahead)
+                next_y, ahead = third(cell, ahead), rotate(ahead)
             if leaky:  # an update leaks from the sample after it on
                 kept = one
                 for j in range(count - 1, -1, -1):

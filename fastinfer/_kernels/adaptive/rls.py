@@ -26,7 +26,7 @@ from fastinfer._kernels.adaptive.items import (
     filled,
     multiply_add,
     multiply_conj_add,
-    narrowed,
+    resized,
     power,
     real,
     width,
@@ -77,8 +77,8 @@ def _rescale(zero: Lanes, cell: Lanes, q: Any, size: int, scale: Lanes, broken: 
             mean = (item(zero, cell, q, lower) + conj(item(zero, cell, q, upper))) * scale * 0.5
             one = filled(zero, 0.5) + conj(filled(zero, 0.5))
             mean = select(broken, one if row == column else zero, mean)
-            store(q, lower, narrowed(cell, mean))
-            store(q, upper, narrowed(cell, conj(mean)))
+            store(q, lower, resized(cell, mean))
+            store(q, upper, resized(cell, conj(mean)))
 
 
 @functools.cache
@@ -100,7 +100,7 @@ def form(guarded: bool) -> Callable[..., None]:
         for n in range(chunk.samples):
             v = reals(chunk.x, lanes + n * layout.inputs * step)
             d, active = (
-                item(zero, cell, chunk.d, n * step),
+                item(zero, cell, chunk.d, n * chunk.pitch),
                 item(zero, cell, chunk.active, n * step),
             )
             y, energy = zero, zero
@@ -111,7 +111,7 @@ def form(guarded: bool) -> Callable[..., None]:
             y, energy = collect(cell, y), add_parts(collect(cell, energy)) * per_weight
             adapting = active > zero
             if not any_lane(adapting):
-                store(chunk.y, n * step, narrowed(cell, y))
+                store(chunk.y, n * chunk.pitch, resized(cell, y))
                 continue
             forgetting = select(adapting, tuning.forgetting, one)
             level = fma(level, forgetting, energy * active)
@@ -158,7 +158,7 @@ def form(guarded: bool) -> Callable[..., None]:
                     y = select(runaway, 0, y)
                     for i in range(0, size, lanes):
                         store(weights, i, select(runaway, 0, fetch(zero, weights, i)))
-            store(chunk.y, n * step, narrowed(cell, y))
+            store(chunk.y, n * chunk.pitch, resized(cell, y))
             factor = select(leverage > 0, -active / (r + leverage), 0)
             for i in range(0, size, lanes):
                 values = fetch(zero, new_u, i)

@@ -16,7 +16,7 @@ from fastinfer._kernels.adaptive.items import (
     filled,
     multiply_add,
     multiply_conj_add,
-    narrowed,
+    resized,
     power,
     repeat,
     sum_items,
@@ -84,8 +84,8 @@ def form(rule: Rule, sliding: bool) -> Callable[..., None]:
             if n == chunk.samples:
                 break
             y, energy = collect(cell, y + other_y), add_parts(collect(cell, energy + other_energy))
-            at, previous = n * width(cell), start
-            d, active = item(zero, cell, chunk.d, at), item(zero, cell, chunk.active, at)
+            at, previous = n * chunk.pitch, start
+            d, active = item(zero, cell, chunk.d, at), item(zero, cell, chunk.active, n * width(cell))
             keep, floor = one - active * tuning.leakage, filled(zero, tuning.eps)
             if guarded:
                 peaks = follow(peaks, energy, power(d), tuning.recent_decay)
@@ -98,7 +98,7 @@ def form(rule: Rule, sliding: bool) -> Callable[..., None]:
                 due = count + active >= tuning.block
                 count = select(due, 0, count + active)
             gain = gain_of(d - y, active * tuning.step, energy + floor)
-            store(chunk.y, at, narrowed(cell, y))
+            store(chunk.y, at, resized(cell, y))
         slots.save_peaks(record, peaks)
         set_slot(record, slots.COUNT, count)
 

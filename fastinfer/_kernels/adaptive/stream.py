@@ -13,7 +13,7 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 from fastinfer._kernels import jit
 from fastinfer._kernels.adaptive import layout as slots
 from fastinfer._kernels.adaptive.items import (
-    below,
+    resized,
     fetch,
     filled,
     greatest_item,
@@ -38,7 +38,6 @@ from fastinfer._kernels.simd import (
     load,
     load_partial,
     maximum,
-    select,
     sqrt,
     store,
     store_partial,
@@ -57,18 +56,9 @@ def _copy(source: Any, target: Any, count: int) -> None:
 
 
 @borrowing
-def _copy_rows(
-    cell: Lanes, source: Any, pitch: int, target: Any, target_pitch: int, rows: int, used: int
-) -> None:
-    """Copy the first `used` entries, a `cell` at most, of each row."""
-    if pitch == target_pitch == used:
-        _copy(source, target, rows * used)
-    elif used == width(cell):
-        for n in range(rows):
-            store(target, n * target_pitch, fetch(cell, source, n * pitch))
-    else:
-        for n in range(rows):
-            _copy(reals(source, n * pitch), reals(target, n * target_pitch), used)
+def _copy_rows(source: Any, pitch: int, target: Any, target_pitch: int, rows: int, used: int) -> None:
+    for n in range(rows):
+        _copy(reals(source, n * pitch), reals(target, n * target_pitch), used)
 
 
 @borrowing
@@ -78,13 +68,69 @@ def _fill(value: Lanes, target: Any, count: int) -> None:
 
 
 @borrowing
-def _peak(zero: Lanes, cell: Lanes, values: Any, count: int) -> Lanes:
-    """Return each filter's greatest magnitude of a part, or NaN if one is not finite."""
-    peak, poison = zero, zero
-    for k in range(0, count, width(zero)):
-        some = select(below(zero, count - k), fetch(zero, values, k), 0)
-        peak, poison = maximum(abs(some), peak), poison + some * 0
-    return (peak if width(cell) == width(zero) else greatest_item(peak)) + poison
+def _take(zero: Lanes, source: Any, pitch: int, target: Any, rows: int) -> Lanes:
+    """Pack one vector from each row; return the greatest magnitudes."""
+    peak = zero
+    for n in range(rows):
+        values = fetch(zero, source, n * pitch) + 0  # the addition flushes a subnormal number
+        store(target, n * width(zero), values)
+        peak = maximum(abs(values), peak)
+    return peak
+
+
+@borrowing
+def _subtract(zero: Lanes, d: Any, y: Any, e: Any, pitch: int, start: int, stop: int) -> Any:
+    """Fill e with d - y; return the peaks of |d| and |e|, the second NaN unless e is finite."""
+    d_peak, e_peak, poison = zero, zero, zero
+    for n in range(start, stop):
+        desired = fetch(zero, d, n * pitch)
+        error = desired - fetch(zero, y, n * pitch)
+        store(e, n * pitch, error)
+        d_peak, e_peak = maximum(abs(desired), d_peak), maximum(abs(error), e_peak)
+        poison += error * 0
+    return d_peak, e_peak + poison
+
+
+@borrowing
+def _merge(cell: Lanes, whole: Lanes, rest: Lanes) -> Lanes:
+    """Return each filter's peak, from those of the whole vectors and of the remaining cells."""
+    peak = whole if width(cell) == width(whole) else greatest_item(whole)
+    return maximum(peak, resized(whole, rest)) + whole * 0  # which keeps a NaN
+
+
+@borrowing
+def _stage_input(zero: Lanes, cell: Lanes, source: Any, pitch: int, x: Any, rows: int) -> Lanes:
+    """Pack a cell from each row into `x`; return each filter's peak."""
+    vectors = rows * pitch // width(zero) if pitch == width(cell) else 0
+    done = vectors * width(zero)
+    rest = _take(cell, reals(source, done), pitch, reals(x, done), rows - done // width(cell))
+    return _merge(cell, _take(zero, source, width(zero), x, vectors), rest)
+
+
+@borrowing
+def _errors(zero: Lanes, cell: Lanes, chunk: Chunk, e: Any) -> tuple[Lanes, Lanes]:
+    """Fill `e`; return each filter's peaks of |d| and |e|."""
+    vectors = chunk.samples * chunk.pitch // width(zero) if chunk.pitch == width(cell) else 0
+    done = vectors * width(zero) // width(cell)
+    whole = _subtract(zero, chunk.d, chunk.y, e, width(zero), 0, vectors)
+    rest = _subtract(cell, chunk.d, chunk.y, e, chunk.pitch, done, chunk.samples)
+    return _merge(cell, whole[0], rest[0]), _merge(cell, whole[1], rest[1])
+
+
+@borrowing
+def _is_sound(peaks: tuple[Lanes, ...], record: Any, size: int, count: int, tuning: Tuning) -> Any:
+    """Note a chunk's peaks of |x|, |d| and |e|; tell whether the signals and weights are in bounds."""
+    like = peaks[0]
+    x_max = maximum(slot(like, record, slots.X_MAX), peaks[0])
+    d_max = maximum(slot(like, record, slots.D_MAX), peaks[1])
+    set_slot(record, slots.X_MAX, x_max)
+    set_slot(record, slots.D_MAX, d_max)
+    excess = peaks[2] * tuning.tolerance
+    for k in range(0, size, width(like)):
+        excess += fetch(like, record, slots.SLOTS * width(like) + k) * 0
+    start_gain = sqrt(slot(like, record, slots.START_POWER) * count)
+    bounded = excess <= fma(start_gain, x_max, d_max)
+    return not any_lane(~(bounded & (maximum(x_max, d_max) <= tuning.loudest)))
 
 
 @borrowing
@@ -135,56 +181,45 @@ def process_kernel(
         row, hop = layout.row, layout.inputs * cell_lanes
         length, held = len(reals(d_in, 0)) // row, layout.size - hop
         x, staged = reals(work, 0), reals(work, vector + held)
-        d, y = reals(work, layout.desired), reals(work, layout.output)
         active, spare = reals(work, layout.active), reals(work, layout.spare)
         status, mode, most = DONE, float_mode(), 1 if len(history) else layout.chunk
         set_float_mode(mode | FLUSH_SUBNORMALS)
         _copy(reals(state, 0), reals(following, 0), len(state))
+        _fill(filled(zero, adapt[0, 0]), active, min(most, length) * cell_lanes)
         for start in range(0, length, most):
-            samples = min(most, length - start)
-            count, rows = samples * cell_lanes, samples * layout.inputs
+            samples, count = min(most, length - start), layout.size // cell_lanes
             for first in range(0, row, cell_lanes):
                 record = reals(following, first // cell_lanes * layout.record)
                 used, at = min(cell_lanes, row - first), start * row + first
                 if len(history):
-                    taps, weights = layout.size // cell_lanes, reals(record, slots.SLOTS * vector)
-                    target = reals(history, start * taps * row + first)
-                    _copy_rows(cell, weights, cell_lanes, target, row, taps, used)
-                if used < cell_lanes:
-                    _fill(zero, reals(x, vector), layout.output - vector)
-                _copy(reals(record, layout.delay), reals(x, vector), held)
-                source = reals(x_in, start * row * layout.inputs + first)
-                _copy_rows(cell, source, row, staged, cell_lanes, rows, used)
-                _fill(zero, reals(staged, samples * hop), hop + 4 * vector)
-                _copy_rows(cell, reals(d_in, at), row, d, cell_lanes, samples, used)
-                if adapt.size == 1:
-                    _fill(filled(zero, adapt[0, 0]), active, count)
-                else:
+                    weights = reals(record, slots.SLOTS * vector)
+                    target = reals(history, start * count * row + first)
+                    _copy_rows(weights, cell_lanes, target, row, count, used)
+                if adapt.size > 1:
                     _stage_mask(cell, adapt, start, samples, first, active)
+                source, pitch = reals(x_in, start * row * layout.inputs + first), row
+                d, y, e = reals(d_in, at), reals(y_out, at), reals(e_out, at)
+                partial = cell_lanes == vector and used < vector
+                if partial:  # the last of the filters side by side: pad their signals with zeros
+                    _fill(zero, x, layout.output)
+                    _copy_rows(source, row, staged, vector, samples * layout.inputs, used)
+                    _copy_rows(d, row, reals(work, layout.desired), vector, samples, used)
+                    source, d, pitch = staged, reals(work, layout.desired), vector
+                    y, e = reals(work, layout.output), reals(work, layout.error)
+                _copy(reals(record, layout.delay), reals(x, vector), held)
+                x_peak = _stage_input(zero, cell, source, pitch, staged, samples * layout.inputs)
+                _fill(zero, reals(staged, samples * hop), hop + 4 * vector)
 
-                form(zero, cell, Chunk(record, x, d, y, active, spare, samples), layout, tuning)
+                chunk = Chunk(record, x, d, y, pitch, active, spare, samples)
+                form(zero, cell, chunk, layout, tuning)
 
-                for k in range(0, held, vector):  # adding zero flushes a subnormal number
-                    store(record, layout.delay + k, fetch(zero, x, vector + samples * hop + k) + 0)
-                x_max = maximum(
-                    slot(zero, record, slots.X_MAX), _peak(zero, cell, staged, samples * hop)
-                )
-                d_max = maximum(slot(zero, record, slots.D_MAX), _peak(zero, cell, d, count))
-                set_slot(record, slots.X_MAX, x_max)
-                set_slot(record, slots.D_MAX, d_max)
-                for k in range(0, count, vector):
-                    store(d, k, fetch(zero, d, k) - fetch(zero, y, k))
-                _copy_rows(cell, y, cell_lanes, reals(y_out, at), row, samples, used)
-                _copy_rows(cell, d, cell_lanes, reals(e_out, at), row, samples, used)
-
-                start_gain = sqrt(
-                    slot(zero, record, slots.START_POWER) * (layout.size // cell_lanes)
-                )
-                weights_max = _peak(zero, cell, reals(record, slots.SLOTS * vector), layout.size)
-                excess = fma(_peak(zero, cell, d, count), tuning.tolerance, weights_max * 0)
-                bounded = excess <= fma(start_gain, x_max, d_max)
-                if any_lane(~(bounded & (x_max <= tuning.loudest) & (d_max <= tuning.loudest))):
+                _copy(reals(x, vector + samples * hop), reals(record, layout.delay), held)
+                d_peak, e_peak = _errors(zero, cell, chunk, e)
+                if not _is_sound((x_peak, d_peak, e_peak), record, layout.size, count, tuning):
                     status = FAILED
+                if partial:
+                    _copy_rows(y, vector, reals(y_out, at), row, samples, used)
+                    _copy_rows(e, vector, reals(e_out, at), row, samples, used)
         set_float_mode(mode)
         return status
 
