@@ -82,7 +82,7 @@ class Engine:
             record = extra + (2 + count) * padded
         else:
             record = extra + padded * design.rule.blockwise
-        chunk = 1024 if cell < vector else 32
+        chunk = 1024 if cell < vector else 64
         chunk = max(16, chunk // design.inputs // 16 * 16)
         signal = chunk * cell + vector
         desired = padded + -(-(chunk + 1) * hop // vector) * vector + 6 * vector

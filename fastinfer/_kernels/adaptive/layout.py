@@ -59,6 +59,8 @@ class Chunk(NamedTuple):
     x: Any  # the delay line, then the new samples, then zeros; a vector of zeros comes first
     d: Any
     y: Any
+    e: Any  # for the caller to fill
+    source: Any  # where the new samples came from
     pitch: int  # from one sample of d or y to the next
     active: Any  # for each sample, a cell with 1 where a filter adapts and 0 elsewhere
     spare: Any

@@ -108,12 +108,12 @@ def _stage_input(zero: Lanes, cell: Lanes, source: Any, pitch: int, x: Any, rows
 
 
 @borrowing
-def _errors(zero: Lanes, cell: Lanes, chunk: Chunk, e: Any) -> tuple[Lanes, Lanes]:
+def _errors(zero: Lanes, cell: Lanes, chunk: Chunk) -> tuple[Lanes, Lanes]:
     """Fill `e`; return each filter's peaks of |d| and |e|."""
     vectors = chunk.samples * chunk.pitch // width(zero) if chunk.pitch == width(cell) else 0
     done = vectors * width(zero) // width(cell)
-    whole = _subtract(zero, chunk.d, chunk.y, e, width(zero), 0, vectors)
-    rest = _subtract(cell, chunk.d, chunk.y, e, chunk.pitch, done, chunk.samples)
+    whole = _subtract(zero, chunk.d, chunk.y, chunk.e, width(zero), 0, vectors)
+    rest = _subtract(cell, chunk.d, chunk.y, chunk.e, chunk.pitch, done, chunk.samples)
     return _merge(cell, whole[0], rest[0]), _merge(cell, whole[1], rest[1])
 
 
@@ -210,11 +210,11 @@ def process_kernel(
                 x_peak = _stage_input(zero, cell, source, pitch, staged, samples * layout.inputs)
                 _fill(zero, reals(staged, samples * hop), hop + 4 * vector)
 
-                chunk = Chunk(record, x, d, y, pitch, active, spare, samples)
+                chunk = Chunk(record, x, d, y, e, source, pitch, active, spare, samples)
                 form(zero, cell, chunk, layout, tuning)
 
                 _copy(reals(x, vector + samples * hop), reals(record, layout.delay), held)
-                d_peak, e_peak = _errors(zero, cell, chunk, e)
+                d_peak, e_peak = _errors(zero, cell, chunk)
                 if not _is_sound((x_peak, d_peak, e_peak), record, layout.size, count, tuning):
                     status = FAILED
                 if partial:
