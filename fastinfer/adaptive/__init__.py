@@ -1,5 +1,6 @@
 """Adaptive filters that keep their state from block to block."""
 
+from fastinfer.adaptive._curve import LearningCurve, learning_curve
 from fastinfer.adaptive._echo import EchoCanceller
 from fastinfer.adaptive._filters import LMS, NLMS, RLS
 
@@ -8,4 +9,6 @@ __all__ = [
     "NLMS",
     "RLS",
     "EchoCanceller",
+    "LearningCurve",
+    "learning_curve",
 ]

@@ -1,5 +1,6 @@
 """A filter's memory and kernel, once its precision is known."""
 
+import functools
 import math
 from typing import Any, NamedTuple, Self
 
@@ -15,7 +16,7 @@ from fastinfer._kernels.simd import VECTOR_BITS
 
 _VECTOR_BYTES = VECTOR_BITS // 8
 _SLICE_PRODUCTS = 10**8  # 10 to 50 ms between looks at Ctrl-C
-_ACROSS_PRODUCTS = 256  # past this, filters side by side overflow the first-level cache
+ACROSS_PRODUCTS = 256  # past this, filters side by side overflow the first-level cache
 
 
 class Design(NamedTuple):
@@ -26,6 +27,11 @@ class Design(NamedTuple):
     bank: int
     rule: Rule | None  # None is RLS
     guarded: bool
+
+    @property
+    def channels(self) -> tuple[int, ...]:
+        """The shape of one sample of x."""
+        return tuple(count for count in (self.inputs, self.bank) if count > 1)
 
     @property
     def products(self) -> int:
@@ -65,7 +71,9 @@ class Engine:
         self.state = aligned_zeros(self._groups * self._layout.record, real)
         self._following = aligned_zeros(len(self.state), real)
         self._work = aligned_zeros(work, real)
-        self.channels = design.inputs * design.bank
+        self.flat = design.inputs == design.bank == 1
+        self.rows = design.channels, (design.bank,) * (design.bank > 1)  # of x and of d
+        self.convertible = _convertible(dtype)
         self.no_history = np.empty(0, dtype)
         cost = design.bank * (design.products * self._parts**2 + 100)
         self.slice_length = max(1, _SLICE_PRODUCTS // cost)
@@ -189,7 +197,7 @@ class Engine:
         """Return the last taps - 1 inputs as (taps - 1, inputs, bank), oldest first."""
         return self._window(1)[:-1]
 
-    def expected_peak(self, x_peak: Array) -> Array:
+    def expected_peak(self, x_peak: Array | float) -> Array:
         """Return the greater of the peak of |d| so far and what the start weights can put out."""
         count = self.design.taps * self.design.inputs
         gain = np.sqrt(self._read_slot(slots.START_POWER) * float(count))
@@ -212,9 +220,16 @@ class Engine:
         self.state[:] = state
 
 
+@functools.cache
+def _convertible(dtype: np.dtype[Any]) -> frozenset[np.dtype[Any]]:
+    """Return the usual dtypes that become `dtype` without overflow."""
+    kinds = map(np.dtype, "bBhHiIlLqQfdFD")
+    return frozenset(kind for kind in kinds if kind.kind in "iu" or np.can_cast(kind, dtype))
+
+
 def _side_by_side(design: Design, group: int) -> bool:
     """Tell whether a bank runs faster with a filter in each lane, idle lanes counted."""
     lanes = -(-design.bank // group) * group
     latency = 10 * group  # what a filter on its own waits for each sample, in products
     cheaper = lanes * (design.products + 12) < design.bank * (design.products + latency)
-    return design.bank > 1 and design.products <= _ACROSS_PRODUCTS and cheaper
+    return design.bank > 1 and design.products <= ACROSS_PRODUCTS and cheaper

@@ -19,7 +19,7 @@ MAX_STATE = 1 << 24  # the weights of a whole bank, or the entries of its matric
 MAX_HISTORY = 1 << 29
 DIVERGENCE = 1e6
 
-_ALWAYS, _NEVER = np.ones((1, 1), bool), np.zeros((1, 1), bool)
+ALWAYS, NEVER = np.ones((1, 1), bool), np.zeros((1, 1), bool)
 _Out = tuple[Array, Array] | None
 
 
@@ -65,7 +65,7 @@ class AdaptiveFilter:
             weights = self._engine.weights()
         else:
             weights = np.zeros(self._design[:3]) if self._preset is None else self._preset.copy()
-        return weights.reshape(self.taps, *self._channels())
+        return weights.reshape(self.taps, *self._design.channels)
 
     @weights.setter
     def weights(self, value: ArrayLike) -> None:
@@ -78,7 +78,7 @@ class AdaptiveFilter:
 
     def compile(self, dtype: DTypeLike = np.float64) -> Self:
         """Get ready for blocks of `dtype`, so that the first does not wait. Changes no state."""
-        x = _checks.array(np.zeros((1, *self._channels()), dtype), "dtype", allow_complex=True)
+        x = _checks.array(np.zeros((1, *self._design.channels), dtype), "dtype", allow_complex=True)
         copy.copy(self).process(x, x.reshape(1, self.inputs, self.bank)[:, 0])
         return self
 
@@ -117,32 +117,43 @@ class AdaptiveFilter:
         A call that raises leaves the filter as it was.
         """
         engine = self._engine
-        # A short block of the usual kind costs less to filter than to check in general.
+        # A short block of plain arrays costs less to filter than to check in general, so it takes
+        # this short cut. Whatever goes wrong on it is found again, and named, by the long way.
         if (
             engine is not None
             and type(x) is type(d) is np.ndarray
-            and x.dtype is d.dtype is engine.dtype
-            and x.ndim == d.ndim == engine.channels == 1
-            and len(x) == len(d) <= engine.slice_length
+            and x.dtype in engine.convertible
+            and d.dtype in engine.convertible
+            and (
+                x.ndim == d.ndim == 1
+                if engine.flat
+                else (x.shape[1:], d.shape[1:]) == engine.rows and d.ndim
+            )
+            and 0 < len(x) == len(d) <= engine.slice_length
             and (adapt is True or adapt is False)
             and history is False
-            and x.flags.num & d.flags.num & _READABLE == _READABLE
         ):
+            xs, ds = np.ascontiguousarray(x, engine.dtype), np.ascontiguousarray(d, engine.dtype)
             if out is None:
-                y, e = np.empty_like(d), np.empty_like(d)
+                y, e = np.empty(ds.shape, engine.dtype), np.empty(ds.shape, engine.dtype)
             else:
-                y, e = _outputs(out, d)
-            mask = _ALWAYS if adapt else _NEVER
-            fits = out is None or y.flags.num & e.flags.num & _READABLE == _READABLE
-            if fits and engine.run(x, d, y, e, mask, engine.no_history) == DONE:
-                engine.commit()
-                return y, e
+                y, e = _outputs(out, ds)
+            if out is None or (y.flags.carray and e.flags.carray):
+                mask = ALWAYS if adapt else NEVER
+                if engine.flat:
+                    status = engine.run(xs, ds, y, e, mask, engine.no_history)
+                else:
+                    flat = xs.ravel(), ds.ravel(), y.ravel(), e.ravel()
+                    status = engine.run(*flat, mask, engine.no_history)
+                if status == DONE:
+                    engine.commit()
+                    return y, e
         return self._process(x, d, adapt, out, _checks.choice(history, "history", (False, True)))
 
     def _process(self, x: Any, d: Any, adapt: Any, out: _Out, history: bool) -> tuple[Array, ...]:
         x = _checks.array(x, "x", allow_complex=True, scan=False)
         d = _checks.array(d, "d", allow_complex=True, scan=False)
-        _check_shape(x, "x", self._channels())
+        _check_shape(x, "x", self._design.channels)
         _check_shape(d, "d", (self.bank,) * (self.bank > 1))
         _checks.same_length(x=x, d=d)
         mask = _as_mask(adapt, d)
@@ -154,7 +165,7 @@ class AdaptiveFilter:
             with np.errstate(over="ignore"):  # the kernel refuses what has become infinite
                 x, d = x.astype(engine.dtype, copy=False), d.astype(engine.dtype, copy=False)
         results = (np.empty_like(d), np.empty_like(d)) if out is None else _outputs(out, d)
-        path = np.empty((len(d) * history, self.taps, *self._channels()), engine.dtype)
+        path = np.empty((len(d) * history, self.taps, *self._design.channels), engine.dtype)
         if len(d):
             self._filter(engine, x, d, mask, results, path)
             self._engine = engine
@@ -223,12 +234,9 @@ class AdaptiveFilter:
         """Say what would be stable on input whose windows have at most this energy."""
         return "the weights overflowed, so bring x and d to like scales"
 
-    def _channels(self) -> tuple[int, ...]:
-        return tuple(count for count in self._design[1:3] if count > 1)
-
     def _as_weights(self, value: ArrayLike) -> Array:
         weights = _checks.array(value, "weights", allow_complex=True, dtype=np.float64)
-        _check_shape(weights, "weights", self._channels(), self.taps)
+        _check_shape(weights, "weights", self._design.channels, self.taps)
         return weights.reshape(self._design[:3]).copy()
 
     def _engine_for(self, dtype: np.dtype[Any]) -> Engine:
@@ -261,9 +269,6 @@ class AdaptiveFilter:
         return f"{type(self).__name__}({', '.join([*map(repr, (self.taps, *numbers)), *given])})"
 
 
-_READABLE = 0x101  # NumPy's flags for C order and alignment
-
-
 def _check_shape(values: Array, name: str, channels: tuple[int, ...], rows: object = "N") -> None:
     """Require the shape (rows, *channels); further axes of length 1 do no harm."""
     found = values.shape[1:]
@@ -276,7 +281,7 @@ def _check_shape(values: Array, name: str, channels: tuple[int, ...], rows: obje
 def _as_mask(adapt: ArrayLike, d: Array) -> Array:
     """Return booleans of shape (1 or N, 1 or bank)."""
     if adapt is True or adapt is False:
-        return _ALWAYS if adapt else _NEVER
+        return ALWAYS if adapt else NEVER
     mask = _checks.unmasked(adapt, "adapt")
     if mask.dtype != bool and (mask.dtype.kind not in "iufO" or not np.isin(mask, (0, 1)).all()):
         raise TypeError(f"adapt must be a bool or a mask of bools, not {adapt!r:.60}")

@@ -56,7 +56,9 @@ def _swapped(builder: Any, x: Any) -> Any:
 
 def _negate_part(builder: Any, x: Any, part: int) -> Any:
     bits, count = 32 if x.type.element == ir.FloatType() else 64, x.type.count
-    signs = ir.VectorType(ir.IntType(bits), count)([-(k % 2 == part) << bits - 1 for k in range(count)])
+    signs = ir.VectorType(ir.IntType(bits), count)(
+        [-(k % 2 == part) << bits - 1 for k in range(count)]
+    )
     return builder.bitcast(builder.xor(builder.bitcast(x, signs.type), signs), x.type)
 
 

@@ -167,7 +167,10 @@ def form(rule: Rule) -> Callable[..., None]:
                 prefix = add_product(x, n * step + size - step, prefix)
                 products = prefix + fetch(zero, suffixes, age * lanes)
                 age += 1
-                d, active = fetch(cell, chunk.d, n * chunk.pitch), fetch(cell, chunk.active, n * step)
+                d, active = (
+                    fetch(cell, chunk.d, n * chunk.pitch),
+                    fetch(cell, chunk.active, n * step),
+                )
                 energy, floor = real(first(cell, products)), filled(cell, tuning.eps)
                 if guarded:
                     peaks = follow(peaks, energy, power(d), tuning.recent_decay)

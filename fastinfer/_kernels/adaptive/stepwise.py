@@ -98,7 +98,10 @@ def form(rule: Rule, sliding: bool) -> Callable[..., None]:
             if sliding:
                 fetch_ahead(zero, chunk, n)
             at, previous = n * chunk.pitch, start
-            d, active = item(zero, cell, chunk.d, at), item(zero, cell, chunk.active, n * width(cell))
+            d, active = (
+                item(zero, cell, chunk.d, at),
+                item(zero, cell, chunk.active, n * width(cell)),
+            )
             keep, floor = one - active * tuning.leakage, filled(zero, tuning.eps)
             if guarded:
                 peaks = follow(peaks, energy, power(d), tuning.recent_decay)

@@ -56,7 +56,11 @@ def _copy(source: Any, target: Any, count: int) -> None:
 
 
 @borrowing
-def _copy_rows(source: Any, pitch: int, target: Any, target_pitch: int, rows: int, used: int) -> None:
+def _copy_rows(
+    source: Any, pitch: int, target: Any, target_pitch: int, rows: int, used: int
+) -> None:
+    if pitch == target_pitch == used:
+        rows, used = 1, rows * used
     for n in range(rows):
         _copy(reals(source, n * pitch), reals(target, n * target_pitch), used)
 
