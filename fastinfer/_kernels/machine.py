@@ -24,20 +24,32 @@ def _unowned(context: Any, builder: Any, kind: Any, data: Any, count: Any) -> An
     return result._getvalue()
 
 
-@intrinsic
-def reals(_: Any, array: Any, start: Any) -> Any:
-    """View a C-ordered array as flat and real, from entry `start` on, counting no references."""
-    dtype = getattr(array.dtype, "underlying_float", array.dtype)
+def _view(array: Any, dtype: Any) -> tuple[Any, Any]:
     kind = types.Array(dtype, 1, "C", readonly=not array.mutable)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         whole = context.make_array(array)(context, builder, values[0])
         data = builder.bitcast(whole.data, context.get_data_type(dtype).as_pointer())
-        count = builder.mul(whole.nitems, _I64(array.dtype.bitwidth // dtype.bitwidth))
-        data, count = builder.gep(data, [values[1]]), builder.sub(count, values[1])
-        return _unowned(context, builder, kind, data, count)
+        ratio = array.dtype.bitwidth / dtype.bitwidth
+        scale = builder.mul if ratio >= 1 else builder.udiv
+        count = builder.sub(scale(whole.nitems, _I64(int(max(ratio, 1 / ratio)))), values[1])
+        return _unowned(context, builder, kind, builder.gep(data, [values[1]]), count)
 
+    return kind, emit
+
+
+@intrinsic
+def reals(_: Any, array: Any, start: Any) -> Any:
+    """View a C-ordered array as flat and real, from entry `start` on, counting no references."""
+    kind, emit = _view(array, getattr(array.dtype, "underlying_float", array.dtype))
     return kind(array, types.intp), emit
+
+
+@intrinsic
+def retyped(_: Any, array: Any, start: Any, dtype: Any) -> Any:
+    """Like `reals`, but read the bytes as `dtype`, in which `start` counts."""
+    kind, emit = _view(array, dtype.instance_type)
+    return kind(array, types.intp, dtype), emit
 
 
 @intrinsic

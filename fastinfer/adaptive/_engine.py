@@ -66,11 +66,9 @@ class Engine:
             form = lookahead.form(design.rule)
         self._kernel = process_kernel(form, dtype, self._vector, self._cell)
         self._layout, work = self._lay_out()
-        self._offsets = np.array(self._layout, np.int64)
-        self._groups = -(-self._layout.row // self._cell)
-        self.state = aligned_zeros(self._groups * self._layout.record, real)
-        self._following = aligned_zeros(len(self.state), real)
-        self._work = aligned_zeros(work, real)
+        self._groups = self._layout.state // self._layout.record
+        self._own, self._side = aligned_zeros(slots.HEADER + 2 * self._layout.state + work, real), 0
+        self._own.view(np.int64)[slots.TUNING_FIELDS :][: slots.LAYOUT_FIELDS] = self._layout
         self.flat = design.inputs == design.bank == 1
         self.rows = design.channels, (design.bank,) * (design.bank > 1)  # of x and of d
         self.convertible = _convertible(dtype)
@@ -96,8 +94,9 @@ class Engine:
         desired = padded + -(-(chunk + 1) * hop // vector) * vector + 6 * vector
         areas = [desired + k * signal for k in range(5)]
         spare = max(padded, (2 + min(design.taps, chunk)) * vector)
-        sizes = design.inputs, design.bank * self._parts, count * cell, delay, extra, record, chunk
-        return Layout(*sizes, *areas), areas[-1] + spare
+        row = design.bank * self._parts
+        sizes = design.inputs, row, count * cell, delay, extra, record, -(-row // cell) * record
+        return Layout(*sizes, chunk, *areas), areas[-1] + spare
 
     def tune(self, tuning: Tuning) -> None:
         """Set the run-time numbers, filling in those that depend on the precision."""
@@ -108,27 +107,20 @@ class Engine:
         complete = tuning._replace(
             inflation=inflation, recent_decay=recent_decay(self.design.taps), loudest=self.loudest
         )
-        self._numbers = np.array(complete, np.float64)
+        self._own.view(np.float64)[: slots.TUNING_FIELDS] = complete
 
     def run(self, x: Array, d: Array, y: Array, e: Array, adapt: Array, history: Array) -> int:
         """Filter flat arrays and return the kernel's status; the state waits for `commit`."""
-        return self._kernel(
-            x,
-            d,
-            y,
-            e,
-            adapt,
-            history,
-            self._numbers,
-            self._offsets,
-            self.state,
-            self._following,
-            self._work,
-        )
+        return self._kernel(x, d, y, e, adapt, history, self._own, self._side)
 
     def commit(self) -> None:
         """Adopt the state that the last `run` ended in."""
-        self.state, self._following = self._following, self.state
+        self._side ^= 1
+
+    @property
+    def state(self) -> Array:
+        start = slots.HEADER + self._side * self._layout.state
+        return self._own[start : start + self._layout.state]
 
     def _slots(self) -> Array:
         records = self.state.reshape(self._groups, -1, self._vector)

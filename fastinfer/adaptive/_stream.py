@@ -135,7 +135,7 @@ class AdaptiveFilter:
         ):
             xs, ds = np.ascontiguousarray(x, engine.dtype), np.ascontiguousarray(d, engine.dtype)
             if out is None:
-                y, e = np.empty(ds.shape, engine.dtype), np.empty(ds.shape, engine.dtype)
+                y, e = np.empty(shape := ds.shape, engine.dtype), np.empty(shape, engine.dtype)
             else:
                 y, e = _outputs(out, ds)
             if out is None or (y.flags.carray and e.flags.carray):

@@ -1,7 +1,10 @@
 """Where a filter keeps what, shared by Python and the kernels.
 
+Each array argument slows a call, so a filter owns just one: a header with its `Tuning` and
+`Layout`, two sides of state, and a work area. A side has a record for each group.
+
 A group is one filter, whose taps lie along a vector, or several side by side, one to an item.
-Each group has a record: slots of one vector each, the weights (oldest tap first), the delay line,
+Its record holds slots of one vector each, the weights (oldest tap first), the delay line,
 and whatever else the method needs. Offsets count real entries and fall on whole vectors.
 """
 
@@ -11,6 +14,8 @@ from fastinfer._kernels.adaptive.items import fetch, width
 from fastinfer._kernels.adaptive.rules import Peaks
 from fastinfer._kernels.jit import borrowing
 from fastinfer._kernels.simd import Lanes, store
+
+HEADER = 64
 
 # The slots. A single filter holds its value in every lane.
 PEAKS = 0  # three of them
@@ -30,6 +35,7 @@ class Layout(NamedTuple):
     delay: int  # offsets into a record
     extra: int
     record: int  # the length of a record
+    state: int  # the length of a side
     chunk: int  # the most samples that are staged at once
     desired: int  # offsets into the work area, which starts with the staged input
     output: int
@@ -50,6 +56,9 @@ class Tuning(NamedTuple):
     recent_decay: float = 0.0
     tolerance: float = 0.0  # the filter has diverged once tolerance |e| passes the peak of |d|
     loudest: float = 0.0  # the greatest magnitude that the arithmetic can bear
+
+
+TUNING_FIELDS, LAYOUT_FIELDS = len(Tuning._fields), len(Layout._fields)
 
 
 class Chunk(NamedTuple):

@@ -1,6 +1,7 @@
 """The kernel behind `process`: it stages chunks of the signals for one form of the recursion.
 
-It reads `state` and writes `following`, so the caller keeps the old state unless all went well.
+It reads one side of the state and writes the other, so the caller keeps the old one unless all
+went well.
 """
 
 import functools
@@ -21,13 +22,23 @@ from fastinfer._kernels.adaptive.items import (
     width,
     zeros,
 )
-from fastinfer._kernels.adaptive.layout import Chunk, Layout, Tuning, set_slot, slot
+from fastinfer._kernels.adaptive.layout import (
+    HEADER,
+    LAYOUT_FIELDS,
+    TUNING_FIELDS,
+    Chunk,
+    Layout,
+    Tuning,
+    set_slot,
+    slot,
+)
 from fastinfer._kernels.jit import borrowing
 from fastinfer._kernels.machine import (
     FLUSH_SUBNORMALS,
     float_mode,
     overlap,
     reals,
+    retyped,
     set_float_mode,
 )
 from fastinfer._kernels.simd import (
@@ -44,7 +55,6 @@ from fastinfer._kernels.simd import (
 )
 
 DONE, FAILED, OVERLAP = 0, 1, 2
-_TUNING_FIELDS, _LAYOUT_FIELDS = len(Tuning._fields), len(Layout._fields)
 
 
 @borrowing
@@ -156,31 +166,20 @@ def process_kernel(
     """Compile `form` for vectors of `vector` lanes, and groups that take `cell_lanes` a sample."""
     real = np.finfo(dtype).dtype
     signal, result = jit.array(dtype), jit.array(dtype, writable=True)
-    memory = jit.array(real, writable=True)
+    mask, memory = jit.array(np.bool_, 2), jit.array(real, writable=True)
 
-    @jit.kernel(
-        *(signal, signal, result, result, jit.array(np.bool_, 2), result),
-        *(jit.array(np.float64), jit.array(np.int64), memory, memory, memory),
-    )
+    @jit.kernel(signal, signal, result, result, mask, result, memory, jit.scalar(np.int64))
     def process(
-        x_in: Any,
-        d_in: Any,
-        y_out: Any,
-        e_out: Any,
-        adapt: Any,
-        history: Any,
-        numbers: Any,
-        offsets: Any,
-        state: Any,
-        following: Any,
-        work: Any,
+        x_in: Any, d_in: Any, y_out: Any, e_out: Any, adapt: Any, history: Any, own: Any, side: int
     ) -> int:
         if overlap(y_out, e_out) or overlap(y_out, x_in) or overlap(y_out, d_in):
             return OVERLAP
         if overlap(e_out, x_in) or overlap(e_out, d_in):
             return OVERLAP
-        tuning = Tuning(*to_fixed_tuple(numbers, _TUNING_FIELDS))
-        layout = Layout(*to_fixed_tuple(offsets, _LAYOUT_FIELDS))
+        tuning = Tuning(*to_fixed_tuple(retyped(own, 0, np.float64), TUNING_FIELDS))
+        layout = Layout(*to_fixed_tuple(retyped(own, TUNING_FIELDS, np.int64), LAYOUT_FIELDS))
+        following = reals(own, HEADER + (1 - side) * layout.state)
+        work = reals(own, HEADER + 2 * layout.state)
         zero, cell = zeros(x_in, vector), zeros(x_in, cell_lanes)
         row, hop = layout.row, layout.inputs * cell_lanes
         length, held = len(reals(d_in, 0)) // row, layout.size - hop
@@ -188,7 +187,7 @@ def process_kernel(
         active, spare = reals(work, layout.active), reals(work, layout.spare)
         status, mode, most = DONE, float_mode(), 1 if len(history) else layout.chunk
         set_float_mode(mode | FLUSH_SUBNORMALS)
-        _copy(reals(state, 0), reals(following, 0), len(state))
+        _copy(reals(own, HEADER + side * layout.state), following, layout.state)
         _fill(filled(zero, adapt[0, 0]), active, min(most, length) * cell_lanes)
         for start in range(0, length, most):
             samples, count = min(most, length - start), layout.size // cell_lanes
