@@ -64,17 +64,19 @@ def type_of(example: Any) -> Any:
     return numba.typeof(example)
 
 
-def kernel(*argtypes: Any) -> Callable[[F], F]:
+def kernel(*argtypes: Any, borrows: bool = False) -> Callable[[F], F]:
     """Compile a function for exactly one signature, under a name unique to that build.
 
     Numba derives the cache file name and the linker symbol from ``__qualname__``. A name that
     covers everything the machine code depends on cannot be stale and cannot be confused with
-    another variant.
+    another variant. A kernel that `borrows` makes no array, which saves an allocation for each
+    array argument.
     """
 
     def compile_(func: F) -> F:
         func = specialised(func, _build_id(), argtypes)
         options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        options["_nrt"] = not borrows
         if not _captures_foreign_code(func):
             # The cache folder may be missing, full or damaged; none of that is fatal.
             with contextlib.suppress(RuntimeError, OSError, EOFError, pickle.UnpicklingError):
