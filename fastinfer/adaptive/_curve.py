@@ -5,7 +5,6 @@ import functools
 import math
 import threading
 
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -30,7 +29,7 @@ _SERIAL_PRODUCTS = 2 * 10**7  # a millisecond or two
 
 
 class LearningCurve(Result):
-    """What `learning_curve` found. Averages leave out diverged runs, and are NaN if none is left."""
+    """What `learning_curve` found. Means leave out diverged runs, and are NaN if none is left."""
 
     mse: Array
     """The mean over runs of |e|^2, at each sample."""

@@ -59,7 +59,7 @@ class Engine:
         # Two vectors side by side hide each other's latency.
         self._vector, self._cell = (2 * native,) * 2 if across else (native, self._parts)
         if design.rule is None:
-            form = rls.form(design.guarded)
+            form = rls.form
         elif across or design.inputs > 1 or design.rule.blockwise:
             form = stepwise.form(design.rule, across and design.inputs == 1)
         else:

@@ -184,6 +184,8 @@ class AdaptiveFilter:
         length = max(1, engine.slice_length // 8) if len(path) else engine.slice_length
         saved = engine.state.copy() if len(d) > length else None
         y, e = results
+        if not (y.flags.writeable and e.flags.writeable):
+            raise ValueError("out must be writable, not read-only")
         if np.may_share_memory(y, e) and np.shares_memory(y, e):
             raise ValueError("out must be two arrays that do not overlap")
         # Work in place only on plain arrays, and never on the input, which a failure must keep.
@@ -297,10 +299,11 @@ def _outputs(out: Any, d: Array) -> tuple[Array, Array]:
         y, e = out
     except (TypeError, ValueError):
         raise TypeError(f"out must be a pair of arrays, not {out!r:.60}") from None
+    shape, dtype = d.shape, d.dtype
     for values in y, e:
         if not isinstance(values, np.ndarray):
             raise TypeError(f"out must be a pair of arrays, not of {type(values).__name__}")
-        if values.shape != d.shape or values.dtype != d.dtype or not values.flags.writeable:
-            found = f"{'' if values.flags.writeable else 'read-only '}{values.dtype} {values.shape}"
-            raise ValueError(f"out must hold writable {d.dtype} arrays {d.shape}, not {found}")
+        if values.shape != shape or values.dtype != dtype:
+            found = f"{values.dtype} of shape {values.shape}"
+            raise ValueError(f"out must hold arrays of {dtype} and shape {shape}, not {found}")
     return y, e

@@ -110,3 +110,19 @@ def rls(
         return w + k * e
 
     return _run(x, d, taps, update, **start)
+
+
+def learning_curve(
+    system: Array, step: float, *, samples: int, runs: int, snr_db: float, rng: np.random.Generator
+) -> Array:
+    """Return the mean squared error of LMS on white input, all runs at once."""
+    taps, mse = len(system), np.empty(samples)
+    x = rng.standard_normal((samples + taps - 1, runs))
+    noise_rms = np.linalg.norm(system) * 10 ** (-snr_db / 20)
+    w = np.zeros((taps, runs))
+    for n in range(samples):
+        v = x[n : n + taps][::-1]
+        e = system @ v + noise_rms * rng.standard_normal(runs) - (w * v).sum(axis=0)
+        w += step * e * v
+        mse[n] = np.mean(e**2)
+    return mse

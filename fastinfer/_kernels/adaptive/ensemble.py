@@ -51,7 +51,7 @@ def white_kernel(dtype: np.dtype[Any]) -> Callable[..., None]:
 
 @functools.cache
 def color_kernel(dtype: np.dtype[Any]) -> Callable[..., None]:
-    """Compile an in-place `lfilter` along axis 0, in transposed direct form and double precision."""
+    """Compile an in-place `lfilter` along axis 0, in transposed form and double precision."""
     wide, real = jit.array(np.float64, 2, writable=True), dtype.type
 
     @jit.kernel(wide, wide, jit.array(dtype, 2, writable=True))

@@ -16,7 +16,7 @@ excite go on forgetting. Below the limit this is exactly the textbook recursion.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastinfer._kernels.adaptive import layout as slots
 from fastinfer._kernels.adaptive.items import (
@@ -26,9 +26,9 @@ from fastinfer._kernels.adaptive.items import (
     filled,
     multiply_add,
     multiply_conj_add,
-    resized,
     power,
     real,
+    resized,
     width,
 )
 from fastinfer._kernels.adaptive.layout import Chunk, Layout, Tuning, set_slot, slot
@@ -38,9 +38,20 @@ from fastinfer._kernels.jit import borrowing, specialised
 from fastinfer._kernels.machine import reals
 from fastinfer._kernels.simd import Lanes, any_lane, fma, maximum, select, store
 
-START_INFLATION = 1e3  # of the default P0, against the first sample that is not zero
+_START_INFLATION = 1e3  # of the default P0, against the first sample that is not zero
+_PAUSE, _PAUSE_INFLATION = 10.0, 1e3  # how far the level falls in a pause; the limit there
 _RELIEF = 16.0  # how far below its limit the inflation is taken
 _SHRUNKEN = 2.0**-6  # Q is scaled back up when its diagonal falls below this
+
+
+class Matrix(NamedTuple):
+    """Q, and the update k u^H that it still owes."""
+
+    q: Any
+    size: int
+    k: Any  # negated
+    u: Any
+    new_u: Any
 
 
 @borrowing
@@ -81,95 +92,111 @@ def _rescale(zero: Lanes, cell: Lanes, q: Any, size: int, scale: Lanes, broken: 
             store(q, upper, resized(cell, conj(mean)))
 
 
-@functools.cache
-def form(guarded: bool) -> Callable[..., None]:
-    """Return the recursion. `guarded` clears weights that were fitted to near-silence."""
+@borrowing
+def _dot(zero: Lanes, cell: Lanes, values: Any, v: Any, size: int) -> Lanes:
+    total = zero
+    for i in range(0, size, width(zero)):
+        total = multiply_add(window(zero, cell, v, 0, i, size), fetch(zero, values, i), total)
+    return collect(cell, total)
 
-    @borrowing
-    @specialised
-    def rls(zero: Lanes, cell: Lanes, chunk: Chunk, layout: Layout, tuning: Tuning) -> None:
-        record, size, lanes, step = chunk.record, layout.size, width(zero), width(cell)
-        padded = (size + lanes - 1) // lanes * lanes
-        weights = reals(record, slots.SLOTS * lanes)
-        k, u = reals(record, layout.extra), reals(record, layout.extra + padded)
-        q, new_u = reals(record, layout.extra + 2 * padded), chunk.spare
-        peaks, cursor = slots.load_peaks(zero, record), step * int(record[slots.COUNT * lanes])
-        r, level = slot(zero, record, slots.NOISE), slot(zero, record, slots.LEVEL)
-        top, one = slot(zero, record, slots.TOP), filled(zero, 1)
-        per_weight, per_limit = step / size, 1 / tuning.inflation
-        for n in range(chunk.samples):
-            v = reals(chunk.x, lanes + n * layout.inputs * step)
-            d, active = (
-                item(zero, cell, chunk.d, n * chunk.pitch),
-                item(zero, cell, chunk.active, n * step),
-            )
-            y, energy = zero, zero
-            for i in range(0, size, lanes):
-                values = window(zero, cell, v, 0, i, size)
-                y = multiply_add(fetch(zero, weights, i), values, y)
-                energy = fma(values, values, energy)
-            y, energy = collect(cell, y), add_parts(collect(cell, energy)) * per_weight
-            adapting = active > zero
-            if not any_lane(adapting):
-                store(chunk.y, n * chunk.pitch, resized(cell, y))
-                continue
-            forgetting = select(adapting, tuning.forgetting, one)
-            level = fma(level, forgetting, energy * active)
+
+@borrowing
+def _energy(zero: Lanes, cell: Lanes, v: Any, size: int) -> Lanes:
+    total = zero
+    for i in range(0, size, width(zero)):
+        values = window(zero, cell, v, 0, i, size)
+        total = fma(values, values, total)
+    return add_parts(collect(cell, total))
+
+
+@borrowing
+def _least(level: Lanes, usual: Lanes, tuning: Tuning) -> Lanes:
+    """Return the least r / Q_ii that is allowed."""
+    least = maximum(level, usual) * (1 / tuning.inflation)
+    if tuning.eps:
+        return least
+    # The default filter keeps P nearer its usual size in a pause, or noise would move the weights.
+    return maximum((usual - level * _PAUSE) * (1 / _PAUSE_INFLATION), least)
+
+
+@borrowing
+def _project(
+    cell: Lanes, matrix: Matrix, v: Any, cursor: int, r: Lanes, top: Lanes, least: Lanes
+) -> tuple[Lanes, Lanes, Lanes]:
+    """Sweep, and mend Q if its diagonal entry at `cursor` calls for it. Return v . u, r and top.
+
+    `top` is the greatest diagonal entry seen since the cursor was last at 0.
+    """
+    q, size, k, u, new_u = matrix
+    zero, one = filled(r, 0), filled(r, 1)
+    for attempt in range(3):  # almost always one
+        _sweep(zero, cell, q, size, k, u, v, new_u)
+        leverage = real(_dot(zero, cell, new_u, v, size))
+        diagonal = real(item(zero, cell, q, _entry(zero, cell, size, cursor, cursor)))
+        top = maximum(top, diagonal)
+        broken = ~((diagonal > 0) & (leverage >= r * -0.5))
+        shrunken = (top < _SHRUNKEN) & (filled(zero, cursor) == 0)
+        inflated = diagonal * least > r
+        if attempt == 2 or not any_lane(broken | shrunken | inflated):
+            break
+        if any_lane(broken | shrunken):
+            scale = select(shrunken & ~broken, 1 / top, one)
+            _rescale(zero, cell, q, size, scale, broken)
+            r = select(broken, maximum(r, least), r * scale)
+            top, weight = select(broken | shrunken, one, top), zero
+        else:  # the made-up measurement, which the next sweep applies
+            r = maximum(r, diagonal * least * (1 / _RELIEF))
+            weight = select(inflated, (r / (least * diagonal * _RELIEF) - 1) / diagonal, 0)
+        for i in range(0, size, width(zero)):
+            column = fetch(zero, q, _entry(zero, cell, size, i, cursor))
+            store(u, i, column)
+            store(k, i, column * weight)
+    return leverage, r, top if cursor else zero
+
+
+@borrowing
+def form(zero: Lanes, cell: Lanes, chunk: Chunk, layout: Layout, tuning: Tuning) -> None:
+    """Run the recursion over a chunk."""
+    record, size, lanes, step = chunk.record, layout.size, width(zero), width(cell)
+    weights, padded = reals(record, slots.SLOTS * lanes), layout.extra - layout.delay
+    k, u = reals(record, layout.extra), reals(record, layout.extra + padded)
+    matrix = Matrix(reals(record, layout.extra + 2 * padded), size, k, u, chunk.spare)
+    peaks, cursor = slots.load_peaks(zero, record), step * int(record[slots.COUNT * lanes])
+    r, level = slot(zero, record, slots.NOISE), slot(zero, record, slots.LEVEL)
+    top = slot(zero, record, slots.TOP)
+    for n in range(chunk.samples):
+        v = reals(chunk.x, lanes + n * layout.inputs * step)
+        y, energy = _dot(zero, cell, weights, v, size), _energy(zero, cell, v, size)
+        d = item(zero, cell, chunk.d, n * chunk.pitch)
+        active = item(zero, cell, chunk.active, n * step)
+        if any_lane(active > 0):
+            forgetting = select(active > 0, tuning.forgetting, filled(zero, 1))
+            x_power = energy * (step / size)
+            level = fma(level, forgetting, x_power * active)
             peaks = follow(peaks, select(energy > 0, level, 0), power(d), tuning.recent_decay)
-            least = maximum(level, usual_energy(peaks)) * per_limit * active  # of r / Q_ii
-            r = select(r > 0, r * forgetting, energy * (1 / START_INFLATION))
+            least = _least(level, usual_energy(peaks), tuning) * active
+            r = select(r > 0, r * forgetting, x_power * active * (1 / _START_INFLATION))
             cursor = cursor + step if cursor + step < size else 0
-            for attempt in range(3):  # almost always one
-                _sweep(zero, cell, q, size, k, u, v, new_u)
-                leverage = zero
-                for i in range(0, size, lanes):
-                    values = window(zero, cell, v, 0, i, size)
-                    leverage = multiply_add(values, fetch(zero, new_u, i), leverage)
-                leverage = real(collect(cell, leverage))
-                diagonal = real(item(zero, cell, q, _entry(zero, cell, size, cursor, cursor)))
-                top = maximum(top, diagonal)
-                broken = ~((diagonal > 0) & (leverage >= r * -0.5))
-                shrunken = (top < _SHRUNKEN) & (filled(zero, cursor) == 0)
-                inflated = diagonal * least > r
-                if attempt == 2 or not any_lane(broken | shrunken | inflated):
-                    break
-                if any_lane(broken | shrunken):
-                    scale = select(shrunken & ~broken, 1 / top, one)
-                    _rescale(zero, cell, q, size, scale, broken)
-                    r = select(broken, maximum(r, least), r * scale)
-                    top = select(broken | shrunken, one, top)
-                    weight = zero
-                else:
-                    r = maximum(r, diagonal * least * (1 / _RELIEF))
-                    weight = select(inflated, (r / (least * diagonal * _RELIEF) - 1) / diagonal, 0)
-                for i in range(0, size, lanes):
-                    column = fetch(zero, q, _entry(zero, cell, size, i, cursor))
-                    store(u, i, column)
-                    store(k, i, column * weight)
-            if cursor == 0:
-                top = zero
+            leverage, r, top = _project(cell, matrix, v, cursor, r, top, least)
             # Input far louder than P expects would cancel all the digits of Q.
-            loud = leverage * per_limit * active > r
-            if any_lane(loud):
-                r = select(loud, leverage * per_limit, r)
-                if guarded:
-                    allowance = slot(zero, record, slots.START_POWER) * energy * (size / step)
-                    runaway = loud & is_runaway(power(y), peaks, allowance)
+            safe = leverage * active * (1 / tuning.inflation)
+            if any_lane(safe > r):
+                allowance = slot(zero, record, slots.START_POWER) * energy
+                runaway = (safe > r) & is_runaway(power(y), peaks, allowance)
+                r = maximum(safe, r)
+                if not tuning.eps:
                     y = select(runaway, 0, y)
                     for i in range(0, size, lanes):
                         store(weights, i, select(runaway, 0, fetch(zero, weights, i)))
-            store(chunk.y, n * chunk.pitch, resized(cell, y))
-            factor = select(leverage > 0, -active / (r + leverage), 0)
+            factor = select(leverage * active > 0, -1 / (r + leverage), 0)
             for i in range(0, size, lanes):
-                values = fetch(zero, new_u, i)
-                gain = values * factor
+                values = fetch(zero, matrix.new_u, i)
                 store(u, i, values)
-                store(k, i, gain)
-                store(weights, i, multiply_add(y - d, gain, fetch(zero, weights, i)))
-        slots.save_peaks(record, peaks)
-        set_slot(record, slots.COUNT, filled(zero, cursor // step))
-        set_slot(record, slots.NOISE, r)
-        set_slot(record, slots.LEVEL, level)
-        set_slot(record, slots.TOP, top)
-
-    return rls
+                store(k, i, values * factor)
+                store(weights, i, multiply_add(y - d, values * factor, fetch(zero, weights, i)))
+        store(chunk.y, n * chunk.pitch, resized(cell, y))
+    slots.save_peaks(record, peaks)
+    set_slot(record, slots.COUNT, filled(zero, cursor // step))
+    set_slot(record, slots.NOISE, r)
+    set_slot(record, slots.LEVEL, level)
+    set_slot(record, slots.TOP, top)

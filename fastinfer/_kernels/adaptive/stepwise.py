@@ -16,9 +16,9 @@ from fastinfer._kernels.adaptive.items import (
     filled,
     multiply_add,
     multiply_conj_add,
-    resized,
     power,
     repeat,
+    resized,
     sum_items,
     width,
 )

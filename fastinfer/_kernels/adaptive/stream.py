@@ -14,11 +14,11 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 from fastinfer._kernels import jit
 from fastinfer._kernels.adaptive import layout as slots
 from fastinfer._kernels.adaptive.items import (
-    resized,
     fetch,
     filled,
     greatest_item,
     parts,
+    resized,
     width,
     zeros,
 )
@@ -133,7 +133,7 @@ def _errors(zero: Lanes, cell: Lanes, chunk: Chunk) -> tuple[Lanes, Lanes]:
 
 @borrowing
 def _is_sound(peaks: tuple[Lanes, ...], record: Any, size: int, count: int, tuning: Tuning) -> Any:
-    """Note a chunk's peaks of |x|, |d| and |e|; tell whether the signals and weights are in bounds."""
+    """Note a chunk's peaks of |x|, |d| and |e|; tell whether they and the weights are sound."""
     like = peaks[0]
     x_max = maximum(slot(like, record, slots.X_MAX), peaks[0])
     d_max = maximum(slot(like, record, slots.D_MAX), peaks[1])
@@ -168,7 +168,9 @@ def process_kernel(
     signal, result = jit.array(dtype), jit.array(dtype, writable=True)
     mask, memory = jit.array(np.bool_, 2), jit.array(real, writable=True)
 
-    @jit.kernel(signal, signal, result, result, mask, result, memory, jit.scalar(np.int64))
+    @jit.kernel(
+        signal, signal, result, result, mask, result, memory, jit.scalar(np.int64), borrows=True
+    )
     def process(
         x_in: Any, d_in: Any, y_out: Any, e_out: Any, adapt: Any, history: Any, own: Any, side: int
     ) -> int:
