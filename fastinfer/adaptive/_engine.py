@@ -161,9 +161,8 @@ class Engine:
         return fields + [(layout.extra, count, 1)] * self.design.rule.blockwise
 
     def _read_slot(self, index: int) -> Array:
-        """Return one slot's value for each filter; of a complex filter's two lanes, the greater."""
-        lanes = self._slots()[:, index, : self._cell].reshape(-1, self._parts)
-        return np.asarray(lanes.max(axis=1)[: self.design.bank])
+        """Return one slot's value for each filter."""
+        return self._slots()[:, index, : self._cell : self._parts].ravel()[: self.design.bank]
 
     def _write_slot(self, index: int, values: Array) -> None:
         filters = np.pad(

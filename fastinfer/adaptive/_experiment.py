@@ -90,7 +90,7 @@ class Experiment:
                 modes, optimum, self.floor, rows[span], numbers, mean, variance, mse[span]
             )
         mse[np.isnan(mse)] = np.inf
-        return np.take(mse, np.arange(self.samples) // f.block)
+        return np.asarray(mse[np.arange(self.samples) // f.block])
 
 
 def _as_coloring(coloring: Any) -> Array:

@@ -1,5 +1,6 @@
 """One function per picture. Each takes ``ax=None``, returns the axes and never calls `show`."""
 
+from fastinfer.plot._adaptive import learning_curve
 from fastinfer.plot._detection import constellation, decision_regions
 from fastinfer.plot._echo import echo_reduction
 from fastinfer.plot._error_rates import error_rates
@@ -14,6 +15,7 @@ __all__ = [
     "descent_path",
     "echo_reduction",
     "error_rates",
+    "learning_curve",
     "loss_curve",
     "roc",
 ]

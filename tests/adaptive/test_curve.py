@@ -16,7 +16,9 @@ COLORING = [1, 0.3], [2, -1.2]
 
 
 def curve_of(f, system=SYSTEM, **options):
-    return learning_curve(f, system, **{"samples": 601, "runs": 500, "snr_db": 20, "rng": 1, **options})
+    return learning_curve(
+        f, system, **{"samples": 601, "runs": 500, "snr_db": 20, "rng": 1, **options}
+    )
 
 
 def test_the_textbook_floor():
@@ -82,7 +84,9 @@ def test_only_the_seed_changes_the_result(white):
     f.process(white(9), white(9))
     before = f.weights
     curve = curve_of(f, runs=4200, workers=1)
-    assert curve == curve_of(LMS(8, 0.02), runs=4200, workers=3) == pickle.loads(pickle.dumps(curve))
+    assert (
+        curve == curve_of(LMS(8, 0.02), runs=4200, workers=3) == pickle.loads(pickle.dumps(curve))
+    )
     assert curve != curve_of(f, runs=4200, rng=2)
     assert_array_equal(f.weights, before)
 

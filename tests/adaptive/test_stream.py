@@ -33,7 +33,9 @@ def assert_same_state(f, other):
     assert_array_equal(f.process(x, x[::-1]), other.process(x, x[::-1]))
 
 
-@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda f: pickle.loads(pickle.dumps(f))])
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda f: pickle.loads(pickle.dumps(f))]
+)
 def test_a_clone_goes_on_alone(f, clone):
     other = clone(f)
     assert_same_state(f, other)
@@ -168,6 +170,16 @@ def test_slow_divergence_in_one_filter_of_a_bank(white):
     x[:, 17] *= 4
     with pytest.raises(DivergenceError, match="filter 17 of"):
         LMS(4, 0.05, bank=19).process(x, white((3000, 19)))
+
+
+def test_a_real_d_bounds_both_parts_of_a_complex_error(white):
+    assert abs(LMS(2, 0.1).process(white(99, "complex128"), white(99))[1].imag).max() > 0.1
+
+
+def test_a_frozen_filter_cannot_diverge():
+    f = LMS(1, 0.5)
+    f.process([1], [1])
+    assert f.process([1e9], [0], adapt=False)[0].tolist() == [5e8]
 
 
 def test_start_weights_against_a_silent_d_are_no_divergence(white):

@@ -14,8 +14,6 @@ with zero error, takes it back down. That moves no weight, and the directions th
 excite go on forgetting. Below the limit this is exactly the textbook recursion.
 """
 
-import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fastinfer._kernels.adaptive import layout as slots
@@ -34,7 +32,7 @@ from fastinfer._kernels.adaptive.items import (
 from fastinfer._kernels.adaptive.layout import Chunk, Layout, Tuning, set_slot, slot
 from fastinfer._kernels.adaptive.rules import follow, is_runaway, usual_energy
 from fastinfer._kernels.adaptive.stepwise import collect, item, window
-from fastinfer._kernels.jit import borrowing, specialised
+from fastinfer._kernels.jit import borrowing
 from fastinfer._kernels.machine import reals
 from fastinfer._kernels.simd import Lanes, any_lane, fma, maximum, select, store
 

@@ -19,6 +19,7 @@ from fastinfer._kernels.adaptive.items import (
     greatest_item,
     parts,
     resized,
+    swap,
     width,
     zeros,
 )
@@ -135,8 +136,8 @@ def _errors(zero: Lanes, cell: Lanes, chunk: Chunk) -> tuple[Lanes, Lanes]:
 def _is_sound(peaks: tuple[Lanes, ...], record: Any, size: int, count: int, tuning: Tuning) -> Any:
     """Note a chunk's peaks of |x|, |d| and |e|; tell whether they and the weights are sound."""
     like = peaks[0]
-    x_max = maximum(slot(like, record, slots.X_MAX), peaks[0])
-    d_max = maximum(slot(like, record, slots.D_MAX), peaks[1])
+    x_max = maximum(slot(like, record, slots.X_MAX), maximum(swap(peaks[0]), peaks[0]))
+    d_max = maximum(slot(like, record, slots.D_MAX), maximum(swap(peaks[1]), peaks[1]))
     set_slot(record, slots.X_MAX, x_max)
     set_slot(record, slots.D_MAX, d_max)
     excess = peaks[2] * tuning.tolerance
@@ -220,6 +221,8 @@ def process_kernel(
 
                 _copy(reals(x, vector + samples * hop), reals(record, layout.delay), held)
                 d_peak, e_peak = _errors(zero, cell, chunk)
+                if adapt.size == 1 and not adapt[0, 0]:  # a frozen filter may have any finite error
+                    e_peak *= 0
                 if not _is_sound((x_peak, d_peak, e_peak), record, layout.size, count, tuning):
                     status = FAILED
                 if partial:
