@@ -16,6 +16,7 @@ from fastinfer._kernels import jit, simd
 from fastinfer._kernels.shuffle import transpose
 
 TILE = 8  # doubles in a vector
+_HEIGHT = 8 if jit.has_avx512() else 4  # as many running sums as stay in registers
 
 
 @jit.borrowing
@@ -80,7 +81,7 @@ def _fill(
 
 @jit.borrowing
 def _add_tile(block: Any, i: int, j: int, products: Any, X: Any, fetch: Any) -> None:
-    """Add eight rows from i, and a vector of columns from j, of block' block to `products`."""
+    """Add `_HEIGHT` rows from i, and a vector of columns from j, of block' block to `products`."""
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = simd.splat(block.dtype.type(0))
     size = block.shape[1]
     left = block[:, i:]
@@ -90,11 +91,13 @@ def _add_tile(block: Any, i: int, j: int, products: Any, X: Any, fetch: Any) -> 
         x = simd.load(block, n * size + j)
         s0, s1 = simd.fma(x, left[n, 0], s0), simd.fma(x, left[n, 1], s1)
         s2, s3 = simd.fma(x, left[n, 2], s2), simd.fma(x, left[n, 3], s3)
-        s4, s5 = simd.fma(x, left[n, 4], s4), simd.fma(x, left[n, 5], s5)
-        s6, s7 = simd.fma(x, left[n, 6], s6), simd.fma(x, left[n, 7], s7)
+        if _HEIGHT > 4:
+            s4, s5 = simd.fma(x, left[n, 4], s4), simd.fma(x, left[n, 5], s5)
+            s6, s7 = simd.fma(x, left[n, 6], s6), simd.fma(x, left[n, 7], s7)
     for k, row in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-        at = (i + k) * size + j
-        simd.store(products, at, simd.load_like(row, products, at) + simd.convert(row, np.float64))
+        if k < _HEIGHT:
+            at, wide = (i + k) * size + j, simd.convert(row, np.float64)
+            simd.store(products, at, simd.load_like(wide, products, at) + wide)
 
 
 def _signature(dtype: np.dtype[Any], block: np.dtype[Any]) -> tuple[Any, ...]:
@@ -145,7 +148,8 @@ def products(dtype: np.dtype[Any], transposed: bool, block: np.dtype[Any]) -> Ca
                 else:
                     fetch = following * X.shape[1] + i * len(work), TILE, TILE * TILE
                 _add_tile(block, i, 0, out, X, fetch)
-                for j in range(simd.lanes(work), i + 1, simd.lanes(work)):
-                    _add_tile(block, i, j, out, X, (0, 0, 0))
+                for top in range(i, i + TILE, _HEIGHT):
+                    for j in range(simd.lanes(work) if top == i else 0, i + 1, simd.lanes(work)):
+                        _add_tile(block, top, j, out, X, (0, 0, 0))
 
     return products

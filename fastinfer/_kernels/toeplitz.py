@@ -8,12 +8,12 @@ import numpy as np
 
 from fastinfer._kernels import jit, simd
 
-LAG_GROUP = 4
+LAG_GROUP = 4 if jit.has_avx512() else 2  # as many as keep their sums in registers
 
 
 @jit.borrowing
 def _correlate_group(x: Any, d: Any, start: int, stop: int, lag: int, sums: Any) -> None:
-    """Add four lags of both correlations. Each unaligned load serves two products."""
+    """Add a group of lags of both correlations. Each unaligned load serves two products."""
     a0 = a1 = a2 = a3 = c0 = c1 = c2 = c3 = simd.splat(0.0)
     for n in range(start, stop, simd.lanes(x)):
         now, wanted = simd.load(x, n), simd.load(d, n)
@@ -21,13 +21,15 @@ def _correlate_group(x: Any, d: Any, start: int, stop: int, lag: int, sums: Any)
         a0, c0 = simd.fma(now, past, a0), simd.fma(wanted, past, c0)
         past = simd.load(x, n - lag - 1)
         a1, c1 = simd.fma(now, past, a1), simd.fma(wanted, past, c1)
-        past = simd.load(x, n - lag - 2)
-        a2, c2 = simd.fma(now, past, a2), simd.fma(wanted, past, c2)
-        past = simd.load(x, n - lag - 3)
-        a3, c3 = simd.fma(now, past, a3), simd.fma(wanted, past, c3)
+        if LAG_GROUP > 2:
+            past = simd.load(x, n - lag - 2)
+            a2, c2 = simd.fma(now, past, a2), simd.fma(wanted, past, c2)
+            past = simd.load(x, n - lag - 3)
+            a3, c3 = simd.fma(now, past, a3), simd.fma(wanted, past, c3)
     for k, pair in enumerate(((a0, c0), (a1, c1), (a2, c2), (a3, c3))):
-        sums[0, lag + k] += simd.total(pair[0])
-        sums[1, lag + k] += simd.total(pair[1])
+        if k < LAG_GROUP:
+            sums[0, lag + k] += simd.total(pair[0])
+            sums[1, lag + k] += simd.total(pair[1])
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from fastinfer import _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels import toeplitz
 
-_MOST_DIRECT_LAGS = 192  # beyond this, transforms take fewer operations
+_MOST_DIRECT_LAGS = 48 * toeplitz.LAG_GROUP  # beyond this, transforms take fewer operations
 _DIRECT_BLOCK = 1024
 _DIRECT_SPAN = 1 << 19
 _TRANSFORM_SPAN = 1 << 15

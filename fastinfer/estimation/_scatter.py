@@ -8,13 +8,14 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
+from fastinfer._kernels import jit
 from fastinfer._kernels import scatter as kernels
 from fastinfer._kernels.scatter import TILE
 from fastinfer._kernels.workspace import LINE, aligned_zeros
 from fastinfer.estimation._covariance import MAX_DIMENSION, gram
 
 _MOST_DIRECT_ITEMS = 8192  # so little takes less time than setting a kernel up
-_MOST_KERNEL_COLUMNS = 256  # BLAS is as fast from here on
+_MOST_KERNEL_COLUMNS = 640 if jit.has_avx512() else 200  # BLAS is as fast from here on
 _CACHED_ITEMS = 2048
 _SPAN_PRODUCTS = 1 << 26
 _BLAS_ROWS = 8192
@@ -132,7 +133,10 @@ def _sums_about(
         products = products + np.einsum("kikj", wide.reshape(fold, columns, fold, columns))
         return sums + wide_sums.reshape(fold, columns).sum(axis=0), products
     dtype = np.dtype(np.float32 if single else np.float64)
-    padded = np.zeros((len(parts), width + -width % (LINE // dtype.itemsize)))
+    lanes = LINE // dtype.itemsize
+    lines = -(-width // lanes)
+    lines += lines % 16 == 0  # rows of such a length would all fall in the same few cache sets
+    padded = np.zeros((len(parts), lines * lanes))
     padded[:, :width] = parts
     groups = _ONE_GROUP if groups is None else groups
     if width <= _MOST_KERNEL_COLUMNS:
@@ -162,7 +166,7 @@ def _by_kernel(
     X: Array, groups: Array, centres: Array, dtype: np.dtype[Any], workers: int | None
 ) -> tuple[Array, Array]:
     size = centres.shape[1]
-    rows = min(max(_CACHED_ITEMS // size, 64), len(X))
+    rows = min(max(_CACHED_ITEMS // size, 64 if size < 96 else 128), len(X))
 
     def work(span: slice) -> Array:
         totals = np.zeros((size + len(centres), size))
@@ -170,14 +174,14 @@ def _by_kernel(
         _call(kernels.products, X, groups, span, centres, totals[size:], block, totals[:size])
         return totals
 
-    spans = _parallel.spans(len(X), _SPAN_PRODUCTS // (size * (size + 64)))
+    spans = _parallel.spans(len(X), max(_SPAN_PRODUCTS // (size * (size + 64)), 4096))
     threads = _parallel.worker_count(workers) if len(spans) > 3 else 1
     results = _parallel.ordered_map(work, spans, threads)
     totals = sum(results, next(results))
     return totals[size:], np.where(_lower_triangle(size), totals[:size], totals[:size].T)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=8)
 def _lower_triangle(size: int) -> Array:
     return np.tri(size, dtype=bool)
 

@@ -58,7 +58,7 @@ def test_it_is_the_expansion_of_the_sample_moments():
     np.testing.assert_allclose(pca.components_, expansion.eigenvectors.T, atol=1e-12)
 
 
-@pytest.mark.parametrize("copies", [1, 300])
+@pytest.mark.parametrize("copies", [1, 330])
 def test_a_large_mean_in_float32(copies):
     X = (np.tile([[2, 0], [-2, 0], [0, 1], [0, -1]], (5, copies)) + 30000).astype(np.float32)
     pca = PCA(2).fit(X)
