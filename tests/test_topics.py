@@ -106,6 +106,21 @@ def test_lms_nears_the_wiener_filter_and_tracks_it(rng):
         assert lms.weights == approx(best.weights, abs=0.04)
 
 
+def test_the_lms_experiment(rng):
+    system = rng.standard_normal(8)
+    system /= np.linalg.norm(system)
+
+    def floor(taps, step, snr_db):
+        curve = adaptive.learning_curve(
+            adaptive.LMS(taps, step), system, samples=1500, runs=500, snr_db=snr_db, rng=0
+        )
+        return curve.mmse, curve.mse[700:].mean()
+
+    assert floor(8, 0.02, 20) == approx((0.01, 0.010889), rel=0.01)
+    assert floor(8, 0.05, 10) == approx((0.1, 0.1 * (1 + 0.4 / 1.5)), rel=0.02)
+    assert floor(5, 0.02, 10)[0] == approx(0.1 + system[5:] @ system[5:])
+
+
 # Decisions
 
 

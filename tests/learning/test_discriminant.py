@@ -83,7 +83,7 @@ def test_many_columns(shape):
     X, fresh = rng.standard_normal((2, *shape)) + means[y]
     model = LinearDiscriminantAnalysis().fit(X, y)
     assert model.score(X, y) == 1
-    assert model.score(fresh, y) >= 0.95
+    assert model.score(fresh, y) >= max(0.95, Theirs().fit(X, y).score(fresh, y))
     stored = LinearDiscriminantAnalysis(store_covariance=True).fit(X, y)
     np.testing.assert_allclose(stored.coef_, model.coef_, atol=1e-7)
 
