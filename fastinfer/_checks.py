@@ -120,7 +120,8 @@ def integer(value: Any, name: str, low: int, high: int | None = None) -> int:
         if not float(value).is_integer():
             raise ValueError(f"{name} must be a whole number, not {value}")
         value = int(value)
-    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+    is_array = isinstance(value, np.ndarray) and value.ndim > 0
+    if isinstance(value, bool) or is_array or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     result = operator.index(value)
     if result < low or (high is not None and result > high):

@@ -55,12 +55,14 @@ def _from_text(text: str) -> Constellation:
 
 def _table(lines: list[str]) -> tuple[list[str] | None, list[_Row]]:
     """Return the header, if any, and the rows of data below it."""
-    # "1 + 2i" is one number, and brackets round a row are decoration.
+    # A quoted "1,5" is one number, and so is 1 + 2i; brackets round a row are decoration.
+    lines = [re.sub(r'"([-+]?\d+),(\d[^".,]*)"', r"\1.\2", line) for line in lines]
     lines = [re.sub(r"(?<=\d) *([-+]) +(?=[\d.][\d.eE+-]*[ij]\b)", r"\1", line) for line in lines]
     lines = [re.sub(r"""[][()"']|(?<=\d)\s+#.*""", "", line) for line in lines]
     numeric = [line for line in lines if _STARTS_A_NUMBER.match(line.strip(" \t|;,"))]
     separator = _separator(numeric[-1000:] or lines[-1:])
-    rows, above = [], []
+    rows: list[_Row] = []
+    above = []
     for line, content in enumerate(lines, 1):
         is_comment = content.lstrip().startswith(("#", "%", "//"))
         cells = [cell.strip() for cell in content.lstrip("#%/ ").split(separator)]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastinfer import _extras, _files, plot
+from fastinfer import _extras, _files
 from fastinfer._checks import Array
 from fastinfer.cli import _outputs
 
@@ -68,6 +68,8 @@ def write_plot(
     smooth: Callable[[Curve, Array], "ErrorRates | None"],
 ) -> None:
     """Draw SER and BER side by side, with the exact curves on a finer grid of SNRs."""
+    from fastinfer import plot
+
     with_bits = [curve for curve in curves if curve.simulated.ber is not None]
     rates = ["ser", "ber"] if with_bits else ["ser"]
     pyplot = _extras.require("matplotlib.pyplot", "plot")

@@ -101,12 +101,10 @@ def _channel(text: str, block: int) -> "Rician | None":
     return Rician(k, block=block)
 
 
-def _cluster(address: str | None) -> contextlib.AbstractContextManager[Any]:
+def _cluster(address: str | None) -> Any:
     if address is None:
         return contextlib.nullcontext()
-    client: contextlib.AbstractContextManager[Any]
-    client = _extras.require("distributed", "cluster").Client(address, timeout=10)
-    return client
+    return _extras.require("distributed", "cluster").Client(address, timeout=10)
 
 
 def _exact(c: Constellation, snr: str, levels: Array) -> "ErrorRates | None":

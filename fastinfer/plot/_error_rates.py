@@ -44,6 +44,7 @@ def error_rates(
         raise ValueError('rate="ber" needs a constellation whose size is a power of two')
     ax = axes(ax)
     ax.set(yscale="log", xlabel=_AXIS_NAMES[snr], ylabel=_AXIS_NAMES[rate])
+    ax.locator_params(axis="x", steps=[1, 2, 5, 10])
     intervals = getattr(result, f"{rate}_interval", None)
     if intervals is not None:
         marks = {"marker": "o", "markersize": 4.5, "markerfacecolor": "white"}
@@ -67,7 +68,10 @@ def error_rates(
         smallest = np.append(intervals[seen, 0], intervals[bounded, 1])
         _limit(ax, smallest[smallest > 0])
     if label:
-        ax.legend(loc="lower left", framealpha=1)
+        title = "Marks: simulated\nLines: exact" if exact else None
+        ax.legend(
+            loc="lower left", framealpha=1, title=title, title_fontsize="small", alignment="left"
+        )
     return ax
 
 

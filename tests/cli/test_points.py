@@ -1,0 +1,75 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from fastinfer.cli._points import read_points
+
+POINTS = [[0.5, 1.5], [-0.5, 1.5], [0.5, -1.5], [-0.5, -0.25]]
+
+
+def read(tmp_path, text):
+    path = tmp_path / "points.csv"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_points(path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.5,1.5\n-0.5,1.5\n0.5,-1.5\n-0.5,-0.25",
+        "\ufeffI,Q\r\n0.5, 1.5\r\n\r\n-0.5, 1.5\r\n,\r\n+.5, -1.5\r\n-5E-1, -0.25\r\n",
+        "My 4 points;;\n;;\nReal;Imag;\n0,5;1,5;\n-0,5;1,5;\n0,5;-1,5;\n-0,5;-0,25;\n",
+        "0,5\t1,5\n-0,5\t1,5\n0,5\t-1,5\n-0,5\t-0,25\n",
+        "# 2 by 2\n# x y\n  0.5   1.5\n \u22120.5   1.5  # second\n  0.5  -1.5\n -0.5  -0.25\n",
+        '"q","i"\n"1,5","0,5"\n"1,5","-0,5"\n"-1,5","0,5"\n"-0,25","-0,5"\n',
+        "0.5+1.5j\n(-0.5+1.5j)\n0.5 - 1.5i\n-0.5-0.25I\n",
+        "0.5 + 1.5i   -0.5 + 1.5i   0.5 - 1.5i   -0.5 - 0.25i",
+        "bits,i,q\n10,0.5,-1.5\n00,0.5,1.5\n11,-0.5,-0.25\n01,-0.5,1.5\n",
+        "Index x y\n1 0.5 1.5\n2 -0.5 1.5\n3 0.5 -1.5\n4 -0.5 -0.25\n",
+        "| i | q |\n|---|---|\n| 0.5 | 1.5 |\n| -0.5 | 1.5 |\n| 0.5 | -1.5 |\n| -0.5 | -0.25 |",
+        "[[0.5, 1.5],\n [-0.5, 1.5],\n [0.5, -1.5],\n [-0.5, -0.25]]",
+        pd.DataFrame(POINTS).to_csv(),
+        pd.DataFrame(POINTS, columns=["x1", "x2"]).to_csv(),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    assert read(tmp_path, text).coordinates.tolist() == POINTS
+
+
+@pytest.mark.parametrize("text", ["-1.5\n-0.5\n0.5\n", "-1.5 -0.5 0.5", "level\n-1,5\n-0,5\n0,5\n"])
+def test_points_on_a_line(tmp_path, text):
+    assert read(tmp_path, text).coordinates.tolist() == [[-1.5], [-0.5], [0.5]]
+
+
+def test_priors(tmp_path):
+    c = read(tmp_path, "x,Probability\n-1,0.1\n1,0.9\n")
+    assert (c.coordinates.tolist(), c.priors.tolist()) == ([[-1], [1]], [0.1, 0.9])
+
+
+@pytest.mark.parametrize("array", [np.array(POINTS), np.array(POINTS, ">f4") @ [[1], [1j]]])
+def test_npy(tmp_path, array):
+    np.save(tmp_path / "points.npy", array)
+    assert read_points(tmp_path / "points.npy").coordinates.tolist() == POINTS
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no rows"),
+        ("0.7o7,1\n1,1\n2,1\n", "line 1: '0.7o7' is not a number"),
+        ("i,q\n1,1\n2\n3,1\n", "line 3: a value is missing"),
+        ("1,1\nnan,2\n", "line 2: 'nan' is not a finite"),
+        ("1,1\n2,1\nTotal,2\n", "line 3: 'Total'"),
+        ("1,1\n1,1\n", "duplicate"),
+        ("0,1,1\n1,1,-1\n2,-1,1\n3,-1,-1\n", "may be labels"),
+        ("1 1 -1 -1\n1 -1 1 -1\n", "2 points or 4"),
+        ("label,i,q\n0,1,1\n0,1,-1\n", "labels must be"),
+        ("radius,angle\n1,0\n1,180\n", "polar"),
+        ("i,q,power\n1,1,2\n1,-1,2\n", "'power'"),
+        (pd.DataFrame(POINTS).to_csv(index=False), "may be a header"),
+        ("1,1\n1,-1\n".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_doubt_or_damage_is_named(tmp_path, text, cause):
+    with pytest.raises(ValueError, match=f"points.csv: .*{cause}"):
+        read(tmp_path, text)

@@ -1,0 +1,106 @@
+import csv
+
+import numpy as np
+import pytest
+
+from fastinfer import plot
+from fastinfer.cli import main
+from fastinfer.constellations import psk, qam
+from fastinfer.montecarlo import Rician, load, simulate
+from fastinfer.theory import error_rates
+
+
+@pytest.fixture
+def ser(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda command: (main(["ser", *command.split()]), *capsys.readouterr())
+
+
+def test_the_main_job_as_a_process(python, tmp_path):
+    table = python(
+        "-m", "fastinfer", *["ser", "16qam", "8psk", "--ebn0", "0:20", "--plot", "curves.png"]
+    )
+    rows = [line.split() for line in table.splitlines() if line.endswith(("direct", "importance"))]
+    assert [row[0] for row in rows] == [str(x) for x in range(21)] * 2
+    assert rows[10][7] == "1.754e-03"
+    np.testing.assert_allclose([float(r[1]) for r in rows], [float(r[2]) for r in rows], rtol=0.03)
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_csv_and_json_hold_the_librarys_result(ser, tmp_path):
+    expected = simulate(psk(8), esn0_db=[-4, -3.5, -3, 7], rng=3)
+    for name in "a.csv", "a.json":
+        assert ser(f"PSK-8 3pam --esn0 -4:-3:0.5,7 --seed 3 --output {name}")[0] == 0
+    assert load("a.json", name="8-PSK") == expected
+    with pytest.raises(ValueError, match="'8-PSK', '3-PAM'"):
+        load("a.json")
+    rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
+    for name, values in expected.to_dict().items():
+        assert [row[name] for row in rows[:4]] == list(map(str, values))
+    assert (rows[4]["constellation"], rows[4]["ber"]) == ("3-PAM", "")
+
+
+def test_fading_and_checkpoints(ser):
+    command = (
+        "16qam bpsk --ebn0 5 --channel rician:3 --block 10 --checkpoint c.json --output r.json"
+    )
+    status, table, _ = ser(f"{command} --symbols 1e4")
+    assert status == 0
+    assert "exact" not in table
+    seed = load("r.json", name="BPSK").seed
+    ser(f"{command} --symbols 3e4")
+    expected = simulate(psk(2), ebn0_db=5, channel=Rician(3, block=10), symbols=3e4, rng=seed)
+    assert load("r.json", name="BPSK") == expected
+
+
+def test_stopping_short_is_said(ser):
+    status, _, errors = ser("qpsk --ebn0 20 --method direct --max-symbols 1000 --plot a.svg")
+    assert status == 0
+    assert "QPSK: a precision of 0.01 was not reached" in errors
+
+
+def test_a_files_name_stays_text(ser, tmp_path):
+    (tmp_path / "=$x^$.txt").write_text("-1\n1\n")
+    assert ser("--points =$x^$.txt --ebn0 0 --output a.csv --plot a.pdf")[0] == 0
+    assert (tmp_path / "a.csv").read_text().endswith(",'=$x^$.txt\n")
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("16qam", "--ebn0"),
+        ("--ebn0 0", "name a constellation"),
+        ("16qan --ebn0 0", "'16qan'"),
+        ("12qam --ebn0 0", "power of two"),
+        ("99999999999qam --ebn0 0", "65536"),
+        ("16qam --ebn0 0 --esn0 0", "not allowed"),
+        ("16qam --ebn0 ten", "'ten'"),
+        ("16qam --ebn0 nan", "'nan'"),
+        ("16qam --ebn0 10:0", "start:end:step"),
+        ("16qam --ebn0 0:2:20", "start:end:step"),
+        ("16qam --ebn0 0:20:1e-12", "more than"),
+        ("16qam --ebn0 0 --symbols 0", "symbols"),
+        ("16qam --ebn0 0 --channel nakagami", "rayleigh"),
+        ("16qam --ebn0 0 --block 5", "--block"),
+        ("16qam --ebn0 0 --output a.xlsx", ".csv"),
+        ("16qam --ebn0 0 --plot missing/a.png", "does not exist"),
+        ("16qam --ebn0 0 --checkpoint missing/a.json", "missing/a.json"),
+        ("--points a.csv --ebn0 0", "a.csv: No such file"),
+        ("16qam --ebn0 0 --checkpoint a.json --output a.json", "overwrite"),
+    ],
+)
+def test_a_mistake_gets_one_line(ser, command, cause):
+    status, output, errors = ser(command)
+    assert (status, output, errors.count("\n")) == (2, "", 1)
+    assert cause in errors
+
+
+def test_the_plot_shows_points_lines_and_upper_limits():
+    r = simulate(qam(16), ebn0_db=[30, 0, 5], symbols=10**5, rng=1)
+    ax = plot.error_rates(r, exact=error_rates(qam(16), ebn0_db=[0, 30]), rate="ber", label="_a")
+    marks, exact, limits = ax.lines
+    np.testing.assert_array_equal(marks.get_ydata(), [r.ber[1], r.ber[2], np.nan])
+    assert exact.get_color() == marks.get_color()
+    assert limits.get_xydata().tolist() == [[30, r.ber_interval[0, 1]]]
+    assert 1e-6 < ax.get_ylim()[0] < r.ber_interval[0, 1]
+    assert ax.get_legend().get_texts()[0].get_text().strip() == "_a"

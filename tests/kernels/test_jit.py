@@ -1,0 +1,64 @@
+"""The kernel cache, tried on a small copy of the kernels' package in fresh processes."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fastinfer._kernels import jit
+
+RULES = """
+from package.jit import inline
+
+@inline
+def double(x):
+    return 2 * x
+
+@inline
+def square(x):
+    return x * x
+"""
+LOOPS = """
+from package import jit
+
+def make(rule, dtype):
+    @jit.kernel(jit.scalar(dtype))
+    def apply(x):
+        return rule(x)
+    return apply
+"""
+SCRIPT = """
+from package import loops, rules
+made = [loops.make(r, t) for r in (rules.double, rules.square) for t in ("i8", "f8")]
+print(*(kernel(3) for kernel in made), sum(len(kernel.stats.cache_hits) for kernel in made))
+"""
+PLAIN = {"NUMBA_CACHE_DIR": "", "PYTHONDONTWRITEBYTECODE": "1"}
+
+
+@pytest.fixture
+def package(tmp_path):
+    folder = tmp_path / "package"
+    folder.mkdir()
+    shutil.copy(Path(jit.__file__), folder)
+    for name, text in ("__init__", ""), ("rules", RULES), ("loops", LOOPS):
+        (folder / f"{name}.py").write_text(text)
+    return folder
+
+
+def test_cache_survives_two_cold_starts_edits_and_damage(package, start_python, python):
+    for process in [start_python("-c", SCRIPT, **PLAIN) for _ in range(2)]:
+        assert process.communicate()[0].startswith("6 6.0 9 9.0")
+    assert python("-c", SCRIPT, **PLAIN) == "6 6.0 9 9.0 4\n"
+    (package / "rules.py").write_text(RULES.replace("2 * x", "5 * x"))
+    assert python("-c", SCRIPT, **PLAIN) == "15 15.0 9 9.0 0\n"
+    for path in package.glob("__pycache__/*.nb?"):
+        path.write_bytes(path.read_bytes()[:20])
+    assert python("-c", SCRIPT, **PLAIN) == "15 15.0 9 9.0 0\n"
+
+
+def test_a_read_only_install_compiles_uncached(package, python):
+    # Files in place of the folders stop even root from writing a cache.
+    blocked = package / "__pycache__"
+    blocked.touch()
+    nowhere = {"HOME": str(blocked), "XDG_CACHE_HOME": str(blocked)}
+    assert python("-c", SCRIPT, **PLAIN, **nowhere) == "6 6.0 9 9.0 0\n"

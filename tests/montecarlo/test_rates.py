@@ -1,0 +1,149 @@
+"""Simulated rates against theory, the NumPy twins and outside results."""
+
+import csv
+import itertools
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+from fastinfer._kernels.montecarlo import rules
+from fastinfer.constellations import (
+    Constellation,
+    apsk,
+    biorthogonal,
+    orthogonal,
+    pam,
+    psk,
+    qam,
+    simplex,
+)
+from fastinfer.montecarlo import Rayleigh, Rician, _links, simulate
+from fastinfer.reference import montecarlo as reference
+from fastinfer.theory import error_rates, q
+
+RNG = np.random.default_rng(0)
+SHAPED = Constellation(qam(16).points, priors=RNG.dirichlet(np.ones(16)))
+IN_SPACE = Constellation(RNG.standard_normal((8, 5)), priors=RNG.dirichlet(np.ones(8)))
+BY_RULE = [
+    (rules.on_grid, qam(16)),
+    (rules.on_grid, qam(4096)),
+    (rules.on_grid, pam(8, gray=False)),
+    (rules.on_grid, Constellation(qam(8).coordinates * [1, 1.7] @ [[0.6, 0.8], [-0.8, 0.6]] + 5)),
+    (rules.on_grid, Constellation(RNG.permutation(qam(16).points))),
+    (rules.on_ring, psk(8)),
+    (rules.on_ring, psk(8, gray=False)),
+    (rules.on_ring, psk(256)),
+    (rules.on_ring, psk(5)),
+    (rules.in_plane, qam(32)),
+    (rules.in_plane, pam(3)),
+    (rules.in_plane, SHAPED),
+    (rules.on_grid, Constellation(RNG.standard_normal((2, 1000)))),
+    (rules.in_space, orthogonal(8)),
+    (rules.in_space, biorthogonal(16)),
+    (rules.in_space, simplex(8)),
+    (rules.anywhere, Constellation([0, 1e-9, 1, 2])),
+]
+SURE = {"confidence": 1 - 1e-5, "rng": 1}
+
+
+def covers(interval, rate):
+    return ((interval[:, 0] <= rate) & (rate <= interval[:, 1])).all()
+
+
+@pytest.mark.parametrize(("rule", "c"), BY_RULE, ids=lambda x: getattr(x, "__name__", repr(x)))
+def test_each_path_agrees_with_theory(rule, c):
+    assert _links.Links(c, "map", None).setup(0.1).rule is rule
+    levels = {"esn0_db": [-400, -5, 8, 15, 28, 400]}
+    exact = error_rates(c, **levels)
+    for options in {"symbols": 3_000_001}, {"method": "importance", "precision": 0.01}, {}:
+        r = simulate(c, **levels, **options, **SURE)
+        assert covers(r.ser_interval, exact.ser)
+        assert r.ber is None if exact.ber is None else covers(r.ber_interval, exact.ber)
+
+
+@pytest.mark.parametrize("c", [qam(64), psk(16), apsk(16), biorthogonal(8)], ids=repr)
+def test_the_general_rule_agrees_with_theory_too(c, monkeypatch):
+    monkeypatch.setattr(_links.Links, "_regular", None)
+    monkeypatch.setattr(_links, "_BOUNDARY_ERROR", 0)
+    assert _links.Links(c, "map", None).setup(0.1).rule is rules.anywhere
+    r = simulate(c, esn0_db=[0, 12], symbols=2_000_000, **SURE)
+    assert covers(r.ber_interval, error_rates(c, esn0_db=[0, 12]).ber)
+
+
+def test_ml_ignores_the_priors_in_deciding_but_not_in_sending():
+    c = Constellation([-1, 1], priors=[0.1, 0.9])
+    for method, (rule, rate) in itertools.product(
+        ["direct", "importance"], [("map", 0.0700607), ("ml", 0.158655)]
+    ):
+        r = simulate(c, esn0_db=-3.0103, rule=rule, method=method, precision=0.005, **SURE)
+        assert r.ser[0] == pytest.approx(rate, rel=0.005)
+    edges = Constellation([-3, -1, 1, 3], priors=[0.4, 0.1, 0.1, 0.4])
+    r = simulate(edges, esn0_db=10 * np.log10(7.4 / 2), rule="ml", symbols=10**7, **SURE)
+    assert covers(r.ser_interval, 1.2 * q(1))
+
+
+@pytest.mark.parametrize(
+    ("c", "fading"),
+    [(IN_SPACE, {}), (IN_SPACE, {"k": 0}), (SHAPED, {"k": 2}), (qam(16), {"k": 5, "block": 7})],
+    ids=repr,
+)
+def test_direct_sampling_agrees_with_its_twin(c, fading):
+    count, rng = 300_000, np.random.default_rng(1)
+    errors, bits = reference.direct(c.coordinates, c.priors, c.energy / 4, count, rng, **fading)
+    channel = Rician(**fading) if fading else None
+    r = simulate(c, esn0_db=10 * np.log10(4), symbols=10**7, channel=channel, rng=1)
+    assert r.ser[0] == pytest.approx(errors / count, rel=5 / errors**0.5)
+    assert r.ber[0] * c.bits_per_symbol == pytest.approx(bits / count, rel=6 / errors**0.5)
+
+
+@pytest.mark.parametrize("esn0_db", [0, 10, 25])
+def test_importance_sampling_agrees_with_its_twin(esn0_db):
+    c, n0 = IN_SPACE, IN_SPACE.energy / 10 ** (esn0_db / 10)
+    errors, bits = reference.importance(
+        c.coordinates, c.priors, n0, 10**5, np.random.default_rng(1)
+    )
+    r = simulate(c, esn0_db=esn0_db, method="importance", precision=0.002, rng=1)
+    np.testing.assert_allclose([r.ser[0], 3 * r.ber[0]], [errors.mean(), bits.mean()], rtol=0.015)
+
+
+def test_rayleigh_bpsk_down_to_deep_fades():
+    snr = np.array([10, 1e4, 1e6])
+    r = simulate(pam(2), ebn0_db=[10, 40, 60], channel=Rayleigh(), symbols=2 * 10**8, **SURE)
+    assert covers(r.ber_interval, (1 - np.sqrt(snr / (1 + snr))) / 2)
+
+
+@pytest.mark.parametrize("k", [0.5, 10])
+def test_rician_bpsk_against_integration(k):
+    gain = stats.rice(np.sqrt(2 * k), scale=np.sqrt(0.5 / (k + 1)))
+    exact = integrate.quad(lambda h: q(h * np.sqrt(20)) * gain.pdf(h), 0, 5, points=[0.5, 1])[0]
+    r = simulate(psk(2), ebn0_db=10, channel=Rician(k), **SURE)
+    assert covers(r.ber_interval, exact)
+    assert r.method[0] == "direct"
+
+
+def test_aff3ct_reference_curves(data):
+    rows = list(csv.DictReader((data / "error_rates/aff3ct_uncoded.csv").read_text().splitlines()))
+    assert len(rows) == 627
+    scores = []
+    for row in rows:
+        width, errors = int(row["bits_per_symbol"]), int(row["bit_errors"])
+        family = {"PAM": pam, "QAM": qam, "APSK": apsk}.get(row["modulation"], psk)
+        name = "esn0_db" if family is apsk else "ebn0_db"
+        c, level = family(2**width), {name: float(row[name])}
+        channel = Rayleigh() if row["channel"] == "RAYLEIGH" else None
+        ours = simulate(c, **level, channel=channel, precision=0.04, max_symbols=1e10, rng=1)
+        theirs = errors / (int(row["frames"]) * int(row["bits_per_frame"]))
+        scores.append(np.log(ours.ber[0] / theirs) / np.sqrt(1.5 / errors + 0.022**2))
+        if channel is None:
+            scores.append(np.log(error_rates(c, **level).ber[0] / theirs) * np.sqrt(errors))
+    assert np.abs(scores).max() < 4
+    assert abs(np.mean(scores)) < 0.3
+
+
+def test_alias_tables_hold_the_priors():
+    priors = np.r_[np.random.default_rng(1).dirichlet(np.full(60, 0.2)), 1e-13, 0, 0, 0]
+    table = _links.alias_table(priors / priors.sum())
+    kept = (table >> 16) / 2**48
+    held = (kept + np.bincount((table & 0xFFFF).astype(int), 1 - kept, 64)) / 64
+    np.testing.assert_allclose(held, priors, rtol=1e-3, atol=1e-16)
