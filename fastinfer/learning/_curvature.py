@@ -15,6 +15,7 @@ from fastinfer.learning._objective import Objective, Point
 from fastinfer.learning._quadratic import damped_cholesky, minimise_l1
 
 _BLOCK_ITEMS, _MOST_ITEMS = 1 << 16, 1 << 22
+_LEAST_PIVOT = 3e-6
 
 
 class Draw:
@@ -51,7 +52,7 @@ class Draw:
         ridge = np.append(np.full(size - 1, objective.penalty.l2), 0)
         if objective.loss != "squared_error":  # far from every boundary the curvature underflows
             leverage = objective.frame[1, :size]
-            ridge += 1e-12 * self.point.value / np.where(leverage > 0, leverage, np.inf)
+            ridge += 1e-20 * self.point.value / np.where(leverage > 0, leverage, np.inf)
         return ridge
 
 
@@ -126,6 +127,9 @@ class Dense:
         if not draw.objective.fit_intercept:
             hessian[~self._penalised] = hessian[:, ~self._penalised] = 0
         self._hessian, self._factor = hessian, damped_cholesky(hessian)
+        # Whether rounding hides a direction, beside the one that a softmax's intercepts share.
+        hidden = np.count_nonzero(self._factor.diagonal() < _LEAST_PIVOT)
+        self.blurred = hidden > (coupled and draw.objective.fit_intercept)
 
     def solve(self, gradient: Array) -> Array:
         from scipy.linalg import lapack

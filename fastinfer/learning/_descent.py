@@ -104,11 +104,12 @@ class Descent:
         self._model: Dense | Diagonal | Wide
         if chosen is not None:
             self._model = Dense(draw, chosen)
+            self._faithful = self._faithful and not self._model.blurred
         else:
             self._model = Wide(draw) if cost else Diagonal(draw)
         self._partial = chosen is not None and not chosen.all()
         self._lifetime, self._age = _MAX_AGE, 0
-        if cost and (self._faithful or self.objective.loss != "softmax"):
+        if self._faithful or (cost and (chosen is None or self.objective.penalty.l1)):
             self._lifetime = min(int(cost), _MAX_AGE)
             self._pairs.clear()
         self._aim()

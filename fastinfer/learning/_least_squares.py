@@ -143,6 +143,8 @@ class LeastSquares:
             found = scatter(X, workers=1, single=X.dtype == np.float32)
         except ValueError:  # overflow or NaN, which QR will deal with
             return *self._products(), _EPS
+        if self.fit_intercept:  # about the true mean the condition is least
+            self.centre = found.centres[0] + found.offsets[0]
         offset = np.append(self.fit_intercept, found.centres[0] - self.centre + found.offsets[0])
         gram, cross = n * np.outer(offset, offset), np.zeros((d + 1, self.Y.shape[1]))
         gram[1:, 1:] += found.matrix

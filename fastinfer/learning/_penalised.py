@@ -183,7 +183,8 @@ class LogisticRegression(_Solver, SoftmaxClassifier):
         coef, intercept, centre, steps = self._minimise(samples, loss, penalty, outputs)
         if not penalty.l1 and _may_be_dependent(data, weights, penalty.l2):
             # Take the shortest coefficients that give the same scores.
-            problem = LeastSquares(data, data @ coef.T + intercept, weights, self.fit_intercept)
+            exact = data.astype(np.float64, copy=False)
+            problem = LeastSquares(exact, exact @ coef.T + intercept, weights, self.fit_intercept)
             shortest = problem.solve(0)
             coef, intercept = shortest if problem.rank < data.shape[1] else (coef, intercept)
         if outputs > 1:  # a softmax is blind to what all classes share

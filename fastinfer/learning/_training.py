@@ -164,7 +164,7 @@ def _hinge_epochs(
             if rounding > tol and exact.value > 1e-12:
                 smooth = smooth.but(width=smooth.width / _NARROWING)
                 descent.restart(smooth, exact.theta)
-            elif descent.has_its_zeros():
+            elif descent.is_within(tol / 30) and descent.has_its_zeros():
                 best, done = exact, True
 
 

@@ -148,3 +148,11 @@ def test_probabilities_do_not_underflow():
     assert_allclose(model.predict_proba([[0]]), [[0, 1, 0]], atol=1e-40)
     assert_allclose(model.predict_log_proba([[0]]), [[-100, 0, -200]])
     assert model.predict([[0]]) == [1]
+
+
+def test_without_a_penalty_one_separable_class_does_not_stall_the_rest():
+    X, y = datasets.load_iris(return_X_y=True)
+    model = LogisticRegression(C=np.inf).fit(X, y)
+    pair = reference.logistic(X[50:], y[50:] - 1, np.inf, 1e-10)[0]
+    assert_allclose(model.coef_[2] - model.coef_[1], pair[0], rtol=1e-5)
+    assert model.n_iter_ < 100

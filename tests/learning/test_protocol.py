@@ -1,6 +1,7 @@
 """The estimators behave as scikit-learn's do."""
 
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -148,3 +149,21 @@ except ValueError as error:
     print(type(error).__name__, model, model.fit([[0], [1]], [0, 2]).predict([[2]]).round(3))
 """
     assert python("-c", script).strip() == "NotFittedError SGDRegressor(alpha=0) [4.]"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
+def test_ctrl_c_stops_a_long_fit_and_leaves_no_model(python):
+    script = """
+import os, signal, threading
+import numpy as np
+from fastinfer.learning import SGDRegressor
+X = np.random.default_rng(0).random((20_000, 100))
+model = SGDRegressor(learning_rate="constant", max_iter=10**9, tol=None)
+SGDRegressor(learning_rate="constant", max_iter=1, tol=None).fit(X, X[:, 0])
+threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    model.fit(X, X[:, 0])
+except KeyboardInterrupt:
+    print(hasattr(model, "coef_"))
+"""
+    assert python("-c", script).strip() == "False"
