@@ -2,6 +2,7 @@
 
 from fastinfer.adaptive._curve import LearningCurve, learning_curve
 from fastinfer.adaptive._echo import EchoCanceller
+from fastinfer.adaptive._equalizer import Equalizer
 from fastinfer.adaptive._filters import LMS, NLMS, RLS
 
 __all__ = [
@@ -9,6 +10,7 @@ __all__ = [
     "NLMS",
     "RLS",
     "EchoCanceller",
+    "Equalizer",
     "LearningCurve",
     "learning_curve",
 ]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.echo import fourier, layout, stream
-from fastinfer.adaptive._engine import aligned_zeros
+from fastinfer.adaptive._aligned import aligned_copy
 
 SAMPLE_RATES = 8_000, 192_000
 MAX_TAIL_MS = 4_000
@@ -107,7 +107,7 @@ class EchoCanceller:
         if len(mic) <= self._slice:
             finite = cancel(*state, far.ravel(), mic, cleaned)
         else:
-            state = _aligned_copy(state)  # so that an error or Ctrl-C leaves no trace
+            state = _copied(state)  # so that an error or Ctrl-C leaves no trace
             spans = _parallel.spans(len(mic), self._slice)
             finite = all(cancel(*state, far[s].ravel(), mic[s], cleaned[s]) for s in spans)
         if not finite:
@@ -125,21 +125,18 @@ class EchoCanceller:
     def reset(self) -> None:
         """Forget the echo path, the signals and their dtype."""
         emphasis = math.exp(-_EMPHASIS_DECAY / self._rate)
-        self._state = _aligned_copy(stream.start(self._bins, self._parts, self._inputs, emphasis))
+        self._state = _copied(stream.start(self._bins, self._parts, self._inputs, emphasis))
         self._dtype = None
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         self.__dict__.update(fields)
         self._dtype = None if self._dtype is None else np.dtype(self._dtype.char)
-        self._state = _aligned_copy(self._state)
+        self._state = _copied(self._state)
 
     def __repr__(self) -> str:
         inputs = f", inputs={self._inputs}" if self._inputs > 1 else ""
         return f"EchoCanceller({self._rate:g}, tail_ms={self._tail_ms:g}{inputs})"
 
 
-def _aligned_copy(state: layout.State) -> layout.State:
-    copies = [aligned_zeros(part.size, part.dtype).reshape(part.shape) for part in state[1:]]
-    for copy, part in zip(copies, state[1:], strict=True):
-        copy[...] = part
-    return layout.State(state.status.copy(), *copies)
+def _copied(state: layout.State) -> layout.State:
+    return layout.State(state.status.copy(), *map(aligned_copy, state[1:]))

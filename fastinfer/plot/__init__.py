@@ -3,6 +3,7 @@
 from fastinfer.plot._adaptive import learning_curve
 from fastinfer.plot._detection import constellation, decision_regions
 from fastinfer.plot._echo import echo_reduction
+from fastinfer.plot._equalizer import equalizer_error
 from fastinfer.plot._error_rates import error_rates
 from fastinfer.plot._estimation import covariance_ellipse, descent_path
 from fastinfer.plot._learning import loss_curve
@@ -14,6 +15,7 @@ __all__ = [
     "decision_regions",
     "descent_path",
     "echo_reduction",
+    "equalizer_error",
     "error_rates",
     "learning_curve",
     "loss_curve",

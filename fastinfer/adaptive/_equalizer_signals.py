@@ -1,0 +1,65 @@
+"""A constellation as the equaliser's kernel takes it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastinfer._checks import Array
+from fastinfer._kernels.adaptive import equalizer as kernel
+from fastinfer.constellations import Constellation
+from fastinfer.constellations._geometry import geometry, plane_table
+
+_FAINTEST_MOMENT = 0.1
+
+
+class Signals(NamedTuple):
+    constants: Array  # see `kernel.POINTS`
+    table: Array  # for `nearest_in_plane`, about the centre
+    labels: Array  # of an upright grid, row by row
+    columns: int
+    order: int
+    modulus: float
+
+
+def describe(c: Constellation) -> Signals:
+    """Find what makes decisions on `c` quick, and what CMA needs of it."""
+    size, dimensions = c.coordinates.shape
+    if dimensions > 2:
+        raise ValueError(f"c must have one or two real dimensions, not {dimensions}")
+    points = c.coordinates @ np.array([1, 1j])[:dimensions]
+    constants = np.concatenate([np.zeros(kernel.POINTS), points])
+    constants[kernel.CENTRE] = centre = points.mean()
+    table = plane_table((points - centre).view(np.float64).reshape(size, 2), np.zeros(size))
+    labels = _upright_grid(c, points, constants)
+
+    order, unit = 0, points / np.sqrt(c.energy)
+    for power in 4, 2:
+        moment = (c.priors @ unit**power) / (c.priors @ abs(unit) ** power)
+        if abs(moment) > _FAINTEST_MOMENT:
+            order = power
+            constants[kernel.MOMENT] = np.conj(moment / abs(moment))
+    if order == 2 and abs(moment) > 1 - 1e-9:
+        order, constants[kernel.MOMENT] = kernel.ON_A_LINE, np.sqrt(moment)
+    modulus = c.energy * float(c.priors @ abs(unit) ** 4)
+    return Signals(
+        constants, table, labels.astype(np.int64).ravel(), labels.shape[1], order, modulus
+    )
+
+
+def _upright_grid(c: Constellation, points: Array, constants: Array) -> Array:
+    """Return the labels of a grid along the axes and fill in its `constants`, or return none."""
+    if grid := geometry(c).grid:
+        for labels in grid.labels, grid.labels.T:
+            corner = points[labels[0, 0]]
+            across, up = points[labels[0, -1]] - corner, points[labels[-1, 0]] - corner
+            if max(abs(across.imag), abs(up.real)) <= 1e-5 * c.min_distance:
+                last = np.array(labels.shape[::-1]) - 1
+                spacing = np.array([across.real, up.imag]) / np.maximum(last, 1)
+                scale = np.divide(1, spacing, out=np.zeros(2), where=last > 0)
+                constants[kernel.CORNER], constants[kernel.LAST] = corner, complex(*last)
+                constants[kernel.SPACING], constants[kernel.SCALE] = (
+                    complex(*spacing),
+                    complex(*scale),
+                )
+                return labels
+    return np.zeros((0, 0))

@@ -1,0 +1,128 @@
+"""Whole links, and the error that they must reach."""
+
+import numpy as np
+import pytest
+
+from fastinfer.adaptive import Equalizer
+from fastinfer.constellations import Constellation, apsk, pam, psk, qam
+from fastinfer.detection import detect
+
+TRAINED = ["lms", "nlms", "rls"]
+PULSE = np.sinc(np.arange(-6, 7) / 2) * np.hanning(15)[1:-1]
+SHAPES = {
+    "16-QAM": qam(16),
+    "64-QAM": qam(64),
+    "cross": qam(32),
+    "8-PSK": psk(8),
+    "BPSK": psk(2),
+    "APSK": apsk(16),
+    "PAM": pam(4),
+    "on-off": Constellation([0, 1]),
+    "upright line": Constellation([-3j, -1j, 1j, 3j]),
+    "turned grid": Constellation(qam(16).points * np.exp(0.3j)),
+    "oblong, off centre": Constellation([x + 2j * y + 0.5 for x in (1, 0, -1) for y in (-1, 1)]),
+    "large and shaped": Constellation([3e4, -1e4, 1e4, -3e4], priors=[0.1, 0.4, 0.4, 0.1]),
+}
+
+
+def excess_db(c, sent, z, eq, soft, start):
+    """Return the error from output `start` on, over that of the least-squares equaliser."""
+    hop = eq.samples_per_symbol
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(z, (eq.taps - 1, 0)), eq.taps)
+    windows, wanted = windows[hop - 1 :: hop][start:], c.points[sent[start - eq.delay : -eq.delay]]
+    best = windows @ np.linalg.lstsq(windows, wanted)[0]
+    return 20 * np.log10(np.linalg.norm(soft[start:] - wanted) / np.linalg.norm(best - wanted))
+
+
+def wrong(sent, indices, delay, start):
+    return np.count_nonzero(indices[start:] != sent[start - delay : len(sent) - delay])
+
+
+@pytest.mark.parametrize("algorithm", TRAINED)
+@pytest.mark.parametrize("seed", range(6))
+def test_within_a_decibel_of_least_squares(link, algorithm, seed):
+    rng, c, hop = np.random.default_rng(seed), qam(16), 1 + seed % 2
+    channel = np.append(1, rng.uniform(0.1, 0.3, 3)) * np.exp(2j * np.pi * rng.random(4))
+    channel = np.convolve(channel, PULSE) if hop == 2 else channel
+    sent, z = link(c, channel, snr_db=24, symbols=8000, hop=hop, seed=seed)
+    z *= 10 ** rng.uniform(-9, 9)
+    eq = Equalizer(c, 11 * hop, samples_per_symbol=hop, algorithm=algorithm)
+    soft, _ = eq.process(z, training=sent[:500])
+    assert excess_db(c, sent, z, eq, soft, 1000) < 1
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@pytest.mark.parametrize("c", SHAPES.values(), ids=SHAPES)
+def test_any_planar_constellation_and_the_detectors_decisions(link, c, dtype):
+    sent, z = link(c, snr_db=35)
+    soft, indices = Equalizer(c, 15).process(z.astype(dtype), training=sent[:600])
+    assert wrong(sent, indices, 7, 600) == 0
+    noisy = z + 0.4 * z.std() * np.random.default_rng(0).normal(size=(len(z), 2)) @ [1, 1j]
+    soft, indices = Equalizer(c, 15).process(noisy.astype(dtype), training=sent)
+    np.testing.assert_array_equal(indices[8:], detect(c, soft[8:], 1.0, rule="ml"))
+
+
+@pytest.mark.parametrize("algorithm", [*TRAINED, "cma"])
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [("D", 1e-200), ("D", 1e200), ("F", 1e-25), ("F", 1e25), ("F", 3000)]
+)
+@pytest.mark.parametrize("trained", [0, 300])
+def test_scale_changes_nothing(link, algorithm, dtype, scale, trained):
+    sent, z = link(qam(4), [1, 0.3j])
+    plain, scaled = (Equalizer(qam(4), 7, algorithm=algorithm) for _ in range(2))
+    expected, _ = plain.process(z, training=sent[:trained])
+    soft, indices = scaled.process((z * scale).astype(dtype), training=sent[:trained])
+    assert wrong(sent, indices, 3, 300) == 0
+    np.testing.assert_allclose(soft[100:], expected[100:], atol=2e-3)
+    np.testing.assert_allclose(scaled.weights * scale, plain.weights, atol=2e-3)
+
+
+@pytest.mark.parametrize("algorithm", TRAINED)
+def test_an_open_eye_needs_no_training(link, algorithm):
+    sent, z = link(qam(16), [1, 0.12j, -0.08])
+    _, indices = Equalizer(qam(16), 11, algorithm=algorithm).process(500 * z)
+    assert wrong(sent, indices, 5, 500) == 0
+
+
+@pytest.mark.parametrize(("c", "turns"), [(qam(16), 4), (qam(4), 4), (psk(8), 8), (pam(4), 2)])
+@pytest.mark.parametrize("angle", [0.4, 0.8, 2.0])
+def test_cma_opens_a_closed_eye_and_finds_the_phase(link, c, turns, angle):
+    sent, z = link(c, np.exp(1j * angle) * np.array([1, 0.5j, -0.2]), symbols=12_000)
+    soft, _ = Equalizer(c, 15, algorithm="cma").process(z / 400)
+    turned = (detect(c, soft * np.exp(2j * np.pi * k / turns), 1.0) for k in range(turns))
+    assert min(wrong(sent, indices, 7, 10_000) for indices in turned) == 0
+
+
+@pytest.mark.parametrize("algorithm", [*TRAINED, "cma"])
+@pytest.mark.parametrize("gain", [1, 1e-4, 30, 1e4])
+def test_training_again_learns_a_new_channel_at_a_new_level(link, algorithm, gain):
+    c = qam(16)
+    eq = Equalizer(c, 11, algorithm=algorithm)
+    for seed, channel in enumerate([[1, 0.4], gain * np.array([0.2, -1j, 0.3])]):
+        sent, z = link(c, channel, symbols=6000, seed=seed)
+        assert wrong(sent, eq.process(z, training=sent[:400])[1], 5, 400) == 0
+
+
+@pytest.mark.parametrize("algorithm", TRAINED)
+@pytest.mark.parametrize("floor", [0, 1e-17, 1e-2])
+def test_bursts_between_gaps(link, algorithm, floor):
+    sent, z = link(qam(16))
+    gap = floor * np.random.default_rng(1).normal(size=20_000)
+    eq = Equalizer(qam(16), 11, algorithm=algorithm)
+    for _ in range(2):
+        assert np.isfinite(eq.process(gap)[0]).all()
+        assert wrong(sent, eq.process(z, training=sent[:400])[1], 5, 400) == 0
+
+
+@pytest.mark.parametrize("algorithm", ["lms", "nlms"])
+def test_follows_a_turning_carrier(link, algorithm):
+    sent, z = link(qam(16), symbols=30_000)
+    z = z * np.exp(3e-4j * np.arange(len(z)))
+    _, indices = Equalizer(qam(16), 11, algorithm=algorithm).process(z, training=sent[:500])
+    assert wrong(sent, indices, 5, 500) == 0
+
+
+def test_a_delay_longer_than_the_filter(link):
+    sent, z = link(qam(16), np.append(np.zeros(200), [1, 0.3]))
+    _, indices = Equalizer(qam(16), 9, delay=203).process(z, training=sent[:300])
+    assert wrong(sent, indices, 203, 500) == 0
