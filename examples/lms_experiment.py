@@ -38,7 +38,7 @@ for step in 0.01, 0.05, 0.15:
 steps.set_title("A larger step is faster, and noisier")
 for snr_db in 3, 10, 20:
     draw(snrs, f"SNR {snr_db} dB", snr_db=snr_db)
-snrs.set_title("The noise sets the floor")
+snrs.set(title="The noise sets the floor", ylim=(-20, 12))
 for taps in 2, 3, 4:
     draw(short, f"{taps} taps", taps=taps)
 short.set_title("So do the taps that a short filter lacks")

@@ -49,7 +49,9 @@ def learning_curve(
         ax.plot(starts, shown, style, color="0.1", linewidth=1, label=None if known else meaning)
     ax.set(xlabel="Sample", ylabel="Mean squared error (dB)")
     ax.margins(x=0)
-    ax.legend(loc="upper right")
+    entries = zip(*ax.get_legend_handles_labels(), strict=True)
+    curves_first = sorted(entries, key=lambda entry: entry[1] in ("Wiener floor", "predicted"))
+    ax.legend(*zip(*curves_first, strict=True), loc="upper right")
     return ax
 
 

@@ -148,4 +148,4 @@ def test_plot_shows_the_curve_its_theory_and_the_diverged_runs():
     assert_allclose(ax.lines[1].get_ydata(), -20)
     assert plot.learning_curve(curve_of(LMS(8, 0.5), samples=9000, runs=3), ax=ax) is ax
     labels = [text.get_text() for text in ax.get_legend().get_texts()]
-    assert labels == [r"\$a\$", "Wiener floor", "predicted", "3 runs (3 of 3 diverged)"]
+    assert labels == [r"\$a\$", "3 runs (3 of 3 diverged)", "Wiener floor", "predicted"]
