@@ -19,6 +19,7 @@ MAX_MICROPHONES = 64
 _FORMATS = {".wav": "WAV", ".flac": "FLAC", ".aiff": "AIFF", ".aif": "AIFF"}
 _SAMPLE_BYTES = {"PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8}
 _PLAIN_WAV_BYTES = 2**32 - 2**16
+_UNKNOWN_BYTES = 2**60  # a stream that does not state its length is reported as endless
 _CHUNK = 1 << 15
 _PLOT_POINTS = 4000
 
@@ -63,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
             _echo.EchoCanceller(rate, tail_ms=arguments.tail_ms, inputs=far.channels).compile()
             for _ in range(mic.channels)
         ]
-        meter, start = _Meter(mic.frames), time.perf_counter()
+        meter, start = _Meter(), time.perf_counter()
         with _create(arguments.out, mic) as out, Progress(None, "cancel") as progress:
             while len(heard := _read(mic, meter.frames, _CHUNK)):
                 played = _read(far, meter.frames, len(heard))
@@ -89,8 +90,10 @@ def run(arguments: argparse.Namespace) -> None:
 def _open(path: Path, most_channels: int) -> Any:
     soundfile = _extras.require("soundfile", "audio")
     path.stat()  # libsndfile would only say "System error"
+    # Where it can, soundfile seeks after each read. That garbles MP3, and fails on streamed FLAC.
+    stream = type("Stream", (soundfile.SoundFile,), {"seekable": lambda _: False})
     try:
-        sound = soundfile.SoundFile(str(path))
+        sound = stream(str(path))
     except (soundfile.LibsndfileError, TypeError) as error:  # the TypeError is for a .raw file
         cause = getattr(error, "error_string", "It has no header.")
         raise ValueError(f"{path} cannot be read as audio: {cause}") from None
@@ -121,7 +124,8 @@ def _create(path: Path, mic: Any) -> Iterator[Any]:
     subtype = mic.subtype if mic.subtype in _SAMPLE_BYTES else "PCM_16"
     if not soundfile.check_format(kind, subtype):
         subtype = "PCM_24"
-    if mic.seekable() and mic.frames * mic.channels * _SAMPLE_BYTES[subtype] > _PLAIN_WAV_BYTES:
+    size = mic.frames * mic.channels * _SAMPLE_BYTES[subtype]
+    if _PLAIN_WAV_BYTES < size < _UNKNOWN_BYTES:
         if kind == "AIFF":
             raise ValueError(f"{path} would pass the 4 GiB that AIFF holds; use .wav or .flac")
         kind = kind.replace("WAV", "RF64")
@@ -139,12 +143,14 @@ def _create(path: Path, mic: Any) -> Iterator[Any]:
 class _Meter:
     """The energy before and after cancelling, in a bounded number of windows."""
 
-    def __init__(self, frames: int) -> None:
-        self.frames = 0
-        self.window = math.ceil(frames / _PLOT_POINTS)
+    def __init__(self) -> None:
+        self.frames, self.window = 0, 1
         self._energies = np.zeros((2, _PLOT_POINTS))
 
     def add(self, mic: Array, cleaned: Array) -> None:
+        while self.frames + len(mic) > self.window * _PLOT_POINTS:
+            merged = self._energies.reshape(2, -1, 2).sum(axis=2)
+            self._energies, self.window = np.hstack([merged, 0 * merged]), 2 * self.window
         first, offset = divmod(self.frames, self.window)
         starts = np.arange(-offset, len(mic), self.window).clip(0)
         for energies, signal in zip(self._energies, (mic, cleaned), strict=True):
@@ -158,6 +164,6 @@ class _Meter:
 
     def amplitudes(self) -> tuple[Array, Array]:
         """Return the RMS of each window."""
-        count = max(1, self.frames // self.window)
-        before, after = np.sqrt(self._energies[:, :count] / min(self.window, self.frames))
+        count = self.frames // self.window
+        before, after = np.sqrt(self._energies[:, :count] / self.window)
         return before, after

@@ -91,7 +91,7 @@ def cancel(far: Array, mic: Array, sample_rate: float, *, tail_ms: float = 128) 
     """Return `mic` without the echo of `far`, which is (N,) or (N, loudspeakers)."""
     from scipy.signal import lfilter
 
-    bins = 2 ** round(np.log2(sample_rate * 0.004))
+    bins = 2 ** round(np.log2(sample_rate * 0.0035))
     parts = int(np.ceil(sample_rate * tail_ms / 1000 / bins))
     emphasis, padding = [1, -np.exp(-2550 / sample_rate)], -len(mic) % bins
     played = np.pad(lfilter(emphasis, 1, far.reshape(len(far), -1).T), ((0, 0), (bins, padding)))

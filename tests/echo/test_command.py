@@ -43,6 +43,7 @@ def expected(far="far.wav", mic="mic.wav", **options):
         ("mic.wav", "FLOAT", "out.flac", "PCM_24", 2**-23),
         ("mic.wav", "ULAW", "out.wav", "PCM_16", 2**-15),
         ("Aufnahme für 1.flac", "PCM_16", "out.aiff", "PCM_16", 2**-15),
+        ("mic.mp3", "MPEG_LAYER_III", "out.wav", "PCM_16", 2**-14),
         ("mic.ogg", "VORBIS", "out.wav", "PCM_16", 2**-15),
     ],
 )
@@ -60,6 +61,16 @@ def test_stereo_and_unequal_lengths(call, speakers, microphones, far_length):
     soundfile.write("mic.wav", np.outer(call[1], [1, 0.5][:microphones]), 16_000)
     assert run("far.wav", "mic.wav", "out.wav", "--tail-ms", "64") == 0
     np.testing.assert_allclose(soundfile.read("out.wav")[0], expected(tail_ms=64), atol=2**-15)
+
+
+def test_flac_from_a_pipe_does_not_state_its_length(tmp_path):
+    soundfile.write("mic.flac", soundfile.read("mic.wav")[0], 16_000)
+    flac = bytearray((tmp_path / "mic.flac").read_bytes())
+    flac[22:42] = bytes(20)  # the count of samples and their checksum
+    (tmp_path / "mic.flac").write_bytes(flac)
+    assert run("far.wav", "mic.flac", "out.wav") == 0
+    assert soundfile.info("out.wav").format == "WAV"
+    np.testing.assert_allclose(soundfile.read("out.wav")[0], expected(), atol=2**-15)
 
 
 def test_report_and_plot(call, capsys, removed, tmp_path):
