@@ -17,6 +17,7 @@ _ROLES = {
     "label": r"|n|k|no|id|idx|index|labels?|bits|unnamed",
     "polar": r"r|rho|radius|mag|magnitude|abs|phi|theta|phase|angle|arg",
 }
+_COMMENT = re.compile(r"^\s*(#(?![A-Z/0]+[!?]|N/A)|%|//)+")  # but not a spreadsheet's #REF!
 _STARTS_A_NUMBER = re.compile(r"[-+(.]*\d")
 
 
@@ -45,7 +46,9 @@ def _from_text(text: str) -> Constellation:
         return Constellation(_unnamed_points(rows))
     columns: dict[str, list[int]] = {}
     for column, name in enumerate(header):
-        columns.setdefault(_role(name), []).append(column)
+        role = _role(name)
+        if role != "other" or any(_STARTS_A_NUMBER.match(row.cells[column]) for row in rows):
+            columns.setdefault(role, []).append(column)  # a column of remarks is left out
     if "label" in columns:
         rows = _in_label_order(rows, columns["label"][-1])
     axes = _coordinate_columns(header, columns)
@@ -55,35 +58,36 @@ def _from_text(text: str) -> Constellation:
 
 def _table(lines: list[str]) -> tuple[list[str] | None, list[_Row]]:
     """Return the header, if any, and the rows of data below it."""
-    # A quoted "1,5" is one number, and so is 1 + 2i; brackets round a row are decoration.
-    lines = [re.sub(r'"([-+]?\d+),(\d[^".,]*)"', r"\1.\2", line) for line in lines]
-    lines = [re.sub(r"(?<=\d) *([-+]) +(?=[\d.][\d.eE+-]*[ij]\b)", r"\1", line) for line in lines]
-    lines = [re.sub(r"""[][()"']|(?<=\d)\s+#.*""", "", line) for line in lines]
+    lines = [_tidied(line) for line in lines]
     numeric = [line for line in lines if _STARTS_A_NUMBER.match(line.strip(" \t|;,"))]
-    separator = _separator(numeric[-1000:] or lines[-1:])
-    rows: list[_Row] = []
-    above = []
-    for line, content in enumerate(lines, 1):
-        is_comment = content.lstrip().startswith(("#", "%", "//"))
-        cells = [cell.strip() for cell in content.lstrip("#%/ ").split(separator)]
-        if not any(cell.strip("-: ") for cell in cells):
-            continue
-        if not is_comment and (rows or _is_data(cells)):
-            rows.append(_Row(line, cells))
-        elif not rows:
-            above.append((_Row(line, cells), is_comment))
-    if not rows:
+    separator = _separator(numeric[-1000:] or lines)
+    rows = [
+        _Row(line, [cell.strip() for cell in _COMMENT.sub("", content).split(separator)])
+        for line, content in enumerate(lines, 1)
+        if re.search(r"[^\s,;|:`-]", content)
+    ]
+    plain = [row for row in rows if not _COMMENT.match(lines[row.line - 1])]
+    full = max((sum(map(bool, row.cells)) for row in plain[-3:]), default=0)
+    first = next((row for row in plain if _is_data(row.cells, full)), None)
+    if first is None:
         raise ValueError("it holds no rows of numbers")
-    width = max(max(k for k, cell in enumerate(row.cells) if cell) for row in rows) + 1
-    rows = [_Row(row.line, (row.cells + [""] * width)[:width]) for row in rows]
-    used = [k for k in range(width) if any(row.cells[k] for row in rows)]
-    header = None
-    if above and len(names := above[-1][0].cells) >= width and not any(names[width:]):
-        known = any(_role(name) not in ("other", "label") for name in names)
-        if known or (all(names[k] for k in used[1:]) and not above[-1][1]):
-            header = [names[k] for k in used]
-    rows = [_Row(row.line, [row.cells[k] for k in used]) for row in rows]
-    return header, rows
+    above, data = rows[: rows.index(first)], plain[plain.index(first) :]
+    width = max(k + 1 for row in data for k, cell in enumerate(row.cells) if cell)
+    names = above[-1].cells if above else []
+    known = len(names) >= width and any(_role(x) not in ("other", "label") for x in names)
+    size = max(width, len(names))
+    data = [_Row(row.line, row.cells + [""] * size) for row in data]
+    used = [k for k in range(size) if (known and names[k]) or any(row.cells[k] for row in data)]
+    fits = len(names) >= width and not any(names[width:]) and all(names[k] for k in used[1:])
+    header = [names[k] for k in used] if known or (fits and above[-1] in plain) else None
+    return header, [_Row(row.line, [row.cells[k] for k in used]) for row in data]
+
+
+def _tidied(line: str) -> str:
+    line = re.sub(r'"([-+]?\d+),(\d[^".,]*)"', r"\1.\2", line)  # a quoted decimal comma
+    line = re.sub(r"(?<=\d) *([-+]) +(?=[\d.][\d.eE+-]*[ij]\b)", r"\1", line)  # 1 + 2i
+    line = re.sub(r"\(([^()]*[,jJ][^()]*)\)", r"\1", line)  # (1, 2) or (1+2j), but not (1) for -1
+    return re.sub(r"""[]["']|(?<=\d)\s+# .*|^```.*""", "", line)
 
 
 def _separator(lines: list[str]) -> str | None:
@@ -99,13 +103,14 @@ def _separator(lines: list[str]) -> str | None:
     return "\t" if "\t" in sample and " " not in sample else None
 
 
-def _is_data(cells: list[str]) -> bool:
-    """Tell the first row of data from a title or header. A row with a typing slip is data."""
+def _is_data(cells: list[str], full: int) -> bool:
+    """Tell the first row of data from a title or header. A full row with a bad cell is data."""
     filled = [cell for cell in cells if cell]
-    if not cells[0] and filled == [str(k) for k in range(len(filled))]:
+    if filled and not cells[0] and filled == [str(k) for k in range(len(filled))]:
         return False  # the header that pandas writes
-    wordy = sum(bool(re.search(r"[^\W\d_]{3}", re.sub("(?i)nan|inf", "", c))) for c in filled)
-    return not wordy and any(_STARTS_A_NUMBER.match(cell) for cell in filled)
+    wordy = [bool(re.search(r"[^\W\d_]{3}", re.sub("(?i)nan|inf", "", cell))) for cell in filled]
+    numbers = [not w and _STARTS_A_NUMBER.match(x) for x, w in zip(filled, wordy, strict=True)]
+    return any(numbers) and (len(filled) == full or not any(wordy))
 
 
 def _role(name: str) -> str:
@@ -130,7 +135,7 @@ def _unnamed_points(rows: list[_Row]) -> Array:
     if size == 1:
         return np.asarray(values[0])
     first = [row.cells[0] for row in rows]
-    if width > 1 and size > 3 and all(map(str.isdigit, first)) and _labels(first) is not None:
+    if width > 1 and size > 3 and _labels(first) is not None:
         raise ValueError("column 1 may be labels or a coordinate; add a header such as label,i,q")
     if size == 2 and width > 3:
         raise ValueError(f"this may be 2 points or {width}; give a point a row, under a header")
@@ -141,6 +146,10 @@ def _unnamed_points(rows: list[_Row]) -> Array:
 
 def _labels(cells: list[str]) -> list[int] | None:
     """Read a column that numbers the rows: in bits, or from 0 or 1."""
+    cells = [
+        f"{float(x):.0f}" if re.fullmatch(r"\d+\.\d+(e\+\d+)?", x) and float(x).is_integer() else x
+        for x in cells
+    ]
     for base, first in (2, 0), (10, 0), (10, 1):
         try:
             labels = [int(cell, base) - first for cell in cells]
@@ -164,8 +173,10 @@ def _numbers(rows: list[_Row], columns: list[int]) -> Array:
 
 
 def _number(cell: str, line: int) -> complex:
+    # Python would read an accountant's (1) as +1.
+    text = cell.rstrip(";").replace(",", ".").replace("(", "?").lower()
     try:
-        value = complex(re.sub(r"i$", "j", cell.rstrip(";").replace(",", ".").lower()))
+        value = complex(re.sub(r"i$", "j", text))
     except ValueError:
         problem = f"{cell!r} is not a number" if cell else "a value is missing"
         raise ValueError(f"line {line}: {problem}") from None

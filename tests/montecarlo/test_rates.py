@@ -128,17 +128,22 @@ def test_aff3ct_reference_curves(data):
     scores = []
     for row in rows:
         width, errors = int(row["bits_per_symbol"]), int(row["bit_errors"])
+        theirs = errors / (int(row["frames"]) * int(row["bits_per_frame"]))
         family = {"PAM": pam, "QAM": qam, "APSK": apsk}.get(row["modulation"], psk)
         name = "esn0_db" if family is apsk else "ebn0_db"
         c, level = family(2**width), {name: float(row[name])}
-        channel = Rayleigh() if row["channel"] == "RAYLEIGH" else None
-        ours = simulate(c, **level, channel=channel, precision=0.04, max_symbols=1e10, rng=1)
-        theirs = errors / (int(row["frames"]) * int(row["bits_per_frame"]))
-        scores.append(np.log(ours.ber[0] / theirs) / np.sqrt(1.5 / errors + 0.022**2))
-        if channel is None:
+        if row["channel"] == "AWGN":
             scores.append(np.log(error_rates(c, **level).ber[0] / theirs) * np.sqrt(errors))
+            ours, variance = simulate(c, **level, rng=1).ber[0], 0.006**2
+        else:
+            # As many errors as a quick run finds: 30 at the deepest points.
+            expected = np.clip(theirs * 1e7, 30, 1e4)
+            symbols = int(expected / (theirs * width))
+            ours = simulate(c, **level, channel=Rayleigh(), symbols=symbols, rng=1).ber[0]
+            variance = 2 / expected
+        scores.append((ours / theirs - 1) / np.sqrt(2 / errors + variance))
     assert np.abs(scores).max() < 4
-    assert abs(np.mean(scores)) < 0.3
+    assert abs(np.mean(scores)) < 0.2
 
 
 def test_alias_tables_hold_the_priors():
