@@ -157,7 +157,7 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
                 rls.form(zero, cell, step, step, step)
             elif status.warm == WARM_UP:
                 gain = _gain(status, error, energy, symbol >= 0)
-        if not recursive:
+        if len(soft) and not recursive:
             _filter(zero, cell, weights, x, previous, previous, size, gain, True)
         set_float_mode(mode)
         return done
