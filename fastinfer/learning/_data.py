@@ -38,14 +38,14 @@ def polynomial_features(x: ArrayLike, degree: int, *, include_bias: bool = False
             f"degree {degree} on x of shape {values.shape} is not allowed: the result must have "
             f"from 1 to {MAX_TERMS:,} columns and at most {MAX_ITEMS:,} entries"
         )
-    result = np.empty((rows, terms), values.dtype)
-    for span in _inputs.row_spans(result, 1 << 16, 256):
-        block = _monomials(np.ascontiguousarray(values[span].T), degree, terms + 1 - bias)
-        if not (_inputs.is_finite(block.view(block.real.dtype)) or np.isfinite(block).all()):
-            row = span.start + int(np.isfinite(block).all(axis=0).argmin())
-            raise ValueError(f"degree {degree} overflows {values.dtype} in row {row}; rescale x")
-        result[span] = block[1 - bias :].T
-    return result
+    result = _monomials(np.ascontiguousarray(values.T), degree, terms + 1 - bias)
+    # No product overflows unless the highest power of its largest factor does.
+    with np.errstate(over="ignore"):
+        overflows = ~np.isfinite(np.abs(values).max(initial=0) ** degree)
+    if overflows:
+        row = int(np.isfinite(result).all(axis=0).argmin())
+        raise ValueError(f"degree {degree} overflows {values.dtype} in row {row}; rescale x")
+    return result[1 - bias :].T
 
 
 def _monomials(variables: Array, degree: int, terms: int) -> Array:

@@ -113,6 +113,7 @@ class Descent:
             self._lifetime = min(int(cost), _MAX_AGE)
             self._pairs.clear()
         self._aim()
+        self._first_gap = self._gap
 
     def _aim(self) -> None:
         """Find the next step, and the gain that the model expects of it."""
@@ -215,7 +216,11 @@ class Descent:
             self._renew(grow=length < 1)
             return
         self._aim()
-        if self._gap > _QUICK * self._last_gap and self._age >= self._lifetime:
+        if self._age < self._lifetime:
+            return
+        if not self._fullest and self._gap < _QUICK * self._first_gap:  # rough, but good enough
+            self._lifetime, self._first_gap = self._age + _MAX_AGE, self._gap
+        elif self._gap > _QUICK * self._last_gap:
             # Far from the optimum slow progress is the loss's doing, not the sample's.
             near = self._gap < 1e-3 * trial.value
             self._renew(grow=near or length < 1)

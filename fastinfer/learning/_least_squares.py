@@ -21,10 +21,11 @@ from fastinfer.learning._quadratic import minimise_l1
 
 MAX_RANK = 20_000
 _EPS = float(np.finfo(np.float64).eps)
+_SINGLE_EPS = float(np.finfo(np.float32).eps)
 _GRAM_ERROR = 1e-4  # each refinement must still gain some digits
 _LASSO_ERROR = 0.1  # times the root of the precision
 _HARMLESS_CONDITION = 50
-_DUAL_CONDITION = 1e9
+_DUAL_CONDITION = 1e5, 1e9  # without a penalty, and with one
 _CHEAP = 10**6  # multiplications
 _MAX_REFINEMENTS = 12
 
@@ -86,11 +87,8 @@ class LeastSquares:
         """Return the coefficients, (targets, features), and the intercepts."""
         n, d = self.X.shape
         with np.errstate(all="ignore"):
-            if alpha and d > n:
-                coef, intercept = self._solve_wide(alpha)
-            else:
-                found = self._by_gram(alpha) if n > d else None
-                coef, intercept = found or self._by_qr(alpha)
+            found = self._by_gram(alpha) if n > d else self._by_rows(alpha) if d > n else None
+            coef, intercept = found or self._by_qr(alpha)
         if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
             raise ValueError("the coefficients overflow float64; rescale X or y")
         return coef, intercept
@@ -121,12 +119,16 @@ class LeastSquares:
 
     def _normal_equations(self, alpha: float) -> _Normal | None:
         """Form and factor them, unless that would lose too many digits."""
-        large = self.X.size >= _CHEAP and self.X.shape[1] <= MAX_DIMENSION
-        if large and not len(self.weights) and self.Y.shape[1] < 8:
-            normal = self._factored(*self._quick_products(), alpha)
-            if normal is not None or self.X.dtype == np.float64:
-                return normal
-        return self._factored(*self._products(), _EPS, alpha)
+        X, (n, d) = self.X, self.X.shape
+        if X.size < _CHEAP or d > MAX_DIMENSION or len(self.weights) or self.Y.shape[1] >= 8:
+            return self._factored(*self._products(), _EPS, alpha)
+        single = X.dtype == np.float32
+        if single and (stride := n // (10 * d)) >= 8:  # see from some rows whether float32 will do
+            pilot = LeastSquares(X[::stride], self.Y[::stride], self.weights, self.fit_intercept)
+            single = bool(pilot._factored(*pilot._products(), _SINGLE_EPS, alpha / stride))
+        if single and (normal := self._factored(*self._quick_products(True), alpha)):
+            return normal
+        return self._factored(*self._quick_products(False), alpha)
 
     def _products(self) -> tuple[Array, Array]:
         d = self.X.shape[1]
@@ -136,11 +138,11 @@ class LeastSquares:
             total += (block.T @ block)[: d + 1] if self.Y.shape[1] < d else block.T[: d + 1] @ block
         return total[:, : d + 1], total[:, d + 1 :]
 
-    def _quick_products(self) -> tuple[Array, Array, float]:
-        """Like `_products`, in the precision of X and with no copy; also return their error."""
+    def _quick_products(self, single: bool) -> tuple[Array, Array, float]:
+        """Like `_products`, with no copy and perhaps in `single` precision; add their error."""
         X, (n, d) = self.X, self.X.shape
         try:
-            found = scatter(X, workers=1, single=X.dtype == np.float32)
+            found = scatter(X, workers=1, single=single)
         except ValueError:  # overflow or NaN, which QR will deal with
             return *self._products(), _EPS
         if self.fit_intercept:  # about the true mean the condition is least
@@ -148,8 +150,9 @@ class LeastSquares:
         offset = np.append(self.fit_intercept, found.centres[0] - self.centre + found.offsets[0])
         gram, cross = n * np.outer(offset, offset), np.zeros((d + 1, self.Y.shape[1]))
         gram[1:, 1:] += found.matrix
-        for span in _inputs.row_spans(X, 1 << 20):
-            Y = (self.Y[span] - self.level).astype(X.dtype)
+        dtype, eps = (np.float32, _SINGLE_EPS) if single else (np.float64, _EPS)
+        for span in _inputs.row_spans(X, 1 << (20 if dtype == X.dtype else 16)):
+            Y = (self.Y[span] - self.level).astype(dtype)
             cross[0] += Y.sum(axis=0, dtype=np.float64)
             cross[1:] += (Y.T @ X[span]).T
         cross[1:] -= np.outer(self.centre, cross[0])
@@ -157,7 +160,7 @@ class LeastSquares:
         squares = gram.diagonal()[1:]
         cancelling = np.sqrt(1 + n * self.centre**2 / np.where(squares > 0, squares, np.inf)).max()
         cross[1:][squares == 0] = 0
-        return gram, cross, float(np.finfo(X.dtype).eps * cancelling)
+        return gram, cross, float(eps * cancelling)
 
     def _factored(self, gram: Array, cross: Array, error: float, alpha: float) -> _Normal | None:
         if not (np.isfinite(gram).all() and np.isfinite(cross).all()):
@@ -215,7 +218,7 @@ class LeastSquares:
 
         Each refinement multiplies the error by at most `contraction`; 0 asks for none.
         """
-        d = self.X.shape[1]
+        d, precision = self.X.shape[1], np.finfo(self.X.dtype).eps
         models = np.zeros((theta.shape[1], padded(d + 1)))
         models[:, kept] = theta[1:].T
         models[:, d] = self.level + theta[0] - models[:, :d] @ self.centre
@@ -233,7 +236,7 @@ class LeastSquares:
                 shift = step[0] - step[1:] @ self.centre[kept]
                 model[d] += shift
                 left = np.abs(np.append(step[1:], shift)) * min(1e3 * contraction, 1)
-                if (left <= 4 * _EPS * np.abs(np.append(model[kept], model[d]))).all():
+                if (left <= 4 * precision * np.abs(np.append(model[kept], model[d]))).all():
                     break
         return models[:, :d], models[:, d]
 
@@ -246,8 +249,8 @@ class LeastSquares:
             extended.correlations(X.dtype)(X, y, self.weights[span], model, centre, sums)
         return sums[2 * len(model) :]
 
-    def _solve_wide(self, alpha: float) -> tuple[Array, Array]:
-        """Solve ridge in the span of the rows, where its solution lies."""
+    def _by_rows(self, alpha: float) -> tuple[Array, Array] | None:
+        """Solve wide data in the span of its rows, where the shortest solution lies."""
         from scipy import linalg
 
         n, d = self.X.shape
@@ -258,12 +261,19 @@ class LeastSquares:
         means = ones @ block / (ones @ ones or 1)
         block -= np.outer(ones, means)
         X, Y = block[:, 1 : d + 1], block[:, d + 1 :]
-        kernel = X @ X.T + alpha * np.eye(n)
-        if found := _cholesky(kernel, _DUAL_CONDITION):
+        kernel = X @ X.T
+        # Centring leaves one direction empty; filling it changes no solution.
+        filled = kernel + np.outer(ones, ones) * (kernel.trace() / n / (ones @ ones or 1))
+        if found := _cholesky(filled + alpha * np.eye(n), _DUAL_CONDITION[alpha > 0]):
+            if not alpha:
+                self.rank = n - self.fit_intercept
+                self.factor = np.diag(np.sqrt(np.maximum(np.linalg.eigvalsh(kernel), 0)))
             R = found[0]
             dual = _solve(R, _solve(R, Y, "T"))
             coef = X.T @ dual
             coef += X.T @ _solve(R, _solve(R, Y - X @ coef - alpha * dual, "T"))
+        elif not alpha:
+            return None
         else:
             Q, R = linalg.qr(X.T, mode="economic", check_finite=False)
             coef = Q @ LeastSquares(R.T, Y, _inputs.NO_WEIGHTS, False).solve(alpha)[0].T

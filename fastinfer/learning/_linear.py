@@ -49,7 +49,7 @@ class LinearRegression(LinearRegressor):
         problem, shape = _regression(X, y, sample_weight, self.fit_intercept)
         coef, intercept = _solution(problem, 0.0)
         factor: Any = problem.factor
-        if len(factor) < coef.shape[1]:  # keep nothing as large as wide data
+        if len(factor) < factor.shape[1]:  # keep nothing as large as wide data
             factor = np.linalg.qr(factor.T, mode="r")
         model = {"coef_": coef[shape], "intercept_": intercept[shape]}
         return self._fitted(X, coef.shape[1], **model, rank_=problem.rank, _factor=factor)

@@ -18,7 +18,8 @@ from fastinfer.learning._objective import Objective, Penalty, Samples
 
 _SMALL = 1 << 21  # items of X, up to which further digits cost next to nothing
 _PILOT_SHARE, _PILOT_ROWS, _PILOT_STEPS = 16, 40, 12  # the rows are for each coefficient
-_MAX_GRAM_COLUMNS = 1000
+_MAX_GRAM_COLUMNS = 300  # past which a working set beats the whole Gram matrix
+_MAX_CHECKED_RANK = 1000
 
 
 class _Solver(LinearModel):
@@ -182,11 +183,7 @@ class LogisticRegression(_Solver, SoftmaxClassifier):
         samples = Samples.of(data, codes, weights)
         coef, intercept, centre, steps = self._minimise(samples, loss, penalty, outputs)
         if not penalty.l1 and _may_be_dependent(data, weights, penalty.l2):
-            # Take the shortest coefficients that give the same scores.
-            exact = data.astype(np.float64, copy=False)
-            problem = LeastSquares(exact, exact @ coef.T + intercept, weights, self.fit_intercept)
-            shortest = problem.solve(0)
-            coef, intercept = shortest if problem.rank < data.shape[1] else (coef, intercept)
+            coef, intercept = _shortest(data, weights, coef, intercept, self.fit_intercept)
         if outputs > 1:  # a softmax is blind to what all classes share
             intercept = intercept - intercept.mean()
         coef, intercept = in_precision(data.dtype, coef, intercept, centre)
@@ -197,8 +194,19 @@ class LogisticRegression(_Solver, SoftmaxClassifier):
 def _may_be_dependent(X: Array, weights: Array, l2: float) -> bool:
     """Tell whether some rows show dependent columns, with too small a penalty to settle them."""
     some = X[:: max(len(X) // (4 * X.shape[1] + 100), 1)]
-    if min(X.shape) > _MAX_GRAM_COLUMNS or l2 > 1e-10 * float(np.ptp(some, axis=0).max()) ** 2:
+    if min(X.shape) > _MAX_CHECKED_RANK or l2 > 1e-10 * float(np.ptp(some, axis=0).max()) ** 2:
         return False
     problem = LeastSquares(some, np.zeros((len(some), 1)), _inputs.NO_WEIGHTS, True)
     problem.solve(0)
     return problem.rank < X.shape[1] or not weights.all()
+
+
+def _shortest(
+    X: Array, weights: Array, coef: Array, intercept: Array, fit_intercept: bool
+) -> tuple[Array, Array]:
+    """Return the shortest coefficients that give the same scores, if rounding lets them."""
+    X = X.astype(np.float64, copy=False)
+    scores = X @ coef.T + intercept
+    short, offset = LeastSquares(X, scores, weights, fit_intercept).solve(0)
+    moved = (X @ short.T + offset - scores)[weights > 0 if len(weights) else slice(None)]
+    return (short, offset) if np.abs(moved).max() < 1e-6 else (coef, intercept)
