@@ -21,7 +21,7 @@ class Missing(Exception):
     """A case or a peer cannot run on this machine; the message says what it needs."""
 
 
-def close(ours: Any, theirs: Any) -> None:
+def all_close(ours: Any, theirs: Any) -> None:
     np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9)
 
 
@@ -34,9 +34,11 @@ class Match:
     reference: Rival | None = None  # the twin in `fastinfer.reference`
     # Makers, so that a peer is imported only when it is timed, and can be named as missing.
     peers: Mapping[str, Callable[[], Rival]] = field(default_factory=dict)
-    agree: Callable[[Any, Any], None] = close  # raises unless a rival's result matches ours
+    agree: Callable[[Any, Any], None] = all_close  # raises unless a rival's result matches ours
     limit: tuple[str, Rival] | None = None  # a physical limit, such as ("np.sort", ...)
     threaded: Callable[[int], Any] | None = None  # the public call on that many threads
+    once: bool = False  # each call is so long that its first run is the one timed
+    close: Callable[[], None] = lambda: None
 
 
 @dataclass(frozen=True)

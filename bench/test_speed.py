@@ -8,10 +8,9 @@ import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 from threadpoolctl import threadpool_limits
 
-from bench import registry
+from bench import registry, startup
 from bench.registry import Missing, Rival
 
-SECONDS_EACH = 0.25
 SHORTEST_ROUND = 2e-3
 
 
@@ -27,6 +26,8 @@ def test_case(request, case, size):
         match = case.build(**size)
     except (ImportError, Missing) as error:
         pytest.skip(str(error))
+    request.addfinalizer(match.close)
+    quick = request.config.getoption("quick")
     rivals, missing = {}, []
     if match.reference:
         rivals["reference", "NumPy reference"] = match.reference
@@ -36,16 +37,24 @@ def test_case(request, case, size):
         except (ImportError, Missing):
             missing.append(name)
 
-    def measure(role, name, rival, check=None):
+    def measure(role, name, rival, check=None, **more):
         timer = _new_timer(request, f"{request.node.callspec.id}: {name}")
         timer.extra_info.update(
             area=case.area, title=case.title, note=case.note, unit=case.unit, size=size
         )
-        timer.extra_info.update(role=role, name=name, missing=missing)
+        timer.extra_info.update(role=role, name=name, missing=missing, **more)
         timer.extra_info["items"] = rival.items or match.items
-        return _check_then_time(timer, rival.call, check)
+        if match.once:
+            return timer.pedantic(rival.call)
+        return _check_then_time(timer, rival.call, check, 0.03 if quick else 0.2)
 
-    ours = measure("ours", "fastinfer", Rival(match.ours))
+    wanted = (
+        size is case.sizes[0] and not quick and not request.config.getoption("benchmark_disable")
+    )
+    start_up = (
+        startup.first_and_cached(case) if wanted and case.area not in ("cluster", "cuda") else None
+    )
+    ours = measure("ours", "fastinfer", Rival(match.ours), start_up=start_up)
     for (role, name), rival in rivals.items():
         measure(role, name, rival, lambda theirs: match.agree(ours, theirs))
     if match.limit:
@@ -74,7 +83,7 @@ def _new_timer(request, name):
     return timer
 
 
-def _check_then_time(timer, call, check):
+def _check_then_time(timer, call, check, budget):
     start = time.perf_counter()
     result = call()  # also compiles and warms up
     seconds = time.perf_counter() - start
@@ -82,11 +91,11 @@ def _check_then_time(timer, call, check):
         check(result)
     if timer.disabled:
         return result
-    if check is None or seconds < SECONDS_EACH:
+    if check is None or seconds < budget:
         start = time.perf_counter()
         call()
         seconds = time.perf_counter() - start
     iterations = math.ceil(SHORTEST_ROUND / seconds)
-    rounds = max(round(SECONDS_EACH / (seconds * iterations)), 3 if seconds < 0.5 else 1)
+    rounds = max(round(budget / (seconds * iterations)), 3 if seconds < 0.5 else 1)
     timer.pedantic(call, iterations=iterations, rounds=rounds)
     return result

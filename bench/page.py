@@ -1,0 +1,135 @@
+"""Write the report, in Markdown, from the runs saved in its folder."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from bench import charts, runs
+from bench.runs import Row, Run
+
+AREAS = {
+    "montecarlo": "Monte Carlo",
+    "cuda": "Monte Carlo on a GPU",
+    "cluster": "Monte Carlo on a cluster",
+    "theory": "Exact error rates",
+    "adaptive": "Adaptive filters",
+    "equalizer": "Equaliser",
+    "echo": "Echo canceller",
+    "learning": "Linear models",
+    "roc": "ROC",
+    "detection": "Detection",
+    "estimation": "Estimation",
+    "information": "Information",
+}
+
+METHOD = """\
+# Performance
+
+`python -m bench` writes this page; [Design](design.md#benchmarks) lists its options.
+
+![Speed-up by area](performance/overview.png)
+
+## How to read it
+
+- Each time is that of the whole public call, input checks included, for one unit of work: the best
+  of several rounds, after a warm-up. Results are checked to agree before they are timed.
+- All contenders in a row run in one process on one thread, unless its note says otherwise.
+- **Speed-up** is over the best alternative: the fastest peer, or the NumPy reference if that is
+  faster. Losses are in bold. A slow rival may be timed on a part of the input.
+- **Limit** is fastinfer's time over that of something it cannot beat, such as one read of the data.
+- **Threads** is the gain from using all cores.
+- **Compiling** is paid once after installing, and loading once a process, on top of importing
+  Numba. Both are for a case's first size.
+"""
+
+
+def write(page: Path) -> None:
+    """Write `page` from the JSON files in the folder of the same name."""
+    folder = page.with_suffix("")
+    saved = [runs.read(path) for path in sorted(folder.glob("*.json"), reverse=True)]
+    by_area: dict[str, list[Row]] = defaultdict(list)
+    rows = {name: row for run in reversed(saved) for name, row in run.rows.items()}
+    for row in rows.values():
+        by_area[row.info["area"]].append(row)
+    lines = [METHOD, "## Machines", "", *map(_machine, saved), ""]
+    skipped = {k: why for run in saved for k, why in run.skipped.items() if k not in rows}
+    lines += [f"Not run: `{name}` ({why}).\n" for name, why in skipped.items()]
+    overview = {}
+    for area in sorted(by_area, key=[*AREAS, *by_area].index):
+        title, cases = AREAS.get(area, area), defaultdict(list)
+        for row in by_area[area]:
+            cases[row.info["title"]].append(row)
+        lines += [f"## {title}", ""]
+        gains = {name: [r.speedup for r in group if r.speedup] for name, group in cases.items()}
+        gains = {name: values for name, values in gains.items() if values}
+        if gains:
+            overview[title] = [value for values in gains.values() for value in values]
+        if len(gains) > 1:
+            charts.speedups(gains, folder / f"{area}.png")
+            lines += [f"![{title}](performance/{area}.png)", ""]
+        for name, group in cases.items():
+            lines += [f"### {name}", "", *_case(group), ""]
+    if overview:
+        charts.speedups(overview, folder / "overview.png")
+    page.write_text("\n".join(lines), encoding="utf-8")
+
+
+def _machine(run: Run) -> str:
+    m = run.machine
+    versions = ", ".join(f"{name} {version}" for name, version in m["versions"].items())
+    hardware = m["gpu"] or f"{m['cpu']}, {m['cores']} cores, {'' if m['avx512'] else 'no '}AVX-512"
+    software = f"{m['system']}, Python {m['python']}, {', '.join(m['blas'])}, {versions}"
+    return f"- **{hardware}** ({run.date}): {software}."
+
+
+def _case(rows: list[Row]) -> list[str]:
+    info = rows[0].info
+    columns = {
+        ", ".join(info["size"]): [", ".join(map(_value, r.info["size"].values())) for r in rows]
+    }
+    columns[f"fastinfer, per {info['unit']}"] = [_time(r.ours) for r in rows]
+    columns["NumPy reference"] = [_time(r.reference) for r in rows]
+    for peer in dict.fromkeys(name for r in rows for name in r.peers):
+        columns[peer] = [_time(r.peers.get(peer)) for r in rows]
+    columns["Speed-up"] = [_ratio(r.speedup, r.speedup and r.speedup < 1) for r in rows]
+    limit = next((r.limit[0] for r in rows if r.limit), "")
+    columns[f"Limit: {limit}"] = [_ratio(r.limit and r.ours / r.limit[1]) for r in rows]
+    threads = next((r.threaded[0] for r in rows if r.threaded), "")
+    columns[threads] = [_ratio(r.threaded and r.ours / r.threaded[1]) for r in rows]
+    columns = {name: cells for name, cells in columns.items() if any(cells)}
+    table = [
+        list(columns),
+        ["---", *["---:"] * (len(columns) - 1)],
+        *zip(*columns.values(), strict=True),
+    ]
+    notes = [info["note"]]
+    if missing := sorted({name for r in rows for name in r.info["missing"]}):
+        notes.append(f"Missing on this machine: {', '.join(missing)}.")
+    if info.get("start_up") and info["start_up"][0]:
+        notes.append("Compiling takes {:.1f} s, and loading {:.2f} s.".format(*info["start_up"]))
+    text = " ".join(filter(None, notes))
+    return [*([text, ""] if text else []), *(f"| {' | '.join(cells)} |" for cells in table)]
+
+
+def _value(value: object) -> str:
+    if isinstance(value, int) and value >= 10_000:
+        return f"{value:.3g}".replace("e+0", "e").replace("e+", "e")
+    return str(value)
+
+
+def _digits(value: float) -> str:
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def _time(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    units = (1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"), (1e-12, "ps")
+    scale, unit = next(
+        (u for u in units if seconds >= u[0] or (u[1] == "ns" and seconds >= 1e-10)), units[-1]
+    )
+    return f"{_digits(seconds / scale)} {unit}"
+
+
+def _ratio(value: float | None, bold: object = False) -> str:
+    stars = "**" if bold else ""
+    return f"{stars}{_digits(value)}x{stars}" if value else ""
