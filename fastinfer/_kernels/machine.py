@@ -98,6 +98,7 @@ def float_mode(_: Any) -> Any:
         if not _X86:
             return _call(builder, "llvm.aarch64.get.fpcr", _I64) if _ARM else _I64(0)
         word = cgutils.alloca_once(builder, I32)
+        word.align = 64  # aligns the kernel's whole frame, so no spilled vector straddles two lines
         address = builder.bitcast(word, cgutils.voidptr_t)
         _call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), address)
         return builder.zext(builder.load(word), _I64)
