@@ -12,20 +12,20 @@ from fastinfer import _checks, _parallel
 from fastinfer._checks import Array, Rng
 from fastinfer._kernels.adaptive import ensemble
 from fastinfer._results import Result
-from fastinfer.adaptive._engine import ACROSS_PRODUCTS, Engine, aligned_zeros
+from fastinfer.adaptive._engine import ACROSS_PRODUCTS, ALWAYS, NEVER, Engine, aligned_zeros
 from fastinfer.adaptive._experiment import Experiment
 from fastinfer.adaptive._filters import LMS
-from fastinfer.adaptive._stream import ALWAYS, DIVERGENCE, NEVER, AdaptiveFilter
+from fastinfer.adaptive._stream import DIVERGENCE, AdaptiveFilter
 
 MAX_SAMPLES = 1 << 26
 MAX_RUNS = 1 << 24
 MAX_WORK = 1 << 38  # samples x runs
 
-_GROUP = 64  # runs in one bank
+_GROUP, _SERIAL_GROUP = 64, 192  # runs in one bank: enough banks to share out, or few to set up
+_SERIAL_PRODUCTS = 5 * 10**7  # three milliseconds or so
 _WAVE = 64  # groups whose state is held at once
 _WAVE_PRODUCTS = 1 << 23
-_CHUNK = 256  # samples whose signals stay in the second-level cache
-_SERIAL_PRODUCTS = 2 * 10**7  # a millisecond or two
+_CHUNK = 1 << 14  # samples x runs whose signals stay in the second-level cache
 
 
 class LearningCurve(Result):
@@ -83,7 +83,7 @@ def learning_curve(
     experiment = Experiment(system, coloring, snr_db, f.taps, samples)
     f = copy.copy(f)
     f.reset()
-    job = _Ensemble(f, experiment, _checks.seed(rng))
+    job = _Ensemble(f, experiment, runs, _checks.seed(rng))
     sums, weights, kept = np.zeros((samples, 2)), np.zeros(f.taps, job.dtype), 0
     for wave in _parallel.spans(runs, job.wave):
         wave_sums, finals = job.run(wave, workers)
@@ -109,7 +109,7 @@ def learning_curve(
 class _Ensemble:
     """The plan of the work. It depends on the job alone, so `workers` changes no result."""
 
-    def __init__(self, f: AdaptiveFilter, experiment: Experiment, seed: int) -> None:
+    def __init__(self, f: AdaptiveFilter, experiment: Experiment, runs: int, seed: int) -> None:
         self.f, self.experiment = f, experiment
         self.key = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
         lowest = np.complex64 if np.iscomplexobj(f.weights) else np.float32
@@ -117,51 +117,47 @@ class _Ensemble:
         self.system = experiment.system.astype(self.dtype)
         self.real, self.parts = np.finfo(self.dtype).dtype, 2 if self.dtype.kind == "c" else 1
         self.unit = experiment.power + experiment.noise  # keeps fourth powers in range
-        products, self.held = f._design.products, self.system.shape[1] - 1
-        self.group = max(1, min(_GROUP, _WAVE_PRODUCTS // products))
-        self.wave = self.group * max(
-            1, min(_WAVE, _WAVE_PRODUCTS // (self.group * (products + self.held)))
-        )
-        order = 0 if experiment.coloring is None else experiment.coloring.shape[1]
-        self.cost = (products + self.held + 2 * order) * self.parts**2 + 20  # a sample of one run
+        self.held = self.system.shape[1] - 1
+        # The samples before 0 that fill the delay lines and let the colouring settle.
         self.lead = 2 * math.ceil((max(f.taps - 1, self.held) + experiment.settling) / 2)
+        order = 0 if experiment.coloring is None else experiment.coloring.shape[1]
+        size = f._design.products + self.held + 2 * order
+        cost = size * self.parts**2 + 20  # of a sample of one run
+        self._serial = runs * (self.lead + experiment.samples) * cost < _SERIAL_PRODUCTS
+        self._widest = _SERIAL_GROUP if self._serial else _GROUP
+        self._group = max(1, min(self._widest, _WAVE_PRODUCTS // size))
+        self.wave = self._group * max(1, min(_WAVE, _WAVE_PRODUCTS // (self._group * size)))
+        self._span = 2 * max(1, 5 * 10**7 // (self._group * cost))  # 10 ms or so of one group
+        self.chunk = _CHUNK // self._widest // 2 * 2
         self._buffers = threading.local()
 
     def run(self, runs: slice, workers: int) -> tuple[Array, Array]:
         """Return the sums of |e|^2 and |e|^4 in `unit`s and the final weights of the sound runs."""
-        sound = np.ones(runs.stop - runs.start, bool)
-        sums, groups = self._pass(runs, sound, workers)
-        sound = np.concatenate([group.sound() for group in groups])
+        workers = 1 if self._serial else workers
+        sums, groups = self._pass(runs, np.ones(runs.stop - runs.start, bool), workers)
+        weights = np.hstack([group.weights() for group in groups])
+        sound = np.concatenate([group.bounded() for group in groups]) & np.isfinite(weights).all(0)
         if not sound.all():  # the draws repeat, so a second pass can leave the others out
             sums = self._pass(runs, sound, workers)[0] if sound.any() else np.zeros_like(sums)
-        return sums, np.hstack([group.weights() for group in groups])[:, sound]
+        return sums, weights[:, sound]
 
     def _pass(self, runs: slice, counted: Array, workers: int) -> tuple[Array, list["_Group"]]:
-        spans = _parallel.spans(len(counted), self.group)
-        groups = [_Group(self, runs.start + span.start, counted[span]) for span in spans]
-        samples = self.experiment.samples
-        if len(counted) * (self.lead + samples) * self.cost < _SERIAL_PRODUCTS:
-            workers = 1
-        length = 2 * max(1, 5 * 10**7 // (self.group * self.cost))  # 10 ms or so of one group
-        sums = np.zeros((samples, 2))
-        for offset, total in (-self.lead, self.lead), (0, samples):
-            for span in _parallel.spans(total, length):
-                advance = functools.partial(_Group.advance, span=span, offset=offset)
-                for part in _parallel.ordered_map(
-                    advance, groups, 1 if offset and total < _CHUNK else workers
-                ):
-                    if not offset:
-                        sums[span] += part
-        return sums, groups
+        shares = _parallel.spans(len(counted), self._group)
+        groups = [_Group(self, runs.start + share.start, counted[share]) for share in shares]
+        sums = np.zeros((self.lead + self.experiment.samples, 2))
+        for span in _parallel.spans(len(sums), self._span):
+            advance = functools.partial(_Group.advance, span=span)
+            for part in _parallel.ordered_map(advance, groups, workers):
+                sums[span] += part
+        return sums[self.lead :], groups
 
     def buffers(self, columns: int) -> list[Array]:
         """Return this thread's room for x (after the system's delay line), d, y and e."""
+        rows = self.held + self.chunk, self.chunk, self.chunk, self.chunk
         if not hasattr(self._buffers, "flat"):
-            rows = self.held + _CHUNK, _CHUNK, _CHUNK, _CHUNK
-            self._buffers.flat = [
-                aligned_zeros(n * _GROUP, self.dtype).reshape(n, -1) for n in rows
-            ]
-        return [a.reshape(-1)[: len(a) * columns].reshape(-1, columns) for a in self._buffers.flat]
+            self._buffers.flat = [aligned_zeros(n * self._widest, self.dtype) for n in rows]
+        pairs = zip(rows, self._buffers.flat, strict=True)
+        return [flat[: n * columns].reshape(n, columns) for n, flat in pairs]
 
 
 class _Group:
@@ -182,44 +178,43 @@ class _Group:
         self._past = np.zeros((job.held, self._columns), job.dtype)
         self._memory = np.zeros((0 if coloring is None else coloring.shape[1], len(self._share)))
 
-    def advance(self, span: slice, offset: int) -> Array:
-        """Run the samples of `span` + `offset`; before sample 0 the filters only listen."""
-        job, engine, held = self._job, self._engine, self._job.held
-        experiment, (line, d, y, e) = job.experiment, job.buffers(self._columns)
-        x, sums = line[held:], np.zeros((span.stop - span.start, 2))
-        real_x, real_d = x.view(job.real), d.view(job.real)
-        rms = job.parts**-0.5, math.sqrt(experiment.noise / job.parts)
-        white, respond = ensemble.white_kernel(job.real), ensemble.respond_kernel(job.dtype)
-        for chunk in _parallel.spans(len(sums), _CHUNK):
-            time, n = offset + span.start + chunk.start, chunk.stop - chunk.start
-            even = n + n % 2
-            white(
-                job.key,
-                self._first * job.parts,
-                time + job.lead,
-                *rms,
-                real_x[:even],
-                real_d[:even],
-            )
-            if experiment.coloring is not None:
-                ensemble.color_kernel(job.real)(experiment.coloring, self._memory, real_x[:n])
-            line[:held] = self._past
-            respond(job.system, time, experiment.samples, line, d[:n])
-            self._past[:] = line[n : n + held]
-            xs, ds, ys, es = (a[:n, : self._bank].ravel() for a in (x, d, y, e))
-            engine.run(xs, ds, ys, es, NEVER if offset else ALWAYS, engine.no_history)
+    def advance(self, span: slice) -> Array:
+        """Run a `span` of samples, which counts the lead; during that the filters only listen."""
+        job, engine = self._job, self._engine
+        line, d, y, e = job.buffers(self._columns)
+        sums, start = np.zeros((span.stop - span.start, 2)), span.start
+        while start < span.stop:
+            listening = start < job.lead
+            n = min(job.chunk, span.stop - start, job.lead - start if listening else job.chunk)
+            self._draw(start, n, line, d)
+            xs, ds, ys, es = (a[:n, : self._bank].ravel() for a in (line[job.held :], d, y, e))
+            engine.run(xs, ds, ys, es, NEVER if listening else ALWAYS, engine.no_history)
             engine.commit()
-            if self._bank < self._columns:
+            if self._bank < self._columns:  # then `es` is a copy
                 e[:n, : self._bank] = es.reshape(n, -1)
-            if not offset:
-                ensemble.moments_kernel(job.dtype)(e[:n], self._share, self._worst, sums[chunk])
+            if not listening:
+                moments = ensemble.moments_kernel(job.dtype)
+                moments(e[:n], self._share, self._worst, sums[start - span.start :])
+            start += n
         return sums
 
-    def sound(self) -> Array:
-        """Tell for each run whether it has not diverged."""
+    def _draw(self, start: int, n: int, line: Array, d: Array) -> None:
+        """Put `n` samples of x in `line`, after the system's delay line, and of d in `d`."""
+        job, experiment, even = self._job, self._job.experiment, n + n % 2
+        x, noise = line[job.held :][:even].view(job.real), d[:even].view(job.real)
+        rms = job.parts**-0.5, math.sqrt(experiment.noise / job.parts)
+        ensemble.white_kernel(job.real)(job.key, self._first * job.parts, start, *rms, x, noise)
+        if experiment.coloring is not None:
+            ensemble.color_kernel(job.real)(experiment.coloring, self._memory, x[:n])
+        line[: job.held] = self._past
+        respond = ensemble.respond_kernel(job.dtype)
+        respond(job.system, start - job.lead, experiment.samples, line, d[:n])
+        self._past[:] = line[n : n + job.held]
+
+    def bounded(self) -> Array:
+        """Tell for each run whether its errors have stayed short of divergence."""
         worst = np.sqrt(self._worst[:: self._job.parts][: self._runs])
-        bounded = worst <= DIVERGENCE * self._engine.expected_peak(0)[: self._runs]
-        return np.asarray(bounded & np.isfinite(self.weights()).all(axis=0))
+        return np.asarray(worst <= DIVERGENCE * self._engine.expected_peak(0)[: self._runs])
 
     def weights(self) -> Array:
         return self._engine.weights()[:, 0, : self._runs]

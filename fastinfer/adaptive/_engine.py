@@ -11,12 +11,14 @@ from fastinfer._kernels.adaptive import layout as slots
 from fastinfer._kernels.adaptive import lookahead, rls, stepwise
 from fastinfer._kernels.adaptive.layout import Layout, Tuning
 from fastinfer._kernels.adaptive.rules import Rule, recent_decay
-from fastinfer._kernels.adaptive.stream import process_kernel
+from fastinfer._kernels.adaptive.stream import DONE, process_kernel
 from fastinfer._kernels.simd import VECTOR_BITS
 
 _VECTOR_BYTES = VECTOR_BITS // 8
 _SLICE_PRODUCTS = 10**8  # 10 to 50 ms between looks at Ctrl-C
 ACROSS_PRODUCTS = 256  # past this, filters side by side overflow the first-level cache
+
+ALWAYS, NEVER = np.ones((1, 1), bool), np.zeros((1, 1), bool)  # masks for a whole block
 
 
 class Design(NamedTuple):
@@ -52,7 +54,7 @@ class Engine:
     """Chooses the form of the recursion, and holds its arrays. See `_kernels.adaptive.layout`."""
 
     def __init__(self, design: Design, tuning: Tuning, dtype: np.dtype[Any]) -> None:
-        self.design, self.dtype = design, dtype
+        self.design, self.dtype = design, np.dtype(dtype.char)  # NumPy's own, even if unpickled
         real = np.finfo(dtype).dtype
         self._parts, native = dtype.itemsize // real.itemsize, _VECTOR_BYTES // real.itemsize
         across = _side_by_side(design, 2 * native // self._parts)
@@ -69,9 +71,9 @@ class Engine:
         self._groups = self._layout.state // self._layout.record
         self._own, self._side = aligned_zeros(slots.HEADER + 2 * self._layout.state + work, real), 0
         self._own.view(np.int64)[slots.TUNING_FIELDS :][: slots.LAYOUT_FIELDS] = self._layout
-        self.flat = design.inputs == design.bank == 1
-        self.rows = design.channels, (design.bank,) * (design.bank > 1)  # of x and of d
-        self.convertible = _convertible(dtype)
+        self._flat = design.inputs == design.bank == 1
+        self._rows = design.channels, (design.bank,) * (design.bank > 1)  # of x and of d
+        self._convertible = _convertible(dtype)
         self.no_history = np.empty(0, dtype)
         cost = design.bank * (design.products * self._parts**2 + 100)
         self.slice_length = max(1, _SLICE_PRODUCTS // cost)
@@ -85,7 +87,7 @@ class Engine:
         delay = slots.SLOTS * vector + padded + vector
         extra = delay + padded
         if design.rule is None:
-            record = extra + (2 + count) * padded
+            record = extra + (1 + count) * padded
         else:
             record = extra + padded * design.rule.blockwise
         chunk = 1024 if cell < vector else 64
@@ -112,6 +114,54 @@ class Engine:
     def run(self, x: Array, d: Array, y: Array, e: Array, adapt: Array, history: Array) -> int:
         """Filter flat arrays and return the kernel's status; the state waits for `commit`."""
         return self._kernel(x, d, y, e, adapt, history, self._own, self._side)
+
+    def short_cut(self, x: Any, d: Any, adapt: Any, out: Any) -> tuple[Array, Array] | None:
+        """Filter a short block of plain arrays, which takes less time than checking it in general.
+
+        Return None, with nothing changed, for anything unusual or wrong: the long way names it.
+        """
+        if not (
+            type(x) is type(d) is np.ndarray
+            and x.dtype in self._convertible
+            and d.dtype in self._convertible
+        ):
+            return None
+        dtype, shape, flat = self.dtype, d.shape, self._flat
+        if not (
+            (x.shape == shape and len(shape) == 1)
+            if flat
+            else (shape and x.shape == (shape[0], *self._rows[0]) and shape[1:] == self._rows[1])
+        ) or not (0 < shape[0] <= self.slice_length):
+            return None
+        if adapt is True or adapt is False:
+            adapt = ALWAYS if adapt else NEVER
+        elif type(adapt) is np.ndarray and adapt.dtype == bool and adapt.shape == shape[:1]:
+            adapt = np.ascontiguousarray(adapt)[:, None]
+        else:
+            return None
+        if out is None:
+            y, e = np.empty(shape, dtype), np.empty(shape, dtype)
+        elif type(out) is tuple and len(out) == 2:
+            y, e = out
+            if not (
+                type(y) is type(e) is np.ndarray
+                and y.dtype is e.dtype is dtype
+                and y.shape == e.shape == shape
+                and y.flags.carray
+                and e.flags.carray
+            ):
+                return None
+        else:
+            return None
+        x, d = np.ascontiguousarray(x, dtype), np.ascontiguousarray(d, dtype)
+        if flat:
+            status = self._kernel(x, d, y, e, adapt, self.no_history, self._own, self._side)
+        else:
+            status = self.run(x.ravel(), d.ravel(), y.ravel(), e.ravel(), adapt, self.no_history)
+        if status != DONE:
+            return None
+        self._side ^= 1
+        return y, e
 
     def commit(self) -> None:
         """Adopt the state that the last `run` ended in."""
@@ -155,9 +205,7 @@ class Engine:
         padded = layout.extra - layout.delay
         fields = [(slots.SLOTS * self._vector, count, 1), (layout.delay, count, 1)]
         if self.design.rule is None:
-            return fields + [
-                (layout.extra + k * padded, count, count if k == 2 else 1) for k in range(3)
-            ]
+            return [*fields, (layout.extra, count, 1), (layout.extra + padded, count, count)]
         return fields + [(layout.extra, count, 1)] * self.design.rule.blockwise
 
     def _read_slot(self, index: int) -> Array:
@@ -221,6 +269,6 @@ def _convertible(dtype: np.dtype[Any]) -> frozenset[np.dtype[Any]]:
 def _side_by_side(design: Design, group: int) -> bool:
     """Tell whether a bank runs faster with a filter in each lane, idle lanes counted."""
     lanes = -(-design.bank // group) * group
-    latency = 10 * group  # what a filter on its own waits for each sample, in products
+    latency = 5 * group  # what a filter on its own waits for each sample, in products
     cheaper = lanes * (design.products + 12) < design.bank * (design.products + latency)
     return design.bank > 1 and design.products <= ACROSS_PRODUCTS and cheaper

@@ -12,7 +12,9 @@ from fastinfer._kernels.adaptive.ensemble import theory_kernel
 from fastinfer.adaptive._filters import LMS
 from fastinfer.estimation import wiener
 
-MAX_TAPS = 1 << 13  # of the filter, the system and the colouring
+MAX_TAPS = 1 << 13  # of the filter and of the system
+MAX_COLORING = 1 << 10
+MAX_CHANGES = 1 << 24  # rows of the system x taps
 MAX_CHANGING_TAPS = 1 << 9
 MAX_SETTLING = 1 << 20
 MAX_COLORED_PREDICTION = 1 << 10  # taps; past this the eigenvectors cost more than the ensemble
@@ -35,6 +37,8 @@ class Experiment:
         length = _checks.integer(self.system.shape[1], "the length of system", 1, most)
         _checks.integer(len(self.system), "the number of rows of system", 1, samples)
         _checks.integer(taps, "the filter's taps", 1, MAX_TAPS)
+        size = len(self.system) * max(taps, length)
+        _checks.integer(size, "the rows of system x taps", 1, MAX_CHANGES)
         snr_db = _checks.number(snr_db, "snr_db", at_least=-100, at_most=300)
         self.coloring = None if coloring is None else _as_coloring(coloring)
         impulse = np.ones(1) if self.coloring is None else _impulse_response(*self.coloring)
@@ -47,7 +51,7 @@ class Experiment:
         windows = np.lib.stride_tricks.sliding_window_view(two_sided, len(self.correlation))
         by_tap = windows[::-1][:length]
         with np.errstate(over="ignore", invalid="ignore"):
-            cross = np.einsum("nk,kl->nl", h, by_tap)
+            cross = h @ by_tap.copy() if self.changing else np.einsum("nk,kl->nl", h, by_tap)
             powers = (cross[:, :length] * h.conj()).sum(axis=1).real
         self.power = float(np.average(powers, weights=self.durations()))
         bound = 1e24 if np.finfo(given.dtype).bits == 32 else 1e200
@@ -103,7 +107,7 @@ def _as_coloring(coloring: Any) -> Array:
     )
     if not b.any() or not a[:1].any():
         raise ValueError(f"coloring must have b and a[0] that are not zero, not {coloring!r:.60}")
-    length = _checks.integer(max(len(b), len(a)), "the length of coloring", 1, MAX_TAPS)
+    length = _checks.integer(max(len(b), len(a)), "the length of coloring", 1, MAX_COLORING)
     return np.array([np.pad(part, (0, length - len(part))) for part in (b, a)]) / a[0]
 
 

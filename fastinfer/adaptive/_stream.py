@@ -11,7 +11,7 @@ from fastinfer import DivergenceError, _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.adaptive.layout import Tuning
 from fastinfer._kernels.adaptive.stream import DONE
-from fastinfer.adaptive._engine import Design, Engine
+from fastinfer.adaptive._engine import ALWAYS, NEVER, Design, Engine
 
 MAX_WEIGHTS = 1 << 20  # of one filter
 MAX_BANK = 1 << 16
@@ -19,7 +19,6 @@ MAX_STATE = 1 << 24  # the weights of a whole bank, or the entries of its matric
 MAX_HISTORY = 1 << 29
 DIVERGENCE = 1e6
 
-ALWAYS, NEVER = np.ones((1, 1), bool), np.zeros((1, 1), bool)
 _Out = tuple[Array, Array] | None
 
 
@@ -116,38 +115,12 @@ class AdaptiveFilter:
 
         A call that raises leaves the filter as it was.
         """
-        engine = self._engine
-        # A short block of plain arrays costs less to filter than to check in general, so it takes
-        # this short cut. Whatever goes wrong on it is found again, and named, by the long way.
         if (
-            engine is not None
-            and type(x) is type(d) is np.ndarray
-            and x.dtype in engine.convertible
-            and d.dtype in engine.convertible
-            and (
-                x.ndim == d.ndim == 1
-                if engine.flat
-                else (x.shape[1:], d.shape[1:]) == engine.rows and d.ndim
-            )
-            and 0 < len(x) == len(d) <= engine.slice_length
-            and (adapt is True or adapt is False)
-            and history is False
+            history is False
+            and (engine := self._engine)
+            and (done := engine.short_cut(x, d, adapt, out))
         ):
-            xs, ds = np.ascontiguousarray(x, engine.dtype), np.ascontiguousarray(d, engine.dtype)
-            if out is None:
-                y, e = np.empty(shape := ds.shape, engine.dtype), np.empty(shape, engine.dtype)
-            else:
-                y, e = _outputs(out, ds)
-            if out is None or (y.flags.carray and e.flags.carray):
-                mask = ALWAYS if adapt else NEVER
-                if engine.flat:
-                    status = engine.run(xs, ds, y, e, mask, engine.no_history)
-                else:
-                    flat = xs.ravel(), ds.ravel(), y.ravel(), e.ravel()
-                    status = engine.run(*flat, mask, engine.no_history)
-                if status == DONE:
-                    engine.commit()
-                    return y, e
+            return done
         return self._process(x, d, adapt, out, _checks.choice(history, "history", (False, True)))
 
     def _process(self, x: Any, d: Any, adapt: Any, out: _Out, history: bool) -> tuple[Array, ...]:

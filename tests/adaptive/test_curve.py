@@ -98,11 +98,11 @@ def test_a_single_run_has_no_standard_error():
 
 
 def test_signal_kernels_match_scipy(white):
-    x, d, h = white((40, 16)), white((38, 16)), white((2, 3))
+    x, d, h = white((40, 32)), white((38, 32)), white((2, 3))
     response = np.r_[lfilter(h[0], 1, x, axis=0)[2:21], lfilter(h[1], 1, x, axis=0)[21:]] + d
     ensemble.respond_kernel(x.dtype)(h, 0, 38, x, d)
     assert_allclose(d, response, atol=1e-12)
-    coefficients, memory = np.array([[1, 0.3, 0], [1, -0.5, 0.2]]), np.zeros((3, 16))
+    coefficients, memory = np.array([[1, 0.3, 0], [1, -0.5, 0.2]]), np.zeros((3, 32))
     colored = lfilter(*coefficients, x, axis=0)
     for part in x[:7], x[7:]:
         ensemble.color_kernel(x.dtype)(coefficients, memory, part)

@@ -22,7 +22,7 @@ from fastinfer._kernels.machine import reals
 from fastinfer._kernels.random import draw_gaussians
 from fastinfer._kernels.simd import convert, fma, iota, load_like, select, store, total
 
-LANES = 16  # a row of the signals is a whole number of these
+LANES = 32  # a row of the signals is a whole number of these
 _INDEX, _REAL = jit.scalar(np.int64), jit.scalar(np.float64)
 
 

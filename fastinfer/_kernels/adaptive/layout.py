@@ -22,8 +22,8 @@ PEAKS = 0  # three of them
 X_MAX, D_MAX = 3, 4  # over the whole stream
 START_POWER = 5  # the squared norm of the start weights
 COUNT = 6  # samples into the block; for RLS, the diagonal entry to look at next
-NOISE, LEVEL, TOP = 7, 8, 9  # see `rls`
-SLOTS = 10
+NOISE, LEVEL, TOP, OWED = 7, 8, 9, 10  # see `rls`
+SLOTS = 11
 
 
 class Layout(NamedTuple):

@@ -43,11 +43,10 @@ _SHRUNKEN = 2.0**-6  # Q is scaled back up when its diagonal falls below this
 
 
 class Matrix(NamedTuple):
-    """Q, and the update k u^H that it still owes."""
+    """Q, and the u of the update that it still owes."""
 
     q: Any
     size: int
-    k: Any  # negated
     u: Any
     new_u: Any
 
@@ -60,17 +59,22 @@ def _entry(zero: Lanes, cell: Lanes, size: int, row: int, column: int) -> int:
 
 
 @borrowing
-def _sweep(zero: Lanes, cell: Lanes, q: Any, size: int, k: Any, u: Any, v: Any, new_u: Any) -> None:
-    """Q <- Q - k u^H, then new_u = Q conj(v). `k` is held negated."""
-    lanes, step, at = width(zero), width(cell), 0
+def _sweep(cell: Lanes, matrix: Matrix, owed: Lanes, v: Any) -> Lanes:
+    """Q <- Q + owed u u^H, then new_u = Q conj(v). Return v . new_u."""
+    q, size, u, new_u = matrix
+    zero, lanes, step = filled(owed, 0), width(owed), width(cell)
+    at, leverage = 0, -zero
     for row in range(0, size, lanes):
-        gain, a, b, c, d = fetch(zero, k, row), zero, zero, zero, zero
+        gain, a, b, c, d = fetch(zero, u, row) * owed, zero, zero, zero, zero
         for column in range(0, size, step):
             entries = multiply_conj_add(gain, item(zero, cell, u, column), fetch(zero, q, at))
             store(q, at, entries)
             a, b, c, d = b, c, d, multiply_add(conj(item(zero, cell, v, column)), entries, a)
             at += lanes
-        store(new_u, row, (a + b) + (c + d))
+        sums = (a + b) + (c + d)
+        store(new_u, row, sums)
+        leverage = fma(conj(window(zero, cell, v, 0, row, size)), sums, leverage)
+    return add_parts(collect(cell, leverage))
 
 
 @borrowing
@@ -119,17 +123,23 @@ def _least(level: Lanes, usual: Lanes, tuning: Tuning) -> Lanes:
 
 @borrowing
 def _project(
-    cell: Lanes, matrix: Matrix, v: Any, cursor: int, r: Lanes, top: Lanes, least: Lanes
+    cell: Lanes,
+    matrix: Matrix,
+    owed: Lanes,
+    v: Any,
+    cursor: int,
+    r: Lanes,
+    top: Lanes,
+    least: Lanes,
 ) -> tuple[Lanes, Lanes, Lanes]:
     """Sweep, and mend Q if its diagonal entry at `cursor` calls for it. Return v . u, r and top.
 
     `top` is the greatest diagonal entry seen since the cursor was last at 0.
     """
-    q, size, k, u, new_u = matrix
+    q, size, u, _ = matrix
     zero, one = filled(r, 0), filled(r, 1)
     for attempt in range(3):  # almost always one
-        _sweep(zero, cell, q, size, k, u, v, new_u)
-        leverage = real(_dot(zero, cell, new_u, v, size))
+        leverage = _sweep(cell, matrix, owed, v)
         diagonal = real(item(zero, cell, q, _entry(zero, cell, size, cursor, cursor)))
         top = maximum(top, diagonal)
         broken = ~((diagonal > 0) & (leverage >= r * -0.5))
@@ -141,14 +151,12 @@ def _project(
             scale = select(shrunken & ~broken, 1 / top, one)
             _rescale(zero, cell, q, size, scale, broken)
             r = select(broken, maximum(r, least), r * scale)
-            top, weight = select(broken | shrunken, one, top), zero
+            top, owed = select(broken | shrunken, one, top), zero
         else:  # the made-up measurement, which the next sweep applies
             r = maximum(r, diagonal * least * (1 / _RELIEF))
-            weight = select(inflated, (r / (least * diagonal * _RELIEF) - 1) / diagonal, 0)
+            owed = select(inflated, (r / (least * diagonal * _RELIEF) - 1) / diagonal, 0)
         for i in range(0, size, width(zero)):
-            column = fetch(zero, q, _entry(zero, cell, size, i, cursor))
-            store(u, i, column)
-            store(k, i, column * weight)
+            store(u, i, fetch(zero, q, _entry(zero, cell, size, i, cursor)))
     return leverage, r, top if cursor else zero
 
 
@@ -157,8 +165,8 @@ def form(zero: Lanes, cell: Lanes, chunk: Chunk, layout: Layout, tuning: Tuning)
     """Run the recursion over a chunk."""
     record, size, lanes, step = chunk.record, layout.size, width(zero), width(cell)
     weights, padded = reals(record, slots.SLOTS * lanes), layout.extra - layout.delay
-    k, u = reals(record, layout.extra), reals(record, layout.extra + padded)
-    matrix = Matrix(reals(record, layout.extra + 2 * padded), size, k, u, chunk.spare)
+    u, owed = reals(record, layout.extra), slot(zero, record, slots.OWED)
+    matrix = Matrix(reals(record, layout.extra + padded), size, u, chunk.spare)
     peaks, cursor = slots.load_peaks(zero, record), step * int(record[slots.COUNT * lanes])
     r, level = slot(zero, record, slots.NOISE), slot(zero, record, slots.LEVEL)
     top = slot(zero, record, slots.TOP)
@@ -175,7 +183,7 @@ def form(zero: Lanes, cell: Lanes, chunk: Chunk, layout: Layout, tuning: Tuning)
             least = _least(level, usual_energy(peaks), tuning) * active
             r = select(r > 0, r * forgetting, x_power * active * (1 / _START_INFLATION))
             cursor = cursor + step if cursor + step < size else 0
-            leverage, r, top = _project(cell, matrix, v, cursor, r, top, least)
+            leverage, r, top = _project(cell, matrix, owed, v, cursor, r, top, least)
             # Input far louder than P expects would cancel all the digits of Q.
             safe = leverage * active * (1 / tuning.inflation)
             if any_lane(safe > r):
@@ -186,15 +194,15 @@ def form(zero: Lanes, cell: Lanes, chunk: Chunk, layout: Layout, tuning: Tuning)
                     y = select(runaway, 0, y)
                     for i in range(0, size, lanes):
                         store(weights, i, select(runaway, 0, fetch(zero, weights, i)))
-            factor = select(leverage * active > 0, -1 / (r + leverage), 0)
+            owed = select(leverage * active > 0, -1 / (r + leverage), 0)
             for i in range(0, size, lanes):
                 values = fetch(zero, matrix.new_u, i)
                 store(u, i, values)
-                store(k, i, values * factor)
-                store(weights, i, multiply_add(y - d, values * factor, fetch(zero, weights, i)))
+                store(weights, i, multiply_add(y - d, values * owed, fetch(zero, weights, i)))
         store(chunk.y, n * chunk.pitch, resized(cell, y))
     slots.save_peaks(record, peaks)
     set_slot(record, slots.COUNT, filled(zero, cursor // step))
     set_slot(record, slots.NOISE, r)
     set_slot(record, slots.LEVEL, level)
     set_slot(record, slots.TOP, top)
+    set_slot(record, slots.OWED, owed)
