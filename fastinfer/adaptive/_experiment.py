@@ -108,7 +108,7 @@ def _as_coloring(coloring: Any) -> Array:
     if not b.any() or not a[:1].any():
         raise ValueError(f"coloring must have b and a[0] that are not zero, not {coloring!r:.60}")
     length = _checks.integer(max(len(b), len(a)), "the length of coloring", 1, MAX_COLORING)
-    return np.array([np.pad(part, (0, length - len(part))) for part in (b, a)]) / a[0]
+    return np.array([np.pad(part / a[0], (0, length - len(part))) for part in (b, a)])
 
 
 def _impulse_response(b: Array, a: Array) -> Array:
