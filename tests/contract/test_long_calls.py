@@ -1,0 +1,98 @@
+"""Calls that would run for minutes stop on Ctrl-C, and sizes that cannot fit are refused."""
+
+import signal
+import time
+
+import numpy as np
+import pytest
+
+from fastinfer.adaptive import LMS, RLS, EchoCanceller, Equalizer, learning_curve
+from fastinfer.constellations import Constellation, psk, qam
+from fastinfer.detection import detect, llr
+from fastinfer.estimation import steepest_descent, wiener_from_data
+from fastinfer.information import mutual_information
+from fastinfer.learning import SGDRegressor, polynomial_features
+from fastinfer.montecarlo import Rayleigh, simulate
+from fastinfer.roc import roc_band
+from fastinfer.theory import error_rates
+
+NOISE = np.random.default_rng(0).standard_normal(4_000_000)
+CLOUD = Constellation(NOISE[:8192].view(complex))
+FEW = Constellation(NOISE[:512].view(complex))
+
+# Each takes a scale: 0 compiles its kernels, and 1 is a long call.
+LONG = {
+    "direct": lambda k: simulate(qam(16), ebn0_db=0, symbols=1 + k * 10**14),
+    "one worker": lambda k: simulate(qam(16), ebn0_db=0, symbols=1 + k * 10**14, workers=1),
+    "importance": lambda k: simulate(
+        qam(16), ebn0_db=0, symbols=1 + k * 10**14, method="importance"
+    ),
+    "user's channel": lambda k: simulate(
+        qam(16), ebn0_db=0, symbols=1 + k * 10**14, channel=lambda x, _: x
+    ),
+    "error_rates": lambda k: error_rates(FEW, ebn0_db=np.zeros(1 + k * 10**4)),
+    "mutual_information": lambda k: mutual_information(
+        FEW, ebn0_db=np.linspace(0, 9, 1 + k * 50_000)
+    ),
+    "LMS": lambda k: LMS(2**19, 1e-9).process(*[NOISE[: 200 + k * 4_000_000]] * 2),
+    "RLS": lambda k: RLS(512).process(*[NOISE[: 1 + k * 4_000_000]] * 2),
+    "learning_curve": lambda k: learning_curve(
+        LMS(8, 0.01), [1], samples=10**4, runs=20 + k * 10**7, snr_db=10
+    ),
+    "Equalizer": lambda k: Equalizer(psk(2), 512, algorithm="rls").process(
+        NOISE[: 1 + k * 4_000_000]
+    ),
+    "EchoCanceller": lambda k: EchoCanceller(192_000, tail_ms=4000).process(
+        *[NOISE[: 1 + k * 4_000_000]] * 2
+    ),
+    "detect": lambda k: detect(CLOUD, NOISE[: 200 + k * 4_000_000] + 0j, 1, workers=1),
+    "llr": lambda k: llr(CLOUD, NOISE[: 200 + k * 10**6] + 0j, 1),
+    "roc_band": lambda k: roc_band(
+        NOISE[: 10**5] > 0, NOISE[-(10**5) :], resamples=10 + k * 900_000
+    ),
+    "SGD": lambda k: SGDRegressor(max_iter=1 + k * 10**8, tol=None).fit(
+        NOISE[: 10**5].reshape(-1, 10), NOISE[: 10**4]
+    ),
+}
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
+@pytest.mark.parametrize("name", LONG)
+def test_ctrl_c(name):
+    LONG[name](0)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.2)
+    # This thread's processor time, which a busy machine does not stretch.
+    start = time.thread_time()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            LONG[name](1)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    assert time.thread_time() - start < 1.2
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: qam(2**50),
+        lambda: LMS(10**12, 0.1),
+        lambda: RLS(10**6),
+        lambda: LMS(10**5, 0.1, bank=10**4),
+        lambda: Equalizer(psk(2), 10**12),
+        lambda: EchoCanceller(16_000, tail_ms=10**12),
+        lambda: learning_curve(LMS(2, 0.1), [1], samples=10, runs=10**12, snr_db=10),
+        lambda: learning_curve(LMS(2, 0.1), [1], samples=10**12, runs=10, snr_db=10),
+        lambda: roc_band([0, 0, 1, 1], [1, 2, 3, 4], resamples=10**12),
+        lambda: simulate(qam(16), ebn0_db=np.zeros(10**6)),
+        lambda: simulate(qam(16), ebn0_db=0, symbols=10**30),
+        lambda: Rayleigh(block=10**12),
+        lambda: wiener_from_data(NOISE, NOISE, 10**6),
+        lambda: steepest_descent([[1]], [1], 0.1, iterations=10**12),
+        lambda: polynomial_features(np.ones((10, 100)), 20),
+    ],
+)
+def test_sizes_that_cannot_fit_are_refused(call):
+    with pytest.raises(ValueError, match=r"\d"):
+        call()
