@@ -228,8 +228,11 @@ class Engine:
         return self._window(0)[::-1].copy()
 
     def set_weights(self, weights: Array) -> None:
+        if (largest := abs(weights).max()) > self.loudest:
+            allowed = f"at most {self.loudest:g} in {self.dtype}"
+            raise ValueError(f"weights must have magnitudes {allowed}, not {largest:g}")
         self._write(self._fields()[0][0], weights[::-1].reshape(-1, 1, self.design.bank))
-        power = np.minimum((abs(weights) ** 2).sum(axis=(0, 1)), self.loudest**2)
+        power = (abs(weights) ** 2).sum(axis=(0, 1))
         self._write_slot(slots.START_POWER, np.maximum(power, self._read_slot(slots.START_POWER)))
 
     def delay_line(self) -> Array:

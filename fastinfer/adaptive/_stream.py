@@ -72,8 +72,9 @@ class AdaptiveFilter:
         if self._engine is None:
             self._preset = weights
         else:
-            self._engine = self._engine_for(weights.dtype)
-            self._engine.set_weights(weights)
+            engine = self._engine_for(weights.dtype)
+            engine.set_weights(weights)
+            self._engine = engine
 
     def compile(self, dtype: DTypeLike = np.float64) -> Self:
         """Get ready for blocks of `dtype`, so that the first does not wait. Changes no state."""

@@ -86,11 +86,12 @@ def test_rls_goes_on_tracking_under_a_tone(dtype):
 
 
 @pytest.mark.parametrize("options", [{}, {"bank": 16}], ids=str)
+@pytest.mark.parametrize("taps", [1, 8])
 @pytest.mark.parametrize("kind", [NLMS, RLS])
-def test_a_start_in_near_silence_gives_no_burst(kind, options, white):
-    x, h = np.r_[1e-8 * white(3000), white(1000)], white(8) / 3
+def test_a_start_in_near_silence_gives_no_burst(kind, taps, options, white):
+    x, h = np.r_[1e-8 * white(3000), white(1000)], white(taps) / 3
     d = lfilter(h, 1, x) + 1e-3 * white(len(x))
-    e = run(kind(8, **options), *(np.tile(a[:, None], options.get("bank", 1)) for a in (x, d)))
+    e = run(kind(taps, **options), *(np.tile(a[:, None], options.get("bank", 1)) for a in (x, d)))
     assert abs(e).max() < 5 * abs(d).max()
     assert abs(e[-200:]).max() < 0.01
 
@@ -112,6 +113,13 @@ def test_defaults_do_not_depend_on_scale(kind, dtype, power, white):
     for a, b in (power, power), (-power, -power), (power, 0), (-power // 2, power // 2):
         scaled = run(kind(5), x * 2.0**a, d * 2.0**b, dtype)
         np.testing.assert_allclose(scaled * 2.0**-b, plain, atol=1e-5)
+
+
+@pytest.mark.parametrize("f", [NLMS(4), NLMS(4, eps=0), RLS(4)], ids=repr)
+def test_input_that_fades_in_from_underflow(f, white):
+    x = white(4000) * 10.0 ** np.minimum(np.linspace(-46, 46, 4000), 0)
+    run(f, 1e4 * x, lfilter(PAIR, 1, 1e4 * x) + 100 * white(4000), "float32")
+    np.testing.assert_allclose(f.weights, [*PAIR, 0, 0], atol=0.05)
 
 
 def test_good_start_weights_survive_a_silent_d():

@@ -202,6 +202,7 @@ def test_start_weights_against_a_silent_d_are_no_divergence(white):
         (lambda: LMS(2, 0.1, weights=[1]), r"weights must have shape \(2,\)"),
         (lambda: LMS(2, 0.1, weights=[1, np.nan]), "weights has NaN"),
         (lambda: LMS(2**20, 0.1, bank=99), "bank"),
+        (lambda: LMS(1, 0.1, weights=[1e200]).process([1], [1]), "weights must have magnitudes"),
         (lambda: NLMS(2, 2), "step"),
         (lambda: NLMS(2, eps=-1), "eps"),
         (lambda: RLS(5000), "taps=5000"),

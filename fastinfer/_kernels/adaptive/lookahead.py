@@ -138,11 +138,8 @@ def form(rule: Rule) -> Callable[..., None]:
         lanes, step, size, samples = width(zero), parts(zero), layout.size, chunk.samples
         block, taps = lanes // step, size // step
         weights, x = reals(chunk.record, slots.SLOTS * lanes), reals(chunk.x, lanes)
-        gains, keeps, suffixes = (
-            chunk.spare,
-            reals(chunk.spare, lanes),
-            reals(chunk.spare, 2 * lanes),
-        )
+        gains, keeps = chunk.spare, reals(chunk.spare, lanes)
+        suffixes = reals(chunk.spare, 2 * lanes)
         wide = slots.load_peaks(zero, chunk.record)
         peaks = first(cell, wide[0]), first(cell, wide[1]), first(cell, wide[2])
         start_power = first(cell, slots.slot(zero, chunk.record, slots.START_POWER))
@@ -150,27 +147,23 @@ def form(rule: Rule) -> Callable[..., None]:
         kept, prefix, age = one, zero, taps
         store(gains, 0, zero)
         for start in range(0, samples + block, block):  # the last round only applies the gains
-            ahead = sweep(
-                zero, weights, size, reals(chunk.x, start * step), gains, first(zero, kept)
-            )
+            previous = reals(chunk.x, start * step)
+            ahead = sweep(zero, weights, size, previous, gains, first(zero, kept))
             y, next_y = first(cell, ahead), second(cell, ahead)
             count = min(block, samples - start)
             if count < block:
                 store(gains, 0, zero)
             for j in range(count):
                 n = start + j
-                if age == taps:
-                    sum_suffixes(
-                        zero, reals(x, n * step), taps - 1, min(taps, samples - n), suffixes
-                    )
+                if age == taps:  # the window holds none of the old products any more
+                    needed = min(taps, samples - n)
+                    sum_suffixes(zero, reals(x, n * step), taps - 1, needed, suffixes)
                     prefix, age = zero, 0
                 prefix = add_product(x, n * step + size - step, prefix)
                 products = prefix + fetch(zero, suffixes, age * lanes)
                 age += 1
-                d, active = (
-                    fetch(cell, chunk.d, n * chunk.pitch),
-                    fetch(cell, chunk.active, n * step),
-                )
+                d = fetch(cell, chunk.d, n * chunk.pitch)
+                active = fetch(cell, chunk.active, n * step)
                 energy, floor = real(first(cell, products)), filled(cell, tuning.eps)
                 if guarded:
                     peaks = follow(peaks, energy, power(d), tuning.recent_decay)

@@ -38,6 +38,7 @@ from fastinfer._kernels.simd import Lanes, any_lane, fma, maximum, select, store
 
 _START_INFLATION = 1e3  # of the default P0, against the first sample that is not zero
 _PAUSE, _PAUSE_INFLATION = 10.0, 1e3  # how far the level falls in a pause; the limit there
+_SUDDEN = 30.0  # a window with this many times the level so far tells more than all before it
 _RELIEF = 16.0  # how far below its limit the inflation is taken
 _SHRUNKEN = 2.0**-6  # Q is scaled back up when its diagonal falls below this
 
@@ -177,7 +178,7 @@ def form(zero: Lanes, cell: Lanes, chunk: Chunk, layout: Layout, tuning: Tuning)
         active = item(zero, cell, chunk.active, n * step)
         if any_lane(active > 0):
             forgetting = select(active > 0, tuning.forgetting, filled(zero, 1))
-            x_power = energy * (step / size)
+            x_power, sudden = energy * (step / size), energy * active > level * _SUDDEN
             level = fma(level, forgetting, x_power * active)
             peaks = follow(peaks, select(energy > 0, level, 0), power(d), tuning.recent_decay)
             least = _least(level, usual_energy(peaks), tuning) * active
@@ -186,11 +187,12 @@ def form(zero: Lanes, cell: Lanes, chunk: Chunk, layout: Layout, tuning: Tuning)
             leverage, r, top = _project(cell, matrix, owed, v, cursor, r, top, least)
             # Input far louder than P expects would cancel all the digits of Q.
             safe = leverage * active * (1 / tuning.inflation)
-            if any_lane(safe > r):
+            surprised = (safe > r) | sudden
+            if any_lane(surprised):
                 allowance = slot(zero, record, slots.START_POWER) * energy
-                runaway = (safe > r) & is_runaway(power(y), peaks, allowance)
+                runaway = surprised & is_runaway(power(y), peaks, allowance)
                 r = maximum(safe, r)
-                if not tuning.eps:
+                if not tuning.eps:  # the default filter drops weights fitted to near-silence
                     y = select(runaway, 0, y)
                     for i in range(0, size, lanes):
                         store(weights, i, select(runaway, 0, fetch(zero, weights, i)))

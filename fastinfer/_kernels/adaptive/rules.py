@@ -15,6 +15,7 @@ from fastinfer._kernels.simd import Lanes, maximum, minimum, select
 
 # Constants are float32, which widens nothing in scalar code.
 _ZERO, _ONE = np.float32(0), np.float32(1)
+_HEADROOM = np.float32(2.0**-24)  # an energy this near to underflow is silence: its gain overflows
 SLOW_DECAY = np.float32(1 - 2.0**-16)
 FLOOR_SHARE = np.float32(0.01)
 QUIET_MARGIN = np.float32(1000)
@@ -34,7 +35,7 @@ def sign_error_gain(error: Lanes, step: Lanes, energy: Lanes) -> Lanes:
 @inline
 def nlms_gain(error: Lanes, step: Lanes, energy: Lanes) -> Lanes:
     """`energy` is that of the window, plus the regulariser."""
-    return error * select(energy > _ZERO, step / energy, _ZERO)
+    return error * select(energy * _HEADROOM > _ZERO, step / energy, _ZERO)
 
 
 @inline

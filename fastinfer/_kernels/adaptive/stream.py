@@ -55,7 +55,7 @@ from fastinfer._kernels.simd import (
     store_partial,
 )
 
-DONE, FAILED, OVERLAP = 0, 1, 2
+DONE, FAILED = 0, 1
 
 
 @borrowing
@@ -176,9 +176,9 @@ def process_kernel(
         x_in: Any, d_in: Any, y_out: Any, e_out: Any, adapt: Any, history: Any, own: Any, side: int
     ) -> int:
         if overlap(y_out, e_out) or overlap(y_out, x_in) or overlap(y_out, d_in):
-            return OVERLAP
+            return FAILED
         if overlap(e_out, x_in) or overlap(e_out, d_in):
-            return OVERLAP
+            return FAILED
         tuning = Tuning(*to_fixed_tuple(retyped(own, 0, np.float64), TUNING_FIELDS))
         layout = Layout(*to_fixed_tuple(retyped(own, TUNING_FIELDS, np.int64), LAYOUT_FIELDS))
         following = reals(own, HEADER + (1 - side) * layout.state)
