@@ -225,7 +225,7 @@ def test_an_imaginary_part_is_used_or_refused(name):
 def test_single_precision_signals_stay_single(name):
     call, *arrays = CALLS[name]
     result = call(*(x.astype(np.float32) for x in arrays))
-    assert (result[0] if isinstance(result, tuple) else result).dtype == np.float32
+    assert (result[0] if isinstance(result, tuple) else result).real.dtype == np.float32
 
 
 def test_options_are_keyword_only():
