@@ -180,3 +180,51 @@ def test_gaussian_tail():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def by_pairs(c, sigma):
+    apart = np.linalg.norm(c.coordinates[:, None] - c.coordinates, axis=2)
+    np.fill_diagonal(apart, np.inf)
+    pairwise = q(apart / (2 * sigma) + sigma * np.log(c.priors[:, None] / c.priors) / apart)
+    return c.priors @ pairwise.max(axis=1), min(c.priors @ pairwise.sum(axis=1), 1)
+
+
+@pytest.mark.parametrize(
+    "c",
+    [qam(8), pam(5), psk(7), psk(8), qam(512), boltzmann(qam(1024)), biorthogonal(20)],
+    ids=repr,
+)
+def test_bounds_are_the_sums_over_all_pairs(c):
+    levels = np.array([-20, 3, 10, 25, 32, 45.0])
+    bounds = error_bounds(c, esn0_db=levels)
+    expected = [by_pairs(c, np.sqrt(c.energy / 2) * 10 ** (-x / 20)) for x in levels]
+    np.testing.assert_allclose(np.c_[bounds.lower, bounds.upper], expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("c", [pam(2**16), psk(2**16), qam(2**16)], ids=repr)
+def test_the_largest_regular_sets(c):
+    rates, bounds = (call(c, esn0_db=[-400, 55, 100]) for call in (error_rates, error_bounds))
+    assert rates.ber[0] == digits(0.5)
+    assert (bounds.lower <= rates.ser).all()
+    assert (rates.ser <= bounds.upper * (1 + 1e-9)).all()
+
+
+def test_many_irregular_points():
+    regular, rng = boltzmann(qam(1024)), np.random.default_rng(0)
+    jitter = 1e-10 * rng.standard_normal((1024, 2))
+    nudged = Constellation(regular.coordinates + jitter, priors=regular.priors)
+    ours, expected = (error_rates(c, esn0_db=[-5, 10, 22, 30, 45]) for c in (nudged, regular))
+    np.testing.assert_allclose([ours.ser, ours.ber], [expected.ser, expected.ber], rtol=1e-7)
+
+
+@pytest.mark.parametrize("c", [simplex(8), biorthogonal(8)], ids=repr)
+def test_orthogonal_families_in_single_precision(c):
+    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((9, 9)))[0]
+    stored = Constellation((c.points @ turn[: c.points.shape[1]]).astype(np.float32))
+    ours, expected = (error_rates(x, esn0_db=[0, 15]) for x in (stored, c))
+    np.testing.assert_allclose([ours.ser, ours.ber], [expected.ser, expected.ber], rtol=1e-6)
+
+
+def test_a_prior_so_small_that_the_noise_would_overflow():
+    c = Constellation([-1, 1], priors=[1e-300, 1])
+    assert error_rates(c, ebn0_db=-400).ser[0] == digits(1e-300)

@@ -13,6 +13,7 @@ from fastinfer._checks import Array
 
 MAX_POINTS = 1 << 16
 MAX_COORDINATES = 1 << 24
+_RESOLUTION = 1e-13  # of the points' extent: any closer, and centring them would blur the gap
 _MAGNITUDES = 1e-100, 1e100  # leaves room to square them at any SNR
 
 
@@ -33,12 +34,12 @@ class Constellation:
         if values.ndim:
             check_size(len(values), math.prod(values.shape[1:]))
         values = _checks.array(values, "points", ndim=(1, 2), allow_complex=True, dtype=np.float64)
-        self._points = values + 0.0  # a private copy, with no negative zeros to hide a duplicate
+        self._points = values + 0.0  # a private copy, with no negative zeros
         self._points.flags.writeable = False
-        _require_distinct(self.coordinates)
         peak = np.abs(self.coordinates).max()
-        if not _MAGNITUDES[0] <= peak <= _MAGNITUDES[1]:
+        if peak and not _MAGNITUDES[0] <= peak <= _MAGNITUDES[1]:
             raise ValueError(f"points must peak between 1e-100 and 1e100, not at {peak:g}")
+        _require_distinct(self.coordinates)
         self._priors = _checked_priors(priors, len(self))
         self._priors.flags.writeable = False
 
@@ -123,9 +124,10 @@ def distances(points: Array) -> Iterator[tuple[slice, Array]]:
     """Yield the M x M matrix of distances between `points`, a few rows at a time."""
     size, dimensions = points.shape
     if dimensions <= 8 or size <= 8:
-        for rows in _parallel.spans(size, max(1, (1 << 18) // points.size)):
-            gaps = points[rows, None] - points
-            yield rows, np.sqrt(np.einsum("ijk,ijk->ij", gaps, gaps))
+        axes = points.T.copy() if size > 8 else points.T  # the longer side runs fastest
+        for rows in _parallel.spans(size, max(1, (1 << 17) // points.size)):
+            gaps = axes[:, rows, None] - axes[:, None]
+            yield rows, np.sqrt(np.einsum("kij,kij->ij", gaps, gaps))
         return
     centred = points - points.mean(axis=0)
     norms = np.square(centred).sum(axis=1)
@@ -138,10 +140,25 @@ def distances(points: Array) -> Iterator[tuple[slice, Array]]:
 
 
 def _require_distinct(coordinates: Array) -> None:
-    seen: dict[bytes, int] = {}
-    for row, point in enumerate(coordinates):
-        if (first := seen.setdefault(point.tobytes(), row)) != row:
-            raise ValueError(f"points must be distinct: index {row} is a duplicate of {first}")
+    """Refuse points that differ by no more than rounding, such as exp(0j) and exp(2j pi)."""
+    tolerance = _RESOLUTION * np.ptp(coordinates, axis=0).max()
+    # Close points are close along any line, and on a slanted one few others are.
+    slant = np.sin(np.arange(1.0, coordinates.shape[1] + 1) ** 2)
+    along = (coordinates - coordinates[0]) @ (slant / np.linalg.norm(slant))
+    order = along.argsort(kind="stable")
+    along = along[order]
+    for lag in range(1, len(order)):
+        close = np.flatnonzero(along[lag:] - along[:-lag] <= 100 * tolerance)
+        if not len(close):
+            return
+        pairs = np.sort([order[close], order[close + lag]], axis=0)
+        gaps = np.linalg.norm(coordinates[pairs[0]] - coordinates[pairs[1]], axis=1)
+        if (same := gaps <= tolerance).any():
+            row, first, gap = min(zip(pairs[1, same], pairs[0, same], gaps[same], strict=True))
+            nearly = f", but for rounding ({gap:.1e} apart)" if gap else ""
+            raise ValueError(
+                f"points must be distinct: index {row} is a duplicate of {first}{nearly}"
+            )
 
 
 def _checked_priors(priors: ArrayLike | None, size: int) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from fastinfer._checks import Array
 from fastinfer.constellations._constellation import Constellation
 
+EXACT_SHAPE = 1e-10  # an error in the points grows about 500 times in a rate of 1e-100
 _LOOSEST = 1e-5  # admits points that were stored in single precision
 _LARGEST_FACTORISATION = 512
 
@@ -114,8 +115,6 @@ def _spanning_basis(c: Constellation) -> Array | None:
 def _find_grid(points: Array, min_distance: float) -> Grid | None:
     gaps = points[1:] - points[0]
     nearest = gaps[np.hypot(*gaps.T).argmin()]
-    if not nearest.any():  # so close, beside the others' extent, that centring has merged them
-        return None
     # Quarter turns of that direction give the same grid: take the one closest to the x axis.
     x, y = max(
         (sign * d for sign in (1, -1) for d in (nearest, nearest[::-1] * [1, -1])), key=tuple

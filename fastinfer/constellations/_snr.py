@@ -12,6 +12,7 @@ from fastinfer.constellations._constellation import Constellation
 
 MAX_SNR_POINTS = 100_000
 MAX_DECIBELS = 500
+_WIDEST_RATIO = 1e40  # of signal and noise, either way: no result changes past it
 
 
 class Snr(NamedTuple):
@@ -34,7 +35,10 @@ def resolve(c: Constellation, ebn0_db: ArrayLike | None, esn0_db: ArrayLike | No
         ebn0 = esn0 - offset
     else:
         raise ValueError("give exactly one of ebn0_db and esn0_db")
-    return Snr(ebn0, esn0, math.sqrt(c.energy / 2) * 10 ** (-esn0 / 20))
+    sigma = math.sqrt(c.energy / 2) * 10 ** (-esn0 / 20)
+    # Lopsided priors can put the noise so far beyond the signals that its square would overflow.
+    peak = np.abs(c.coordinates).max()
+    return Snr(ebn0, esn0, sigma.clip(peak / _WIDEST_RATIO, peak * _WIDEST_RATIO))
 
 
 def _decibels(value: ArrayLike, name: str) -> Array:

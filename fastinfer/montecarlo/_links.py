@@ -17,6 +17,7 @@ from fastinfer.montecarlo._channels import Rician
 
 # Noise beyond these multiples of d_min gives the same counts, and float32 cannot hold its square.
 _SIGMA_RANGE = 1e-13, 1e13
+_WIDEST_SIGMA = 1e25  # for the rule in double precision, whose points may spread over 1e13
 _BOUNDARY_ERROR = 1e-3  # in sigmas: how far float32 rounding may move a decision boundary
 _ALIAS_BITS = 48
 
@@ -39,7 +40,8 @@ class Links:
         self.source = uniform if c.equiprobable else sources.by_priors
 
     def setup(self, sigma: float) -> Setup:
-        sigma = min(max(sigma / self._c.min_distance, _SIGMA_RANGE[0]), _SIGMA_RANGE[1])
+        unclipped = sigma / self._c.min_distance
+        sigma = min(max(unclipped, _SIGMA_RANGE[0]), _SIGMA_RANGE[1])
         if self._regular:
             link = self._regular.link
             across, up = (np.float32(sigma * float(x)) for x in (link.sigma, link.row_sigma))
@@ -50,7 +52,8 @@ class Links:
         table[:, 2] = energies = np.square(points).sum(axis=1)
         # Errors need a deviation of d_min / 2, so weaker noise than this makes none to misjudge.
         if 2.0**-24 * energies.max() > _BOUNDARY_ERROR * max(sigma, 0.05):
-            link = link._replace(points=points.reshape(-1), penalties=self._penalties)
+            wide = np.float32(min(max(unclipped, sigma), _WIDEST_SIGMA))
+            link = link._replace(sigma=wide, points=points.reshape(-1), penalties=self._penalties)
             return Setup(rules.anywhere, link, 1 + (0.05 * size + 1) * dimensions, 2 * dimensions)
         if not self.fading:
             table[:, 2] += table[:, 3]

@@ -108,7 +108,7 @@ class _Scheduler:
         seconds = min(max(share, longest / 16), longest)
         trials = int(min(seconds / point.seconds_a_trial, sampler.most_trials))
         bounds, length = point.claim(max(trials - trials % sampler.batch, sampler.batch))
-        trials = bounds[-1] - bounds[0]
+        trials = max(bounds[-1] - bounds[0], sampler.batch)  # as far as the time goes
         expected = trials * point.seconds_a_trial
         # Work of unknown length goes to a thread even on one worker, so that Ctrl-C is heard.
         here = expected < (_WORTH_A_THREAD_SECONDS if self._workers > 1 else 2 * longest)

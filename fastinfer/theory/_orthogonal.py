@@ -6,13 +6,15 @@ from scipy import special
 from fastinfer._checks import Array
 from fastinfer.constellations._constellation import Constellation, distances
 
+_SINGLE_PRECISION = 1e-6  # how far a squared distance may be off, as a fraction
+
 
 def rates(c: Constellation, sigmas: Array) -> Array | None:
     """Return rows of (symbol errors, bit errors) per symbol, or None if `c` is of another shape."""
-    opposites = _opposites(c)
-    if opposites is None:
+    shape = _spacing_and_opposites(c)
+    if shape is None:
         return None
-    size = len(c)
+    size, (spacing, opposites) = len(c), shape
     all_bits = np.log2(size) * size / 2  # from one label to all the others
     # The right correlator gives x ~ N(mean, 1); each of the others gives a standard normal.
     x, weights = _quadrature()
@@ -23,25 +25,34 @@ def rates(c: Constellation, sigmas: Array) -> Array | None:
         costs += np.outer(np.exp(holds) * (x < 0), [1, opposite_bits])
     else:
         costs = np.outer(-np.expm1(special.log_ndtr(x) * (size - 1)), [1, all_bits / (size - 1)])
-    means = np.minimum(c.min_distance / (np.sqrt(2) * sigmas), 1e3)
+    means = np.minimum(spacing / (np.sqrt(2) * sigmas), 1e3)
     return np.array([weights * np.exp(-np.square(x - mean) / 2) @ costs for mean in means])
 
 
-def _opposites(c: Constellation) -> Array | None:
-    """Return each biorthogonal signal's opposite, or an empty array for equidistant signals."""
+def _spacing_and_opposites(c: Constellation) -> tuple[float, Array] | None:
+    """Return the mean distance of neighbours, and each signal's opposite if they have any.
+
+    All pairs of neighbours weigh alike in a rate, so with their mean an error in the points counts
+    only by its square.
+    """
     size, dimensions = c.coordinates.shape
     if not c.equiprobable or size > 2 * dimensions:
         return None
-    found = []
+    unit = np.linalg.norm(c.coordinates[1:] - c.coordinates[0], axis=1).min()
+    found, total = [], 0.0
     for _, apart in distances(c.coordinates):
-        ratios = np.square(apart / c.min_distance)
+        ratios = np.square(apart / unit)
         whole = np.rint(ratios)
-        if (np.abs(ratios - whole) > 1e-9).any() or (whole > 2).any():
+        if (np.abs(ratios - whole) > _SINGLE_PRECISION).any() or (whole > 2).any():
+            return None
+        if np.count_nonzero(whole == 0) > len(whole):
             return None
         found.append(np.argwhere(whole == 2)[:, 1])
+        total += apart.sum(where=whole == 1)
     opposites = np.concatenate(found)
-    paired = np.array_equal(np.sort(opposites), np.arange(size))
-    return opposites if paired or not len(opposites) else None
+    if len(opposites) and not np.array_equal(np.sort(opposites), np.arange(size)):
+        return None
+    return total / (size * (size - 1) - len(opposites)), opposites
 
 
 def _quadrature() -> tuple[Array, Array]:

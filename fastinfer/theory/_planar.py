@@ -12,37 +12,51 @@ from scipy import special
 
 from fastinfer._checks import Array
 from fastinfer.constellations._cells import Cells, cells
-from fastinfer.constellations._constellation import distances
 from fastinfer.constellations._geometry import Grid, Ring
 
-_NEGLIGIBLE = 40  # pairs this many nepers less likely than a signal's nearest rival are left out
+_NEGLIGIBLE = 32  # shadows this many nepers below a signal's nearest boundary are left out
+_UNDERFLOW = 39  # sigmas: Q of this is zero in double precision
 _FAR_ALONG = 3.5
+_SHADOWS_A_BATCH = 1 << 14
 
 
 def any_points(points: Array, priors: Array, labels: Array, sigmas: Array) -> Array:
     """Rates for any points in the plane under the MAP rule."""
+    from fastinfer._kernels import shadows as kernel
+
+    size = len(points)
     penalties = np.log(priors.max()) - np.log(priors)
-    fixed = None if penalties.any() else cells(points, penalties)
+    # The kernel skips distant signals a vector at a time, so put neighbours side by side.
+    strips = np.argsort(np.argsort(points[:, 0])) // int(3 * size**0.5)
+    order = np.lexsort((points[:, 0], points[:, 1], strips))
+    points, penalties = points[order], penalties[order]
+    padding = 0, -size % kernel.LANES
+    columns = *points.T, penalties, priors[order], labels[order].astype(np.int64)
+    signals = [np.pad(column, padding) for column in columns]
+    fixed = None if penalties.any() else _edges(cells(points, penalties))
+    left = np.empty((_SHADOWS_A_BATCH + kernel.LANES * size, 5))
     rates = np.zeros((len(sigmas), 2))
-    for row, sigma in enumerate(sigmas):
-        regions = fixed or cells(points, sigma**2 * penalties)
-        for sources, apart in distances(points):
-            margins = thresholds(apart, penalties - penalties[sources, None], sigma)
-            exponents = np.clip(margins, 0, 1e100) ** 2 / 2
-            likely = exponents <= np.minimum(
-                exponents.min(axis=1, keepdims=True) + _NEGLIGIBLE, 750
-            )
-            sent, decided = np.nonzero(likely)
-            sent += sources.start
-            chances = priors[sent] * _transitions(points, regions, sent, decided, sigma)
-            rates[row] += chances.sum(), chances @ np.bitwise_count(labels[sent] ^ labels[decided])
+    for sums, sigma in zip(rates, sigmas, strict=True):
+        margins, starts, edges = fixed or _edges(cells(points, sigma**2 * penalties))
+        reaches = np.zeros_like(signals[0])
+        reaches[:size] = np.minimum(np.hypot(margins / sigma, (2 * _NEGLIGIBLE) ** 0.5), _UNDERFLOW)
+        plane = kernel.Plane(1 / sigma, *signals, reaches, starts, edges / [1, 1, *[sigma] * 3])
+        done = 0
+        while done < size * len(reaches) // kernel.LANES:
+            done, count = kernel.compiled()(plane, done, sums, left)
+            heights, lows, highs, weights, bits = left[:count].T
+            errors = weights * _shadow(heights, lows, highs)
+            sums += errors.sum(), errors @ bits
     return rates
 
 
-def thresholds(apart: Array, handicaps: Array | float, sigma: float) -> Array:
-    """How many sigmas of noise toward a rival make it win; infinite for the signal itself."""
-    with np.errstate(all="ignore"):
-        return np.where(apart > 0, apart / (2 * sigma) + sigma * handicaps / apart, np.inf)
+def _edges(regions: Cells) -> tuple[Array, Array, Array]:
+    """Return how deep each signal lies in its own cell, then the edges that have any length."""
+    real = regions.lows < regions.highs
+    starts = np.append(0, real.cumsum())[regions.starts]
+    margins = np.minimum.reduceat(regions.heights, regions.starts[:-1]).clip(min=0)
+    edges = np.column_stack([regions.normals, regions.heights, regions.lows, regions.highs])
+    return margins, starts, np.ascontiguousarray(edges[real])
 
 
 def on_grid(grid: Grid, priors: Array, sigmas: Array) -> Array | None:
@@ -69,25 +83,31 @@ def _on_line(spacing: float, priors: Array, labels: Array, sigmas: Array) -> Arr
     size = len(priors)
     if np.ptp(priors) > 1e-14 * priors[0]:
         return any_points(np.outer(np.arange(size), [spacing, 0]), priors, labels, sigmas)
-    # Passing the boundary k - 1/2 spacings away swaps the label k - 1 places on for that k on.
-    swaps = np.zeros((max(size - 1, 1), 2))
-    swaps[0, 0] = 2 * (size - 1)
-    reach = int(min(size - 1, 39 * sigmas.max() / spacing + 1)) if size > 1 else 0
-    for k in range(1, reach + 1):
-        previous = np.bitwise_count(labels[k - 1 :] ^ labels[: size - k + 1]).astype(np.int64)
-        gained = np.bitwise_count(labels[k:] ^ labels[:-k]).sum(dtype=np.int64)
-        swaps[k - 1, 1] = 2 * gained - previous[1:].sum() - previous[:-1].sum()
-    boundaries = spacing * (np.arange(len(swaps)) + 0.5)
+    # Passing the boundary k - 1/2 spacings away swaps the label k - 1 places on for that k on,
+    # but for the signal whose label k - 1 places on is the last in that direction.
+    ends = np.bitwise_count(labels ^ labels[0]) + np.bitwise_count(labels ^ labels[-1])[::-1]
+    swaps = np.zeros((size - 1, 2))
+    swaps[:1, 0] = 2 * (size - 1)
+    swaps[:, 1] = 2 * np.diff(_bits_apart(labels)) + ends[:-1]
+    boundaries = spacing * (np.arange(size - 1) + 0.5)
     return np.array([special.ndtr(-boundaries / sigma) @ swaps / size for sigma in sigmas])
+
+
+def _bits_apart(labels: Array) -> Array:
+    """Return, for each k, the bits in which labels k places apart differ, over all such pairs."""
+    size, width = len(labels), int(labels.max()).bit_length()
+    signs = 1 - 2 * (labels >> np.arange(width)[:, None] & 1)
+    spectrum = np.square(np.abs(np.fft.rfft(signs, 2 * size))).sum(axis=0)
+    alike: Array = np.rint(np.fft.irfft(spectrum)[:size])  # bits that agree less those that do not
+    return np.asarray(width * (size - np.arange(size)) - alike) / 2
 
 
 def on_ring(ring: Ring, sigmas: Array) -> Array:
     """Rates of equally likely points on a ring, from the chance that the phase passes each ray."""
     size = len(ring.labels)
-    bits = ring.labels >> np.arange(size.bit_length())[:, None] & 1
-    spectrum = np.square(np.abs(np.fft.rfft(bits))).sum(axis=0)
-    alike = np.rint(np.fft.irfft(spectrum, size))[: size // 2 + 1]
-    gained = -2 * np.diff(alike) / size  # in mean wrong bits, from one offset to the next
+    apart = np.append(_bits_apart(ring.labels), 0)
+    around = (apart + apart[::-1])[: size // 2 + 1]
+    gained = np.diff(around) / size  # in mean wrong bits, from one offset to the next
     rays = np.pi * np.arange(1, size, 2) / size
     rates = np.empty((len(sigmas), 2))
     for row, radius in enumerate(abs(ring.first) / sigmas):
@@ -98,28 +118,9 @@ def on_ring(ring: Ring, sigmas: Array) -> Array:
     return rates
 
 
-def _transitions(points: Array, regions: Cells, sent: Array, decided: Array, sigma: float) -> Array:
-    """Return P(decided | sent): the shadows of the cell's near edges less those of its far ones."""
-    counts = np.diff(regions.starts)[decided]
-    pair = np.repeat(np.arange(len(sent)), counts)
-    edge = np.arange(len(pair)) + (regions.starts[decided] - counts.cumsum() + counts)[pair]
-    real = regions.lows[edge] < regions.highs[edge]
-    pair, edge = pair[real], edge[real]
-    (x, y), (normal_x, normal_y) = (points[sent] - points[decided])[pair].T, regions.normals[edge].T
-    heights = (regions.heights[edge] - normal_x * x - normal_y * y) / sigma
-    along = normal_x * y - normal_y * x
-    lows, highs = (regions.lows[edge] - along) / sigma, (regions.highs[edge] - along) / sigma
-    near = heights < 0
-    shadows = np.where(near, 1, -1) * _shadow(np.abs(heights), lows, highs)
-    total = functools.partial(np.bincount, pair, minlength=len(sent))
-    inside = (total(near) == 0) & (total() > 0)
-    chances: Array = inside + total(shadows)
-    return chances
-
-
 def _shadow(heights: Array, lows: Array, highs: Array) -> Array:
     """The chance that standard noise lands behind a segment of a line at distance `heights`."""
-    first, last = _shadow_beyond(heights, np.abs(lows)), _shadow_beyond(heights, np.abs(highs))
+    first, last = _shadow_beyond(np.array([heights, heights]), np.abs([lows, highs]))
     spans_foot = (lows < 0) & (highs > 0)
     whole: Array = special.ndtr(-heights)
     return np.asarray(np.where(spans_foot, whole - first - last, np.abs(first - last)))
@@ -128,7 +129,7 @@ def _shadow(heights: Array, lows: Array, highs: Array) -> Array:
 def _shadow_beyond(heights: Array, starts: Array) -> Array:
     """The shadow of the line from `starts` on: Q(h) / 2 - T(h, t / h), with Owen's T."""
     result = np.zeros_like(heights)
-    visible = np.hypot(heights, starts) < 39
+    visible = np.hypot(heights, starts) < _UNDERFLOW
     close = visible & (starts < _FAR_ALONG)
     h, t = heights[close], starts[close]
     result[close] = special.ndtr(-h) / 2 - special.owens_t(h, t / np.maximum(h, 1e-300))
@@ -136,11 +137,13 @@ def _shadow_beyond(heights: Array, starts: Array) -> Array:
     far = visible & ~close
     h, t = heights[far], starts[far]
     square = h * h + t * t
-    integral = sum(w / ((square + 2 * v) * np.sqrt(t * t + 2 * v)) for v, w in _laguerre())
+    v, weights = _laguerre()
+    integral = weights @ (1 / ((square + 2 * v) * np.sqrt(t * t + 2 * v)))
     result[far] = h * np.exp(-square / 2) * integral / (2 * np.pi)
     return result
 
 
 @functools.cache
-def _laguerre() -> list[tuple[float, float]]:
-    return list(zip(*np.polynomial.laguerre.laggauss(14), strict=True))
+def _laguerre() -> tuple[Array, Array]:
+    nodes, weights = np.polynomial.laguerre.laggauss(14)
+    return nodes[:, None], weights

@@ -2,16 +2,12 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from fastinfer._checks import Array
 from fastinfer._results import Result
 from fastinfer.constellations import Constellation, _snr
-from fastinfer.constellations._constellation import distances
-from fastinfer.constellations._geometry import geometry
-from fastinfer.theory import _orthogonal, _planar
-
-_EXACT_SHAPE = 1e-10  # an error in the points grows about 500 times in a rate of 1e-100
+from fastinfer.constellations._geometry import EXACT_SHAPE, geometry
+from fastinfer.theory import _orthogonal, _pairwise, _planar
 
 
 class ErrorRates(Result):
@@ -61,11 +57,11 @@ def _errors_per_symbol(c: Constellation, sigmas: Array) -> Array | None:
     shape = geometry(c)
     if shape.rank > 2:
         return _orthogonal.rates(c, sigmas)
-    if shape.grid and shape.grid.error < _EXACT_SHAPE:
+    if shape.grid and shape.grid.error < EXACT_SHAPE:
         rates = _planar.on_grid(shape.grid, c.priors, sigmas)
         if rates is not None:
             return rates
-    if shape.ring and shape.ring.error < _EXACT_SHAPE and c.equiprobable:
+    if shape.ring and shape.ring.error < EXACT_SHAPE and c.equiprobable:
         return _planar.on_ring(shape.ring, sigmas)
     return _planar.any_points(shape.points, c.priors, np.arange(len(c)), sigmas)
 
@@ -84,22 +80,5 @@ def error_bounds(
     0.0307 0.0620
     """
     snr = _snr.resolve(c, ebn0_db, esn0_db)
-    lower, upper = np.zeros((2, len(snr.sigma)))
-    logs = np.log(c.priors)
-    for sources, apart in distances(c.coordinates):
-        priors = c.priors[sources]
-        if c.equiprobable:
-            # Regular shapes repeat their distances, so each needs its tail only once.
-            nearest = np.where(apart > 0, apart, np.inf).min(axis=1)
-            distinct, repeats = np.unique(apart[apart > 0], return_counts=True)
-        for row, sigma in enumerate(snr.sigma):
-            if c.equiprobable:
-                lower[row] += priors @ special.ndtr(-nearest / (2 * sigma))
-                upper[row] += priors[0] * (special.ndtr(-distinct / (2 * sigma)) @ repeats)
-            else:
-                pairwise = special.ndtr(
-                    -_planar.thresholds(apart, logs[sources, None] - logs, sigma)
-                )
-                lower[row] += priors @ pairwise.max(axis=1)
-                upper[row] += priors @ pairwise.sum(axis=1)
+    lower, upper = _pairwise.bounds(c, snr.sigma)
     return ErrorBounds(snr.ebn0_db, snr.esn0_db, lower, np.minimum(upper, 1))

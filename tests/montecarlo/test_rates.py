@@ -152,3 +152,19 @@ def test_alias_tables_hold_the_priors():
     kept = (table >> 16) / 2**48
     held = (kept + np.bincount((table & 0xFFFF).astype(int), 1 - kept, 64)) / 64
     np.testing.assert_allclose(held, priors, rtol=1e-3, atol=1e-16)
+
+
+@pytest.mark.parametrize(
+    ("c", "level", "method"),
+    [
+        (Constellation(psk(8).points, priors=np.tile([1, 2], 4) / 12), -400, "importance"),
+        (Constellation([-1, 1], priors=[1e-300, 1]), -400, "importance"),
+        (Constellation([0, 1e-12, 1, 1j]), -40, "direct"),
+    ],
+    ids=["tied priors", "a tiny prior", "a close pair"],
+)
+def test_noise_far_beyond_the_spacing(c, level, method):
+    r = simulate(c, ebn0_db=level, symbols=10**6, method=method, confidence=0.9999, rng=1)
+    exact = error_rates(c, ebn0_db=level)
+    assert r.ser_interval[0, 0] <= exact.ser[0] <= r.ser_interval[0, 1]
+    assert r.ber_interval[0, 0] <= exact.ber[0] <= r.ber_interval[0, 1]

@@ -81,9 +81,11 @@ def _judge(pairs: Rivalry, sent: int, chosen: Any, noise: Any) -> tuple[int, int
     while True:
         for pair in range(pairs.starts[at], pairs.starts[at + 1]):
             rival = pairs.rivals[pair]
-            metric = _excess(pairs.points, rival, sent, noise)
-            metric += pairs.penalties[rival] - pairs.penalties[sent]
-            beaten_by += at == sent and rival != chosen and metric < 0
+            excess = _excess(pairs.points, rival, sent, noise)
+            lead = pairs.penalties[sent] - pairs.penalties[rival]
+            beaten_by += at == sent and rival != chosen and excess < lead
+            # The likeliest signals have no penalty, so the faintest excess still parts them.
+            metric = excess + pairs.penalties[rival]
             if metric < least and rival != sent:
                 decided, least = rival, metric
         if decided == at or pairs.starts[at + 1] - pairs.starts[at] == len(pairs.points) - 1:
