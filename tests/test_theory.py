@@ -174,6 +174,7 @@ def test_gaussian_tail():
         (lambda: error_rates(qam(16), ebn0_db=[]), "empty"),
         (lambda: error_bounds(qam(16), ebn0_db=[0, np.nan]), "NaN at index 1"),
         (lambda: error_bounds(qam(16), ebn0_db=1e4), "500 dB"),
+        (lambda: detection_probability([0.1, 0.2], snr_db=[1, 2, 3]), "pfa and snr_db"),
         (lambda: q_inverse(1.5), "from 0 to 1"),
     ],
 )

@@ -51,6 +51,7 @@ def _add_cell(plane: Plane, owner: int, at: int, sums: Any, left: Any, count: in
     x = (simd.load(plane.xs, at) - plane.xs[owner]) * plane.scale
     y = (simd.load(plane.ys, at) - plane.ys[owner]) * plane.scale
     square, reach = fma(x, x, y * y), simd.load(plane.reaches, at)
+    # The cell lies beyond the line where its owner beats the signal, lead / distance away.
     lead = square * 0.5 + (plane.penalties[owner] - simd.load(plane.penalties, at))
     live = (lead < reach * simd.sqrt(square)) & (square > 0.0) & (reach > 0.0)
     if not simd.any_lane(live):
@@ -59,9 +60,9 @@ def _add_cell(plane: Plane, owner: int, at: int, sums: Any, left: Any, count: in
     bits = simd.convert(
         simd.popcount(simd.load(plane.labels, at) ^ plane.labels[owner]), np.float64
     )
-    inside, chance = live, simd.splat(0.0)
+    edges, inside, chance = plane.edges, live, simd.splat(0.0)
     for e in range(plane.starts[owner], plane.starts[owner + 1]):
-        normal_x, normal_y, edges = plane.edges[e, 0], plane.edges[e, 1], plane.edges
+        normal_x, normal_y = edges[e, 0], edges[e, 1]
         height, along = edges[e, 2] - x * normal_x - y * normal_y, y * normal_x - x * normal_y
         low, high, length = edges[e, 3] - along, edges[e, 4] - along, edges[e, 4] - edges[e, 3]
         inside = inside & (height >= 0.0)

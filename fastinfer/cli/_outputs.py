@@ -1,5 +1,6 @@
 """Output files: checked before the work starts, and written whole."""
 
+import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +23,8 @@ def check_output(
         raise ValueError(f"{option}: {path} is a folder")
     if not path.parent.is_dir():
         raise ValueError(f"{option}: the folder {path.parent} does not exist")
+    if not os.access(path.parent, os.W_OK):
+        raise ValueError(f"{option}: the folder {path.parent} is read-only")
     if any(other is not None and _same(other, path) for other in others):
         raise ValueError(f"{option} would overwrite {path}, which this command also uses")
 

@@ -32,9 +32,9 @@ def read_points(path: Path) -> Constellation:
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError(f"the file is larger than {_MAX_BYTES >> 20} MiB")
         if path.suffix.lower() == ".npy":
-            return Constellation(np.atleast_1d(np.load(path, mmap_mode="r").squeeze()))
+            return Constellation(np.atleast_1d(np.lib.format.open_memmap(path, "r").squeeze()))
         return _from_text(path.read_text(encoding="utf-8-sig", errors="replace"))
-    except (ValueError, TypeError, EOFError, AttributeError) as error:
+    except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from None
 
 

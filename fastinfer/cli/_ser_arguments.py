@@ -28,10 +28,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     snr(
         "--ebn0",
         type=decibels,
+        action="extend",
         metavar="DB",
         help="Eb/N0: 6, 0,5,10, 0:20 or 0:20:0.5 (start:end:step)",
     )
-    snr("--esn0", type=decibels, metavar="DB", help="Es/N0, likewise")
+    snr("--esn0", type=decibels, action="extend", metavar="DB", help="Es/N0, likewise")
     stop = parser.add_mutually_exclusive_group().add_argument
     stop(
         "--precision",
@@ -45,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--method", type=str.lower, choices=["auto", "direct", "importance"], default="auto")
     add("--rule", type=str.lower, choices=["map", "ml"], default="map")
     add("--channel", type=str.lower, default="awgn", help="awgn, rayleigh or rician:K (K linear)")
-    add("--block", type=int, default=1, metavar="N", help="symbols that share a fading gain (1)")
+    add("--block", type=float, default=1, metavar="N", help="symbols that share a fading gain (1)")
     add("--confidence", type=float, default=0.95, metavar="C", help="of the intervals (0.95)")
     add("--seed", type=int, metavar="S", help="repeat a run; by default a fresh one")
     add("--workers", type=int, metavar="W", help="threads; by default all cores")

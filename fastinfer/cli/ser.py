@@ -5,14 +5,14 @@ import contextlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from fastinfer import _extras
+from fastinfer import _checks, _extras
 from fastinfer._checks import Array
 from fastinfer.cli import _outputs, _ser_report
 from fastinfer.cli._points import read_points
 from fastinfer.cli._ser_arguments import configure, named
 from fastinfer.cli._ser_report import Curve
 from fastinfer.constellations import Constellation, _snr
-from fastinfer.constellations._geometry import geometry
+from fastinfer.constellations._geometry import EXACT_SHAPE, geometry
 
 if TYPE_CHECKING:
     from fastinfer.montecarlo import Rician
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 __all__ = ["configure", "run"]
 
 # Without a grid or a ring, the exact rates take M^2 work at each SNR.
-_MOST_IRREGULAR_POINTS = 512
+_MOST_IRREGULAR_POINTS = 2048
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -29,6 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     snr = "ebn0_db" if arguments.esn0 is None else "esn0_db"
     jobs = [(c, _snr.resolve(c, arguments.ebn0, arguments.esn0)) for c in signals.values()]
     _check_outputs(arguments)
+    seed = None if arguments.seed is None else _checks.seed(arguments.seed, "--seed")
     # Numba takes a while to import, so mistakes are caught first.
     from fastinfer.montecarlo import _simulate, _simulation
 
@@ -39,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
         results = _simulate.simulate_curves(
             jobs,
             request,
-            rng=arguments.seed,
+            rng=seed,
             workers=arguments.workers,
             executor=client,
             checkpoint=arguments.checkpoint,
@@ -85,9 +86,10 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
         _outputs.check_plot(arguments.plot, inputs)
 
 
-def _channel(text: str, block: int) -> "Rician | None":
+def _channel(text: str, block: float) -> "Rician | None":
     from fastinfer.montecarlo import Rayleigh, Rician
 
+    block = _checks.integer(block, "--block", 1)
     if text == "rayleigh":
         return Rayleigh(block=block)
     if text == "awgn":
@@ -111,7 +113,9 @@ def _exact(c: Constellation, snr: str, levels: Array) -> "ErrorRates | None":
     from fastinfer.theory import error_rates
 
     shape = geometry(c)
-    if len(c) > _MOST_IRREGULAR_POINTS and shape.rank <= 2 and not (shape.grid or shape.ring):
+    found = shape.grid or shape.ring
+    regular = found and found.error < EXACT_SHAPE and c.equiprobable
+    if len(c) > _MOST_IRREGULAR_POINTS and shape.rank <= 2 and not regular:
         return None
     try:
         return error_rates(c, **{snr: levels})

@@ -25,7 +25,7 @@ class CustomSampler(Sampler):
     """Calls the function once a block. It may have any memory, so the block is the trial."""
 
     method = "direct"
-    stride = 16
+    stride = 128  # enough blocks to meet an event that spoils one in forty
     most_trials = 4096
     seconds_a_trial = 1.0  # unknown: start with one block
 
@@ -108,17 +108,22 @@ def _through(channel: UserChannel, signals: Array, seed: int) -> Array:
 
 
 def _over_blocks(sample: Sample, worst: int, tail: float) -> Estimate:
-    """Estimate from whole blocks, allowing for one more that is as bad as the worst seen.
+    """Estimate from whole blocks, allowing for one more that is worse than the worst seen.
 
     Allowing for a block that is wholly wrong, as under fading, would hide every rate below
-    4 / blocks; that is left for when no error has shown what a bad block looks like.
+    4 / blocks. So the allowance grows with the memory that the blocks show: by the factor that
+    their variance exceeds that of independent errors.
     """
     blocks = sample.symbols / sample.length
     if not worst or blocks < 2:
         return sample.estimate(tail)
-    best = max(0, math.floor(2 * sample.total / blocks) - worst)
+    mean = sample.total / blocks
+    variance = (sample.squares / blocks - mean**2) * blocks / (blocks - 1)
+    excess = max(variance / (mean * max(1 - mean / sample.unit, 1 / sample.unit)), 1)
+    beyond = excess * max(worst - mean, 0)
+    extremes = max(math.floor(mean - beyond), 0), min(math.ceil(mean + beyond), sample.unit)
     student_tail = float(special.ndtr(special.stdtrit(blocks - 1, tail)))
-    by_block = sample.estimate(max(student_tail, 1e-300), (best, worst))
+    by_block = sample.estimate(max(student_tail, 1e-300), extremes)
     trials = sample.symbols * sample.unit // sample.length
     independent = Sample(trials, 1, 1, sample.total, sample.total).estimate(tail)
     low, high = min(by_block.low, independent.low), max(by_block.high, independent.high)

@@ -31,16 +31,21 @@ class ImportanceSampler(Sampler):
     def __init__(self, plan: "ImportancePlan", key: np.uint64, sigma: float) -> None:
         starts, rivals, apart = plan.pairs(sigma)
         degrees = np.diff(starts)
-        handicaps = plan.penalties[rivals] - np.repeat(plan.penalties, degrees)
-        logs = special.log_ndtr(-apart / (2 * sigma) - sigma * handicaps / apart)
+        # There may be 16 million pairs, so one array serves from their margins to their sums.
+        logs = apart / (-2 * sigma)
+        if plan.penalties.any():
+            logs -= sigma * (plan.penalties[rivals] - np.repeat(plan.penalties, degrees)) / apart
+        special.log_ndtr(logs, out=logs)
         logs += np.repeat(np.log(plan.priors), degrees)
         peak = logs.max()
-        weights = np.exp(logs - peak)
-        cumulative = weights.cumsum()
+        weights = np.exp(np.subtract(logs, peak, out=logs), out=logs)
+        likeliest = np.maximum.reduceat(weights, starts[:-1]).sum()
+        cumulative = np.cumsum(weights, out=weights)
         self.union_bound = math.exp(peak + math.log(cumulative[-1]))
-        self.lower_share = float(np.maximum.reduceat(weights, starts[:-1]).sum() / cumulative[-1])
+        self.lower_share = float(likeliest / cumulative[-1])
+        cumulative /= cumulative[-1]
         self._pairs = importance.Rivalry(
-            key, plan.points / sigma, plan.penalties, starts, rivals, cumulative / cumulative[-1]
+            key, plan.points / sigma, plan.penalties, starts, rivals, cumulative
         )
         self._most_rivals = int(degrees.max())
         self.bits = (len(plan.points) - 1).bit_length()
@@ -89,13 +94,14 @@ class ImportancePlan:
         size = len(self.points)
         if self._shape.rank > 2:
             others = ~np.eye(size, dtype=bool)
-            starts, rivals = np.arange(size + 1) * (size - 1), np.nonzero(others)[1]
+            starts = np.arange(size + 1) * (size - 1)
+            rivals = np.broadcast_to(np.arange(size, dtype=np.int32), others.shape)[others]
             apart = np.concatenate([block[others[rows]] for rows, block in distances(self.points)])
         else:
             regular = None if self.penalties.any() else _regular_neighbours(self._shape)
             starts, rivals = regular or cells(self.points, sigma**2 * self.penalties)[:2]
             apart = np.hypot(*(self.points[rivals] - np.repeat(self.points, np.diff(starts), 0)).T)
-        pairs = starts.astype(np.int32), rivals.astype(np.int32), apart
+        pairs = starts.astype(np.int32), rivals.astype(np.int32, copy=False), apart
         if self._shape.rank > 2 or not self.penalties.any():
             self._fixed = pairs
         return pairs

@@ -38,13 +38,13 @@ def error_rates(
     """
     _checks.choice(rate, "rate", ("ser", "ber"))
     _checks.choice(snr, "snr", ("ebn0_db", "esn0_db"))
-    if not hasattr(result, "ser"):
-        raise TypeError(f"result must come from simulate or error_rates, not {type(result)}")
-    if getattr(result, rate) is None:
-        raise ValueError('rate="ber" needs a constellation whose size is a power of two')
+    _check_rates(result, "result", rate)
+    if exact is not None:
+        _check_rates(exact, "exact", rate)
     ax = axes(ax)
     ax.set(yscale="log", xlabel=_AXIS_NAMES[snr], ylabel=_AXIS_NAMES[rate])
     ax.locator_params(axis="x", steps=[1, 2, 5, 10])
+    style = _spelled_out(style)
     intervals = getattr(result, f"{rate}_interval", None)
     if intervals is not None:
         marks = {"marker": "o", "markersize": 4.5, "markerfacecolor": "white"}
@@ -73,6 +73,23 @@ def error_rates(
             loc="lower left", framealpha=1, title=title, title_fontsize="small", alignment="left"
         )
     return ax
+
+
+def _check_rates(result: Any, name: str, rate: str) -> None:
+    if not hasattr(result, "ser"):
+        kind = type(result).__name__
+        raise TypeError(f"{name} must come from simulate or error_rates, not be a {kind}")
+    if getattr(result, rate) is None:
+        raise ValueError(
+            f'rate="ber" needs {name} for a constellation whose size is a power of two'
+        )
+
+
+def _spelled_out(style: dict[str, Any]) -> dict[str, Any]:
+    """Turn `lw` into `linewidth` and so on, so that it replaces our default and does not clash."""
+    from matplotlib import cbook, lines
+
+    return cbook.normalize_kwargs(style, lines.Line2D)
 
 
 def _curve(result: Any, snr: str, rate: str) -> tuple[Any, Any]:

@@ -34,6 +34,11 @@ def detection_probability(pfa: ArrayLike, *, snr_db: ArrayLike) -> Any:
     """
     threshold = -special.ndtri(_probability(pfa, "pfa"))
     decibels = _checks.array(snr_db, "snr_db", dtype=np.float64)
+    try:
+        np.broadcast(threshold, decibels)
+    except ValueError:
+        shapes = f"{threshold.shape} and {decibels.shape}"
+        raise ValueError(f"pfa and snr_db must broadcast, not have shapes {shapes}") from None
     return special.ndtr(10 ** (np.minimum(decibels, 1000) / 20) - threshold)
 
 

@@ -30,17 +30,19 @@ def any_points(points: Array, priors: Array, labels: Array, sigmas: Array) -> Ar
     strips = np.argsort(np.argsort(points[:, 0])) // int(3 * size**0.5)
     order = np.lexsort((points[:, 0], points[:, 1], strips))
     points, penalties = points[order], penalties[order]
-    padding = 0, -size % kernel.LANES
-    columns = *points.T, penalties, priors[order], labels[order].astype(np.int64)
-    signals = [np.pad(column, padding) for column in columns]
+    xs, ys, costs, chances, codes = (
+        np.pad(column, (0, -size % kernel.LANES))
+        for column in (*points.T, penalties, priors[order], labels[order].astype(np.int64))
+    )
     fixed = None if penalties.any() else _edges(cells(points, penalties))
     left = np.empty((_SHADOWS_A_BATCH + kernel.LANES * size, 5))
     rates = np.zeros((len(sigmas), 2))
     for sums, sigma in zip(rates, sigmas, strict=True):
         margins, starts, edges = fixed or _edges(cells(points, sigma**2 * penalties))
-        reaches = np.zeros_like(signals[0])
+        reaches = np.zeros_like(xs)
         reaches[:size] = np.minimum(np.hypot(margins / sigma, (2 * _NEGLIGIBLE) ** 0.5), _UNDERFLOW)
-        plane = kernel.Plane(1 / sigma, *signals, reaches, starts, edges / [1, 1, *[sigma] * 3])
+        scaled = edges / [1, 1, sigma, sigma, sigma]
+        plane = kernel.Plane(1 / sigma, xs, ys, costs, chances, codes, reaches, starts, scaled)
         done = 0
         while done < size * len(reaches) // kernel.LANES:
             done, count = kernel.compiled()(plane, done, sums, left)

@@ -30,7 +30,7 @@ def test_the_main_job_as_a_process(python, tmp_path):
 def test_csv_and_json_hold_the_librarys_result(ser, tmp_path):
     expected = simulate(psk(8), esn0_db=[-4, -3.5, -3, 7], rng=3)
     for name in "a.csv", "a.json":
-        assert ser(f"PSK-8 3pam --esn0 -4:-3:0.5,7 --seed 3 --output {name}")[0] == 0
+        assert ser(f"PSK-8 3pam --esn0 -4:-3:0.5 --esn0 7 --seed 3 --output {name}")[0] == 0
     assert load("a.json", name="8-PSK") == expected
     with pytest.raises(ValueError, match="'8-PSK', '3-PAM'"):
         load("a.json")
@@ -42,7 +42,7 @@ def test_csv_and_json_hold_the_librarys_result(ser, tmp_path):
 
 def test_fading_and_checkpoints(ser):
     command = (
-        "16qam bpsk --ebn0 5 --channel rician:3 --block 10 --checkpoint c.json --output r.json"
+        "16qam bpsk --ebn0 5 --channel rician:3 --block 1e1 --checkpoint c.json --output r.json"
     )
     status, table, _ = ser(f"{command} --symbols 1e4")
     assert status == 0
@@ -81,6 +81,7 @@ def test_a_files_name_stays_text(ser, tmp_path):
         ("16qam --ebn0 0:20:1e-12", "more than"),
         ("16qam --ebn0 0 --symbols 0", "symbols"),
         ("16qam --ebn0 0 --channel nakagami", "rayleigh"),
+        ("16qam --ebn0 0 --seed -1", "--seed"),
         ("16qam --ebn0 0 --block 5", "--block"),
         ("16qam --ebn0 0 --output a.xlsx", ".csv"),
         ("16qam --ebn0 0 --plot missing/a.png", "does not exist"),
@@ -104,3 +105,24 @@ def test_the_plot_shows_points_lines_and_upper_limits():
     assert limits.get_xydata().tolist() == [[30, r.ber_interval[0, 1]]]
     assert 1e-6 < ax.get_ylim()[0] < r.ber_interval[0, 1]
     assert ax.get_legend().get_texts()[0].get_text().strip() == "_a"
+
+
+def test_the_plot_takes_short_style_names_and_checks_its_exact_rates():
+    r = simulate(qam(16), ebn0_db=0, symbols=100, rng=1)
+    line = plot.error_rates(r, lw=3, ls="--", ms=2).lines[0]
+    assert (line.get_linewidth(), line.get_linestyle(), line.get_markersize()) == (3, "--", 2)
+    with pytest.raises(TypeError, match="exact must come from"):
+        plot.error_rates(r, exact=qam(16))
+
+
+def test_a_read_only_folder_is_refused_before_the_run(ser, monkeypatch):
+    monkeypatch.setattr("os.access", lambda *_: False)
+    status, table, errors = ser("16qam --ebn0 0 --output a.csv")
+    assert (status, table, "read-only" in errors) == (2, "", True)
+
+
+@pytest.mark.parametrize("content", [b"", b"1 2\n3 4\n", b"PK\x03\x04 an archive"])
+def test_a_false_npy_file_is_not_called_a_pickle(ser, tmp_path, content):
+    (tmp_path / "a.npy").write_bytes(content)
+    status, _, errors = ser("--points a.npy --ebn0 0")
+    assert (status, "a.npy" in errors, "pickle" in errors) == (2, True, False)

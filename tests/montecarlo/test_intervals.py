@@ -79,3 +79,17 @@ def test_a_memoryless_users_channel_is_not_punished():
     )
     ratio = np.diff(through.ser_interval).mean() / np.diff(plain.ser_interval).mean()
     assert 1 <= ratio < 1.4
+
+
+@pytest.mark.parametrize(("level", "symbols"), [(10, 100_000), (20, 1_000_000)])
+def test_coverage_when_a_few_blocks_hold_most_errors(level, symbols):
+    def slow_fading(symbols, rng):
+        return symbols * np.sqrt(rng.exponential())
+
+    r = repeated(psk(2), level, 10**8 // symbols, channel=slow_fading, symbols=symbols)
+    assert coverage(r.ber_interval, (1 - (1 + 10 ** (-level / 10)) ** -0.5) / 2) >= 0.9
+
+
+def test_a_run_does_not_stop_before_it_has_met_an_outage():
+    r = repeated(psk(2), 4, 20, channel=lambda x, rng: x * (rng.random() > 0.03), precision=0.8)
+    assert coverage(r.ber_interval, 0.97 * q(np.sqrt(2 * 10**0.4)) + 0.03 / 2) >= 0.9

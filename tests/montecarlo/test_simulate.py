@@ -1,6 +1,7 @@
 """What `simulate` promises about seeds, stopping, channels, results and bad input."""
 
 import pickle
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ import pytest
 from fastinfer import ConvergenceWarning
 from fastinfer.constellations import Constellation, orthogonal, pam, psk, qam
 from fastinfer.montecarlo import Rayleigh, Rician, _direct, simulate
+from fastinfer.montecarlo._direct import DirectSampler
 from fastinfer.theory import error_rates, q
 
 
@@ -115,6 +117,16 @@ def test_a_users_channel_acts_before_the_noise_and_unknown_to_the_receiver():
     lopsided = Constellation([-1, 1], priors=[0.1, 0.9])
     r = simulate(lopsided, esn0_db=-3.0103, channel=lambda x, rng: x.astype("f"), **options)
     assert r.ser[0] == pytest.approx(0.0700607, rel=0.015)
+
+
+def test_a_long_fading_block_leaves_the_main_thread_free_for_ctrl_c(monkeypatch):
+    threads, run = [], DirectSampler.run
+    monkeypatch.setattr(
+        DirectSampler, "run", lambda *task: threads.append(threading.current_thread()) or run(*task)
+    )
+    simulate(psk(2), ebn0_db=0, channel=Rayleigh(block=10**6), symbols=10**6, workers=1)
+    assert threads
+    assert threading.main_thread() not in threads
 
 
 def test_each_block_has_its_own_generator():
