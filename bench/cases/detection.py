@@ -48,6 +48,7 @@ def _twin(finish, c, z, n0, gain=1):
     unit="sample",
     sizes=[
         {"signals": "16-QAM", "samples": 1000},
+        {"signals": "4-PAM", "samples": 1000},
         *(
             {"signals": name, "samples": 10**6}
             for name in ("4-PAM", "16-QAM", "256-QAM", "8-PSK", "32-APSK")

@@ -1,5 +1,8 @@
 """Hard decisions."""
 
+import math
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -7,9 +10,15 @@ from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._kernels.detection import hard, soft
 from fastinfer._kernels.detection.front import LANES
+from fastinfer._parallel import MAX_WORKERS
 from fastinfer.constellations import Constellation
 from fastinfer.detection._bayes import cheapest, savings
+from fastinfer.detection._receiver import receiver_of
 from fastinfer.detection._samples import EXP_WORK, Rows, Samples
+
+_MOST_AT_ONCE = 1 << 16
+# The dtype of a sample's numbers, and how many it has.
+_PARTS = {np.dtype(code): (np.dtype(code.lower()), 1 + code.isupper()) for code in "fdFD"}
 
 
 def detect(
@@ -32,6 +41,8 @@ def detect(
     >>> detect(c, [-1.2, -1.0, 0.5], 2.0), detect(c, [-1.2, -1.0, 0.5], 2.0, rule="ml")
     (array([0, 1, 1]), array([0, 0, 1]))
     """
+    if gain is None and costs is None and (out := _at_once(c, z, n0, rule, workers)) is not None:
+        return out
     _checks.choice(rule, "rule", ("map", "ml"))
     samples = Samples(c, z, n0, gain)
     receiver = samples.receiver
@@ -65,7 +76,7 @@ def detect(
                 return
             pairs = samples.pairs(rows)[0]
             kernel = hard.shortcut(shortcut.ring, pairs.dtype, pairs.shape[1])
-            if kernel(pairs, *shortcut[1:], block):
+            if kernel(pairs.ravel(), shortcut.layout, block):
                 doubtful = np.flatnonzero(block < 0)
                 block[doubtful] = search(doubtful + rows.start, np.empty_like(doubtful))
 
@@ -73,3 +84,31 @@ def detect(
     else:
         samples.for_blocks(lambda rows: search(rows, out[rows]), workers, tried=len(c))
     return out
+
+
+def _at_once(c: Constellation, z: Any, n0: Any, rule: Any, workers: Any) -> Array | None:
+    """Decide a short, plain array on a grid or ring, in less time than `Samples` takes to set up.
+
+    Return None for anything else, which includes all bad input and any sample in doubt.
+    """
+    receiver = receiver_of(c)
+    if not (
+        type(z) is np.ndarray
+        and z.ndim == 1
+        and LANES <= len(z) <= _MOST_AT_ONCE
+        and z.dtype in _PARTS
+        and z.dtype.kind == receiver.scalar_kind
+        and z.flags.c_contiguous
+        and z.flags.aligned
+        and (isinstance(n0, float) or type(n0) is int)
+        and 0 < n0 < math.inf
+        and type(rule) is str
+        and (rule == "ml" or (rule == "map" and receiver.equiprobable))
+        and (workers is None or (type(workers) is int and 1 <= workers <= MAX_WORKERS))
+        and (shortcut := receiver.shortcut) is not None
+    ):
+        return None
+    part, width = _PARTS[z.dtype]
+    out = np.empty(len(z), np.int64)
+    kernel = hard.shortcut(shortcut.ring, part, width)
+    return None if kernel(z.view(part) if width == 2 else z, shortcut.layout, out) else out

@@ -32,10 +32,7 @@ class Shortcut(NamedTuple):
     """What the kernel for minimum-distance decisions on a grid or a ring takes."""
 
     ring: bool
-    affine: Array
-    labels: Array
-    columns: int
-    doubt: float
+    layout: Array
 
 
 class Receiver:
@@ -49,6 +46,7 @@ class Receiver:
         self.coordinates = c.coordinates
         self.geometry = shape = geometry(c)
         self.equiprobable = c.equiprobable
+        self.scalar_kind = c.points.dtype.kind if c.points.ndim == 1 else None  # "f" or "c"
         extent = float(np.abs(shape.points).max())
         self.anchored = extent > _WIDEST * c.min_distance
         self.planar = shape.rank <= 2 and not self.anchored
@@ -79,7 +77,7 @@ class Receiver:
             lengths[lengths == 0] = lengths.max()
             affine = self._moved(grid.origin, grid.steps / lengths[:, None] ** 2)
             doubt = 4 * (grid.error + 1e-14) * lengths.max() / lengths.min()
-            return Shortcut(False, affine, np.append(grid.labels, -1), grid.labels.shape[1], doubt)
+            return Shortcut(False, hard.layout(affine, doubt, grid.labels))
         if self.planar and ring is not None:
             # Near the centre, a point's own error turns a boundary further than the doubt allows.
             least_radius = 8 * (ring.error + 1e-16) * len(ring.labels) / hard.ANGLE_DOUBT
@@ -87,9 +85,7 @@ class Receiver:
             rotation = np.array([[turn.real, -turn.imag], [turn.imag, turn.real]])
             affine = self._moved(np.array([ring.centre.real, ring.centre.imag]), rotation)
             if least_radius < 0.5:
-                return Shortcut(
-                    True, affine, np.append(ring.labels, -1), len(ring.labels), least_radius
-                )
+                return Shortcut(True, hard.layout(affine, least_radius, ring.labels[None]))
         return None
 
     @functools.cached_property
@@ -153,7 +149,7 @@ class Receiver:
 _known: weakref.WeakKeyDictionary[Constellation, Receiver] = weakref.WeakKeyDictionary()
 
 
-def receiver(c: Constellation) -> Receiver:
+def receiver_of(c: Constellation) -> Receiver:
     if (found := _known.get(_checks.instance(c, "c", Constellation))) is None:
         found = _known[c] = Receiver(c)
     return found

@@ -11,7 +11,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels.detection import front
 from fastinfer._kernels.detection.front import HUGE, LANES
 from fastinfer.constellations import Constellation
-from fastinfer.detection._receiver import receiver
+from fastinfer.detection._receiver import receiver_of
 
 Rows: TypeAlias = slice | Array
 
@@ -28,7 +28,7 @@ class Samples:
     def __init__(
         self, c: Constellation, z: ArrayLike, n0: ArrayLike, gain: ArrayLike | None
     ) -> None:
-        self.receiver = receiver(c)
+        self.receiver = receiver_of(c)
         self._given = _checks.array(z, "z", allow_complex=True, scan=False)
         self._z = as_rows(c, self._given)
         self._complex = c.points.dtype.kind == "c"

@@ -163,3 +163,20 @@ def test_minimax_finds_the_worst_priors(costs, n0):
 def test_minimax_at_extreme_snr(n0):
     r = minimax(psk(2), n0, costs=[[0, 1], [3, 0]])
     assert_allclose([*r.priors, r.risk], [0.5, 0.5, 0] if n0 < 1 else [0.75, 0.25, 0.75], atol=1e-6)
+
+
+@pytest.mark.parametrize("c", [pam(4), pam(32), qam(16), qam(64), psk(8), psk(32)], ids=repr)
+def test_plain_arrays_are_decided_and_checked_like_any_other_input(c):
+    for count in 32, 33, 129, 161, 1000:
+        z = np.random.default_rng(count).standard_normal(2 * count).view(c.points.dtype)[:count]
+        for first in z[0], 0:  # zero lies on a boundary
+            z[0] = first
+            expected = np.abs(z[1:, None] - c.points).argmin(axis=1)
+            assert detect(c, z, 1.0).tolist() == [detect(c, [first], 1.0)[0], *expected]
+    z[0] = z[1]
+    for name, bad in ("n0", 0.0), ("n0", np.nan), ("rule", "mle"), ("workers", 0):
+        with pytest.raises(ValueError, match=name):
+            detect(c, z, **{"n0": 1.0, name: bad})
+    z[77] = np.nan
+    with pytest.raises(ValueError, match="NaN at index 77"):
+        detect(c, z, 1.0)

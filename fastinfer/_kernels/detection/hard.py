@@ -17,11 +17,12 @@ from fastinfer._kernels.detection.front import (
     load_row,
     zeros,
 )
-from fastinfer._kernels.jit import array, borrowing, inline, kernel, scalar
+from fastinfer._kernels.jit import array, borrowing, inline, kernel
 from fastinfer._kernels.shuffle import evens, odds
 
 _INDICES = array(np.int64, writable=True)
-_TILE = 8 * LANES
+_TILE = 4 * LANES
+_ROUNDER_BITS = int(ROUNDER64.view(np.int64))
 ANGLE_DOUBT = 4e-6  # a few times the relative error of `nearest_sector`
 
 
@@ -38,11 +39,6 @@ def _read(z: Any, width: int, start: Any) -> tuple[simd.Lanes, simd.Lanes]:
 @inline
 def _map(a: simd.Lanes, b: simd.Lanes, row: tuple[Any, ...]) -> simd.Lanes:
     return simd.fma(a, row[0], simd.fma(b, row[1], row[2]))
-
-
-@inline
-def _row(affine: Any, k: int) -> tuple[Any, ...]:
-    return affine[k, 0], affine[k, 1], affine[k, 2]
 
 
 @inline
@@ -66,8 +62,7 @@ def _on_grid(x: simd.Lanes, y: simd.Lanes, rows: Any, columns: Any, doubt: Any) 
         )
         reach += abs(y)
     sure = clearance > simd.fma(reach, doubt, (rows + columns) * doubt)
-    position = simd.select(sure, position, rows * columns)
-    return simd.convert(position, np.int32), sure
+    return simd.reinterpret(position + ROUNDER64, np.int64) - _ROUNDER_BITS, sure
 
 
 @inline
@@ -77,33 +72,51 @@ def _on_ring(x: simd.Lanes, y: simd.Lanes, _: Any, size: Any, least_radius: Any)
     sector = nearest_sector(x, y, np.float32(size * (1 - ANGLE_DOUBT)))
     sure = sector == nearest_sector(x, y, np.float32(size * (1 + ANGLE_DOUBT)))
     sure &= (simd.maximum(abs(x), abs(y)) > least_radius) & (abs(x) + abs(y) < 1e30)
-    return simd.select(sure, simd.select(sector < 0, sector + size, sector), size), sure
+    return simd.convert(simd.select(sector < 0, sector + size, sector), np.int64), sure
+
+
+def layout(affine: Any, doubt: float, labels: Any) -> Any:
+    """Pack what `shortcut` needs into one array, since each argument slows a short call.
+
+    `affine` (2, 3) maps a sample onto the grid or ring, and `labels` is (rows, columns).
+    """
+    reals = np.append(affine, doubt).view(np.int64)
+    return np.concatenate([reals, labels.shape, labels.ravel(), [-1]], dtype=np.int64)
 
 
 @functools.cache
 def shortcut(ring: bool, dtype: Any, width: int) -> Any:
     """Decide at least `LANES` samples on a grid or ring, and tell whether any is left in doubt.
 
-    `labels` has one for each position, in rows of `columns`, then a -1: that marks a sample
-    that is not finite, or is too near a boundary.
+    A -1 marks such a sample: it is not finite, or is too near a boundary.
     """
     locate = _on_ring if ring else _on_grid
 
-    @kernel(array(dtype, 2), TABLE, array(np.int64), scalar(np.int64), scalar(np.float64), _INDICES)
-    def shortcut(z: Any, affine: Any, labels: Any, columns: Any, doubt: Any, out: Any) -> Any:
-        across, up, rows = _row(affine, 0), _row(affine, 1), (len(labels) - 1) // columns
-        positions, all_sure = np.empty(_TILE, np.int32), zeros() == 0
+    @kernel(array(dtype), array(np.int64), _INDICES, borrows=True)
+    def shortcut(z: Any, layout: Any, out: Any) -> Any:
+        reals = simd.reinterpret(simd.load_like(simd.splat(0.0), layout, 0), np.float64)
+        across = simd.lane(reals, 0), simd.lane(reals, 1), simd.lane(reals, 2)
+        up = simd.lane(reals, 3), simd.lane(reals, 4), simd.lane(reals, 5)
+        doubt, rows, columns, labels = simd.lane(reals, 6), layout[7], layout[8], layout[9:]
+        size, all_sure = rows * columns, zeros() == 0
+        # Up to 16 labels fit in a word, where a shift looks one up.
+        few, word = size <= 16, simd.splat_like(zeros(), 0)
+        for k in range(size if few else 0):
+            word |= labels[k] << 4 * k
         for tile in range(0, len(out), _TILE):
-            first = min(tile, len(out) - LANES)
-            count = min(_TILE, len(out) - first)
-            for step in range(0, count, LANES):
-                at = min(step, count - LANES)  # the last vector may overlap the one before
-                a, b = _read(z, width, first + at)
+            first = min(tile, len(out) - LANES)  # the last vector may overlap the one before
+            stop = min(first + _TILE, len(out))
+            for step in range(first, stop, LANES):
+                at = min(step, stop - LANES)
+                a, b = _read(z, width, at)
                 found, sure = locate(_map(a, b, across), _map(a, b, up), rows, columns, doubt)
-                simd.store(positions, at, found)
+                if few:
+                    simd.store(out, at, simd.select(sure, (word >> ((found << 2) & 63)) & 15, -1))
+                else:
+                    simd.store(out, at, simd.select(sure, found, size))
                 all_sure &= sure
-            for k in range(count):
-                out[np.uint64(first + k)] = labels[np.uint32(positions[k])]
+            for k in range(stop if few else first, stop):
+                out[np.uint64(k)] = labels[np.uint64(out[np.uint64(k)])]
         return simd.any_lane(~all_sure)
 
     return shortcut

@@ -25,6 +25,7 @@ _ROWS = array(np.int64)
 _FAINT = 1e-280  # a sum of exponentials this small may have lost terms to underflow
 _WIDEST_SPAN = 600.0  # in nats; with the priors' own, no weight from `_climb` is faint
 WIDEST_PRIORS = 40.0
+_UNSEEN, _UNDERFLOW = 50.0, 708.0  # in nats: a weight that vanishes beside 1, and altogether
 
 
 @borrowing
@@ -88,6 +89,14 @@ def _climb(
     return True
 
 
+@inline
+def _weight(excess: simd.Lanes, negligible: float) -> simd.Lanes:
+    """Return exp(-excess). At a high SNR all are 1 or negligible, which takes no exponential."""
+    if simd.any_lane((excess > 0) & (excess < negligible)):
+        return exp(-excess)
+    return simd.select(excess > 0, zeros(), 1.0)
+
+
 @borrowing
 def _sum(values: Any, size: Any) -> simd.Lanes:
     total = zeros()
@@ -123,7 +132,7 @@ def _side_sum(costs: Any, size: Any, bit: Any, ones: simd.Lanes, work: Any) -> A
         least = simd.minimum(cost, least)
         _set(work, size // 2 + k, cost)
     for k in range(size // 2):
-        total += exp(least - _get(work, size // 2 + k))
+        total += _weight(_get(work, size // 2 + k) - least, _UNSEEN)
     return least, total
 
 
@@ -181,7 +190,7 @@ def _weigh(
         return zeros()
     least = _find_costs(planar, planes, table, precision, start, costs)
     for row in range(len(table)):
-        _set(out, row, exp(least - _get(costs, row)))
+        _set(out, row, _weight(_get(costs, row) - least, _UNDERFLOW))
     return least
 
 
