@@ -38,24 +38,28 @@ class Gaussian(Result):
 
     mean: Array
     cov: Array
-    if TYPE_CHECKING:  # not a field: it follows from `cov`
+    if TYPE_CHECKING:  # not fields
         _covariance: Covariance
+        _scale: Array  # the deviations, or those it was derived from, whose rounding it inherits
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
         self._adopt(mean, Covariance(square(cov, "cov"), "cov"))
 
-    def _adopt(self, mean: ArrayLike, covariance: Covariance) -> None:
+    def _adopt(self, mean: ArrayLike, covariance: Covariance, scale: Array | float = 0) -> None:
         centre = vector(mean, "mean", covariance.size)
         centre = centre.astype(np.promote_types(centre.dtype, covariance.matrix.dtype))
         centre.flags.writeable = covariance.matrix.flags.writeable = False
-        vars(self).update(mean=centre, cov=covariance.matrix, _covariance=covariance)
+        scale = np.maximum(covariance.deviations, scale)
+        vars(self).update(mean=centre, cov=covariance.matrix, _covariance=covariance, _scale=scale)
 
     @classmethod
-    def _derived(cls, mean: Array, cov: Array, eps: float = EPS) -> "Gaussian":
+    def _derived(
+        cls, mean: Array, cov: Array, eps: float = EPS, scale: Array | float = 0
+    ) -> "Gaussian":
         if not np.isfinite(cov).all():
             raise ValueError("the covariance overflows double precision; choose larger units")
         derived = object.__new__(cls)
-        derived._adopt(mean, Covariance(cov, "cov", eps))
+        derived._adopt(mean, Covariance(cov, "cov", eps), scale)
         return derived
 
     @classmethod
@@ -77,7 +81,7 @@ class Gaussian(Result):
         return self._of_distance(x, np.sqrt)
 
     def logpdf(self, x: ArrayLike) -> Array:
-        """Return the log density at x or at each row of x.
+        """Return the log density at x, or at each point along the last axis of x.
 
         With a singular covariance it is the density within the support, and -inf elsewhere.
         """
@@ -91,24 +95,25 @@ class Gaussian(Result):
         return np.exp(self.logpdf(x))
 
     def _of_distance(self, x: ArrayLike, finish: Any) -> Array:
-        points, lone = rows(x, "x", len(self.mean))
+        given = _checks.unmasked(x, "x")
+        if given.ndim > 2:  # a grid of points, as for a contour plot
+            flat = given.reshape(math.prod(given.shape[:-1]), given.shape[-1])
+            return self._of_distance(flat, finish).reshape(given.shape[:-1])
+        points, lone = rows(given, "x", len(self.mean))
         self._require_same_field(points, "x")
         covariance, squares = self._covariance, np.empty(len(points))
         for span in _parallel.spans(len(points), max(_BLOCK_ITEMS // len(self.mean), 512)):
             squares[span] = covariance.squared_distances(points[span], self.mean)
             if self.rank < len(self.mean):
-                squares[span][self._off_support(covariance, points[span], self.mean)] = np.inf
+                squares[span][self._off_support(covariance, points[span])] = np.inf
         result = like(finish(squares), points.dtype)
         return result[0] if lone else result
 
-    @staticmethod
-    def _off_support(covariance: Covariance, points: Array, mean: Array) -> Array:
-        """Allow for the rounding of the covariance, and for that of the points themselves."""
-        gaps, blur = (
-            (points - mean).T,
-            np.abs(points.T) * (rounding(points) / covariance.noise**0.5),
-        )
-        return covariance.outside(gaps, covariance.deviations[:, None] + np.abs(gaps) + blur)
+    def _off_support(self, covariance: Covariance, points: Array, axes: Any = slice(None)) -> Array:
+        """Allow for the rounding of the covariance of `axes`, and for that of the points."""
+        gaps = (points - self.mean[axes]).T
+        blur = np.abs(points.T) * (rounding(points) / covariance.noise**0.5)
+        return covariance.outside(gaps, self._scale[axes, None] + np.abs(gaps) + blur)
 
     def _require_same_field(self, values: Array, name: str) -> None:
         if values.dtype.kind == "c" and self.mean.dtype.kind != "c":
@@ -143,14 +148,15 @@ class Gaussian(Result):
         with np.errstate(over="ignore", invalid="ignore"):
             root = H @ self._covariance.root
             root[np.abs(root) < 8 * EPS * (np.abs(H) @ np.abs(self._covariance.root))] = 0
-            return self._derived(H @ self.mean + shift, gram(root))
+            return self._derived(H @ self.mean + shift, gram(root), scale=np.abs(H) @ self._scale)
 
     def marginal(self, indices: ArrayLike) -> "Gaussian":
         """Return the distribution of the given coordinates, in the order given."""
         kept = self._indices(indices)
         if not len(kept):
             raise ValueError("indices must name at least one coordinate")
-        return self._derived(self.mean[kept], self.cov[np.ix_(kept, kept)], self._covariance.eps)
+        cov = self.cov[np.ix_(kept, kept)]
+        return self._derived(self.mean[kept], cov, self._covariance.eps, self._scale[kept])
 
     def condition(self, indices: ArrayLike, values: ArrayLike) -> "Gaussian":
         """Return the distribution of the remaining coordinates, given `values` for those named."""
@@ -165,7 +171,7 @@ class Gaussian(Result):
         eps = self._covariance.eps
         known = Covariance(self.cov[np.ix_(seen, seen)], "cov", eps)
         as_given = like(observed, np.asarray(values).dtype)
-        if self._off_support(known, as_given[None], self.mean[seen])[0]:
+        if self._off_support(known, as_given[None], seen)[0]:
             raise ValueError(
                 f"values {observed} cannot occur: those coordinates are constant or "
                 "linearly dependent, and these values lie off their support"
@@ -173,7 +179,8 @@ class Gaussian(Result):
         gain, error = regress(
             known, self.cov[np.ix_(rest, seen)], self.cov[np.ix_(rest, rest)], eps
         )
-        return self._derived(self.mean[rest] + gain @ (observed - self.mean[seen]), error)
+        mean = self.mean[rest] + gain @ (observed - self.mean[seen])
+        return self._derived(mean, error, scale=self._scale[rest])
 
     def _indices(self, indices: ArrayLike) -> Array:
         given, size = np.atleast_1d(_checks.unmasked(indices, "indices")), len(self.mean)

@@ -130,3 +130,21 @@ def test_the_posterior_keeps_its_digits_on_nearly_collinear_columns(normal):
         exact = mpmath.lu_solve(A.H * A + mpmath.eye(4) / 2**40, A.H * mpmath.matrix(y))
     posterior = gaussian_map(X, y, noise_var=2, prior_var=2**41)
     np.testing.assert_allclose(posterior.mean, [complex(w) for w in exact], rtol=1e-7)
+
+
+def test_the_density_on_a_grid_keeps_its_shape():
+    g, grid = Gaussian([1, 0], [[2, 1], [1, 1]]), np.dstack(np.mgrid[:3, :4])
+    np.testing.assert_allclose(g.pdf(grid), stats.multivariate_normal(g.mean, g.cov).pdf(grid))
+
+
+def test_a_derived_gaussian_still_holds_what_its_parent_allows():
+    rng = np.random.default_rng(3)
+    for _ in range(20):
+        root, mean = rng.standard_normal((6, 2)), rng.standard_normal(6)
+        g, x = Gaussian(mean, root @ root.T), mean + root @ rng.standard_normal(2)
+        given = g.condition([0, 1], x[:2])
+        assert given.logpdf(x[2:]) == given.marginal([1]).logpdf(x[3]) == 0
+        assert given.logpdf(x[2:] + 1e-3) == -np.inf
+        np.testing.assert_allclose(given.condition([0], x[2]).mean, x[3:])
+        null = np.linalg.svd(root)[0][:, -1]
+        assert np.isfinite(g.transform(null).logpdf(null @ x))
