@@ -139,7 +139,7 @@ _TALL = [
     sizes=[*_TALL, {"rows": 50_000, "columns": 100, "dtype": "float32", "dependent": True}],
 )
 def pca(rows, columns, dtype, dependent=False):
-    """`PCA().fit` with all components. A dependent column costs further passes, which find the
+    """`PCA().fit` with all components. A dependent column costs a further pass, which finds the
     smallest variance where the rivals return rounding error."""
     X = _table(rows, columns, dtype)
     if dependent:
@@ -157,6 +157,29 @@ def pca(rows, columns, dtype, dependent=False):
         {"scikit-learn": sklearn},
         agree=_within(1e-2 if dtype == "float32" else 1e-9),
         threaded=lambda workers: PCA(workers=workers).fit(X).explained_variance_,
+    )
+
+
+@case(
+    "PCA, ten components",
+    unit="row",
+    sizes=[{"rows": r, "columns": c} for r, c in [(200, 2000), (500, 5000), (3000, 1500)]],
+)
+def pca_leading(rows, columns):
+    """At these shapes scikit-learn's default is randomised, and approximate; fastinfer is exact."""
+    X = _table(rows, columns)
+    X[:, :10] *= 50
+
+    def sklearn():
+        from sklearn import decomposition
+
+        return Rival(lambda: decomposition.PCA(10, random_state=0).fit(X).explained_variance_)
+
+    return Match(
+        rows,
+        lambda: PCA(10, workers=1).fit(X).explained_variance_,
+        peers={"scikit-learn": sklearn},
+        agree=_within(1e-6),
     )
 
 

@@ -74,26 +74,32 @@ def principal_axes(matrix: Array, wanted: int, eps: float = EPS) -> tuple[Array,
         vectors[varying, : len(values)] = inner
         vectors[constant, len(values) + np.arange(len(constant))] = 1
         return np.pad(values, (0, len(constant))), vectors
-    few = size > _LARGE and wanted < size / 8
-    if few:
+    values, vectors = leading_eigenpairs(matrix, wanted)
+    # Each eigenvalue is now known to a rounding error of the largest, which is mostly enough.
+    enough = 1e-9 if size > _LARGE else 1e-6  # doing better takes a large matrix twice as long
+    if values[wanted - 1] <= enough * values[0]:
+        if len(values) < size:
+            return principal_axes(matrix, size, eps)
+        covariance = Covariance(matrix, "cov", eps)
+        rank, scales = covariance.rank, covariance.deviations[covariance.deviations > 0]
+        # A dependent variable in small units needs its digits too, though it adds no eigenvalue.
+        fall = min(values[rank - 1] / values[0], (scales.min() / scales.max()) ** 2) if rank else 1
+        if fall < enough and scales.max() > 10 * scales.min():
+            values[:rank], vectors = _graded_axes(covariance, steep=fall < 1e-12)
+        values[rank:] = 0
+    return values, oriented(vectors)
+
+
+def leading_eigenpairs(matrix: Array, wanted: int) -> tuple[Array, Array]:
+    """Like `principal_axes`, but as LAPACK finds them: small eigenvalues may be all rounding."""
+    size = len(matrix)
+    if size > _LARGE and wanted < size / 8:
         from scipy.linalg import eigh
 
         values, vectors = eigh(matrix, subset_by_index=(size - wanted, size - 1))
     else:
         values, vectors = np.linalg.eigh(matrix)
-    values, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1]
-    # Each eigenvalue is now known to a rounding error of the largest, which is mostly enough.
-    enough = 1e-9 if size > _LARGE else 1e-6  # doing better takes a large matrix twice as long
-    if values[wanted - 1] <= enough * values[0]:
-        if few:
-            return principal_axes(matrix, size, eps)
-        covariance = Covariance(matrix, "cov", eps)
-        rank, scales = covariance.rank, covariance.deviations[covariance.deviations > 0]
-        fall = values[rank - 1] / values[0] if rank else 1
-        if fall < enough and scales.max() > 10 * scales.min():
-            values[:rank], vectors = _graded_axes(covariance, steep=fall < 1e-12)
-        values[rank:] = 0
-    return values, oriented(vectors)
+    return np.maximum(values[::-1], 0), vectors[:, ::-1]
 
 
 def _graded_axes(covariance: Covariance, *, steep: bool) -> tuple[Array, Array]:

@@ -12,8 +12,12 @@ from fastinfer.estimation._expansion import oriented
 from fastinfer.estimation._scatter import group_means, scatter
 from fastinfer.learning import _inputs
 from fastinfer.learning._base import SoftmaxClassifier, in_precision
-from fastinfer.learning._pca import require_short_side
-from fastinfer.learning._projection import Projection
+from fastinfer.learning._projection import (
+    LEAST_DEVIATION,
+    Projection,
+    require_short_side,
+    underflow,
+)
 
 MAX_CLASSES = 8192
 _CERTAIN = 100  # standard deviations
@@ -27,7 +31,8 @@ class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
     directions that best part the class means, scaled to unit variance within a class. A direction
     that parts the classes and never varies within one is decisive. `shrinkage` moves the
     covariance toward a multiple of the identity by a share from 0 to 1, or toward its diagonal by
-    Ledoit and Wolf's share ("auto").
+    Ledoit and Wolf's share ("auto"). Directions whose deviation, in standard units, is under `tol`
+    are left out. Each of scikit-learn's names for `solver` gives this same model.
 
     >>> X = [[3, 1], [3, 2], [3, 3], [8, 1], [8, 2], [8, 3]]
     >>> LinearDiscriminantAnalysis().fit(X, [0, 0, 0, 1, 1, 1]).predict(X)
@@ -44,16 +49,20 @@ class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
     def __init__(
         self,
         *,
+        solver: str = "svd",
         shrinkage: float | str | None = None,
         priors: ArrayLike | None = None,
         n_components: int | None = None,
         store_covariance: bool = False,
+        tol: float = 0.0,
         workers: int | None = None,
     ) -> None:
+        self.solver = solver
         self.shrinkage = shrinkage
         self.priors = priors
         self.n_components = n_components
         self.store_covariance = store_covariance
+        self.tol = tol
         self.workers = workers
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -66,6 +75,8 @@ class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
         if self.n_components is not None:
             kept = _checks.integer(self.n_components, "n_components", 1, most)
         store = _inputs.flag(self.store_covariance, "store_covariance")
+        _checks.choice(self.solver, "solver", ("svd", "lsqr", "eigen"))
+        tol = _checks.number(self.tol, "tol", at_least=0)
         workers, extras = _parallel.worker_count(self.workers), {}
         if columns > len(data) and self.shrinkage is None and not store:
             counts, centres, offsets = group_means(data, codes)
@@ -80,14 +91,13 @@ class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
         priors = self._priors(counts)
         gaps = (centres - centres[0]) + offsets
         centre, gaps = centres[0] + priors @ gaps, gaps - priors @ gaps
-        units = np.where(deviations > 0, deviations, np.abs(gaps).max(axis=0))
-        units[units == 0] = 1
+        units = _units(deviations, gaps)
         if within is None:
             variances, axes = np.linalg.eigh(cov / units / units[:, None])
         else:
             axes, spreads, _ = np.linalg.svd((within / units).T, full_matrices=False)
             variances = spreads**2
-        whitener = _whitener(variances, axes, gaps / units) / units[:, None]
+        whitener = _whitener(variances, axes, gaps / units, tol) / units[:, None]
         white = gaps @ whitener
         coef = white @ whitener.T
         with np.errstate(divide="ignore"):
@@ -149,7 +159,16 @@ def _ledoit_wolf(X: Array) -> Array:
     )
 
 
-def _whitener(variances: Array, axes: Array, gaps: Array) -> Array:
+def _units(deviations: Array, gaps: Array) -> Array:
+    """Return each column's deviation within a class or, without one, its spread between them."""
+    units = np.where(deviations > 0, deviations, np.abs(gaps).max(axis=0))
+    units[units == 0] = 1
+    if units.min() < LEAST_DEVIATION:
+        raise underflow(f"column {units.argmin()} of X")
+    return units
+
+
+def _whitener(variances: Array, axes: Array, gaps: Array, tol: float) -> Array:
     """Return columns that give uncorrelated coordinates of unit variance within a class.
 
     Directions without variance are dropped, unless the class means, `gaps`, differ along them.
@@ -158,7 +177,7 @@ def _whitener(variances: Array, axes: Array, gaps: Array) -> Array:
     noise = 16 * EPS * variances.max()
     varying = variances > noise * np.sqrt(len(axes))
     variances, axes = variances[varying], axes[:, varying]
-    whitener = axes / np.sqrt(variances)
+    whitener = (axes / np.sqrt(variances))[:, variances > tol**2]
     if len(variances) == len(axes):
         return np.asarray(whitener)
     along = gaps @ axes

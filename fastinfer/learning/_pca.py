@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,27 +10,33 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer.estimation import Gaussian
-from fastinfer.estimation._covariance import EPS, MAX_DIMENSION, rounding
-from fastinfer.estimation._expansion import oriented, principal_axes
-from fastinfer.estimation._scatter import scatter
 from fastinfer.learning import _inputs
-from fastinfer.learning._projection import Projection, project
+from fastinfer.learning._projection import Projection, centred_blocks, require_short_side
+from fastinfer.learning._spectrum import likeliest_rank, spectrum
 
-_DOUBLE = np.dtype(np.float64)
-_SINGLE_FROM = 48  # columns; with fewer, memory sets the pace and double precision is free
+_SOLVERS = "auto", "full", "covariance_eigh", "arpack", "randomized"
 
 
 class PCA(Projection):
     """The Karhunen-Loeve expansion of the sample covariance (divided by N - 1).
 
-    `n_components` is a count, a share of the variance between 0 and 1, or None for all. `whiten`
-    scales each coordinate to unit variance. Small variances keep their digits beside a large mean,
-    large units or nearly dependent columns.
+    `n_components` is a count, a share of the variance between 0 and 1, "mle" for Minka's estimate,
+    or None for all. `whiten` scales each coordinate to unit variance. Small variances keep their
+    digits beside a large mean, large units or nearly dependent columns.
+
+    The other parameters are scikit-learn's ways to trade accuracy for time or memory. They change
+    nothing here: the result is always the exact one, and X is never overwritten.
 
     >>> pca = PCA().fit([[2, 0], [-2, 0], [0, 1], [0, -1]])
     >>> pca.explained_variance_ratio_
     array([0.8, 0.2])
     """
+
+    n_components: float | str | None
+    whiten: bool
+    svd_solver: str
+    tol: float
+    workers: int | None
 
     components_: Array
     explained_variance_: Array
@@ -41,13 +47,23 @@ class PCA(Projection):
     n_components_: int
     n_samples_: int
     _back: Array
+    _whitened: bool
 
     def __init__(
-        self, n_components: float | None = None, *, whiten: bool = False, workers: int | None = None
+        self,
+        n_components: float | str | None = None,
+        *,
+        copy: bool = True,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        random_state: Any = None,
+        workers: int | None = None,
     ) -> None:
-        self.n_components = n_components
-        self.whiten = whiten
-        self.workers = workers
+        self._store(locals())
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         data = _inputs.features(X, scan=False, any_order=True)
@@ -55,14 +71,17 @@ class PCA(Projection):
         if rows < 2:
             raise ValueError("X must have at least 2 rows to have a variance, not 1 sample")
         require_short_side(data)
+        _checks.choice(self.svd_solver, "svd_solver", _SOLVERS)
+        _checks.number(self.tol, "tol", at_least=0)
         most = min(rows, columns)
-        kept, share = self._wanted(most)
+        kept = self._most_needed(rows, columns)
         workers = _parallel.worker_count(self.workers)
-        analyse = _tall if rows >= columns else _wide
-        mean, variances, axes, total = analyse(data, min(kept + 1, most), workers)
+        mean, variances, axes, total = spectrum(data, min(kept + 1, most), workers)
         ratios = variances / (total or 1)
-        if share:
-            kept = min(int(np.searchsorted(ratios.cumsum(), share, side="right")) + 1, most)
+        if self.n_components == "mle":
+            kept = likeliest_rank(variances, rows)
+        elif _is_share(self.n_components):
+            kept = min(int(ratios.cumsum().searchsorted(self.n_components, "right")) + 1, most)
         rest = variances[kept:].sum() if len(variances) == most else total - variances[:kept].sum()
         variances, axes = variances[:kept], axes[:, :kept]
         deviations = np.sqrt(variances) if whiten else np.ones(kept)
@@ -86,16 +105,25 @@ class PCA(Projection):
             n_components_=kept,
             n_samples_=rows,
             _centre=mean,
+            _whitened=whiten,
             _axes=axes / np.where(deviations > 0, deviations, np.inf),
             _back=(axes * deviations).T,
         )
 
-    def _wanted(self, most: int) -> tuple[int, float | None]:
-        """Return how many components are needed, and the share of the variance if that decides."""
-        wanted = self.n_components
-        if isinstance(wanted, numbers.Real) and 0 < wanted < 1:
-            return most, float(wanted)
-        return most if wanted is None else _checks.integer(wanted, "n_components", 1, most), None
+    def _most_needed(self, rows: int, columns: int) -> int:
+        """Return `n_components` if it is a count; otherwise, all that there are."""
+        wanted, most = self.n_components, min(rows, columns)
+        if isinstance(wanted, str):
+            _checks.choice(wanted, "n_components, if not a number,", ["mle"])
+            if rows < columns:
+                raise ValueError(
+                    f"n_components='mle' needs as many rows as the {columns} columns, not {rows}"
+                )
+        elif isinstance(wanted, float | np.floating) and wanted == 1:
+            raise ValueError("n_components=1.0 is ambiguous: use 1 for one component, None for all")
+        elif wanted is not None and not _is_share(wanted):
+            return _checks.integer(wanted, "n_components", 1, most)
+        return most
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Return the points that have the given coordinates."""
@@ -110,71 +138,39 @@ class PCA(Projection):
     def get_covariance(self) -> Array:
         """Return the model's covariance: the components, and `noise_variance_` in the rest."""
         self._require_fit()
-        signal = (
-            self.components_.T * (self.explained_variance_ - self.noise_variance_)
-        ) @ self.components_
-        return np.asarray(signal + self.noise_variance_ * np.eye(len(signal), dtype=signal.dtype))
+        return self._with_variances(self.explained_variance_, self.noise_variance_)
+
+    def get_precision(self) -> Array:
+        """Return the inverse of `get_covariance()`; if that is singular, its pseudo-inverse."""
+        self._require_fit()
+        variances, noise = self.explained_variance_, self.noise_variance_
+        inverses = 1 / np.where(variances > 0, variances, np.inf)
+        return self._with_variances(inverses, 1 / noise if noise else 0.0)
+
+    def _with_variances(self, along: Array, elsewhere: float) -> Array:
+        matrix = (self.components_.T * (along - elsewhere)) @ self.components_
+        return np.asarray(matrix + elsewhere * np.eye(len(matrix), dtype=matrix.dtype))
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return each row's log density under the Gaussian of `mean_` and `get_covariance()`."""
         data = self._features(X)
-        return Gaussian(self._centre, self.get_covariance()).logpdf(data)
+        variances, noise = self.explained_variance_.astype(float), self.noise_variance_
+        if not noise:  # the covariance may be singular
+            return Gaussian(self._centre, self.get_covariance()).logpdf(data)
+        weights = np.ones_like(variances) if self._whitened else 1 / variances
+        squares = np.empty(len(data))
+        for span, block in centred_blocks(data, self._centre):
+            along = block @ self._axes
+            block -= along @ self._back
+            squares[span] = np.square(along) @ weights + np.einsum("ij,ij->i", block, block) / noise
+        constant = np.log(2 * np.pi * variances).sum()
+        constant += (data.shape[1] - len(variances)) * math.log(2 * math.pi * noise)
+        return np.asarray((squares + constant) / -2, data.dtype)
 
     def score(self, X: ArrayLike, y: Any = None) -> float:
         """Return the mean of `score_samples`."""
         return float(self.score_samples(X).mean(dtype=float))
 
 
-def require_short_side(X: Array) -> None:
-    if min(X.shape) > MAX_DIMENSION:
-        raise ValueError(f"X must have at most {MAX_DIMENSION} rows or columns, not {X.shape}")
-
-
-def _tall(
-    X: Array, wanted: int, workers: int, *, exact: bool = False
-) -> tuple[Array, Array, Array, float]:
-    """Return the mean, at least `wanted` variances and axes, and the total variance."""
-    single = X.dtype == np.float32 and X.shape[1] >= _SINGLE_FROM and not exact
-    found = scatter(X, workers=workers, single=single)
-    mean, cov = found.centres[0] + found.offsets[0], found.matrix / (len(X) - 1)
-    eps, threshold = (rounding(X), 1e-3) if single else (EPS, 1e-7)
-    variances, axes = principal_axes(cov, wanted, eps)
-    # A variance far below those of the columns that its axis combines came of cancellation, which
-    # multiplying first makes twice as bad. Such axes are expanded again, from the data along them.
-    if (variances < threshold * cov.diagonal() @ np.square(axes))[:wanted].any():
-        if single:
-            return _tall(X, wanted, workers, exact=True)
-        if len(variances) < len(cov):
-            variances, axes = principal_axes(cov, len(cov), eps)
-        doubtful = variances < threshold * cov.diagonal() @ np.square(axes)
-        along = project(X, mean, axes[:, doubtful], _DOUBLE)
-        thin = scatter(along, workers=workers).matrix / (len(X) - 1)
-        variances[doubtful], turn = principal_axes(thin, len(thin))
-        axes[:, doubtful] = oriented(axes[:, doubtful] @ turn)
-        # What is left may be the data's own rounding, or a leak from the other axes.
-        combined, largest = cov.diagonal() @ np.square(axes), variances.max()
-        leak = (16 * EPS) ** 2 * largest * (largest / variances[~doubtful & (variances > 0)].min())
-        noise = np.clip(leak, 1e-26 * combined, 1e-16 * combined) + np.square(EPS * mean) @ axes**2
-        variances[doubtful & (variances < noise)] = 0
-        falling = np.argsort(-variances, kind="stable")
-        variances, axes = variances[falling], axes[:, falling]
-    return mean, variances, axes, float(cov.trace())
-
-
-def _wide(X: Array, wanted: int, workers: int) -> tuple[Array, Array, Array, float]:
-    """Like `_tall`, after writing the rows in an orthonormal basis of their span."""
-    from scipy.linalg import qr
-
-    _checks.finite(X, "X")
-    gaps = np.subtract(X, X[0], dtype=float)
-    sizes = np.abs(gaps).max(axis=0)
-    falling = np.argsort(-sizes, kind="stable")
-    # With the large columns first, and pivoting, each keeps the precision of its own units.
-    graded = bool(sizes.max() > 1e3 * sizes[sizes > 0].min(initial=np.inf))
-    basis, upper, *_ = qr(
-        np.roll(gaps, -1, axis=0)[:, falling].T, True, mode="economic", pivoting=graded
-    )
-    _, variances, turn, total = _tall(upper.T, wanted, workers)
-    axes = np.empty((X.shape[1], turn.shape[1]))
-    axes[falling] = basis @ turn
-    return X[0] + gaps.mean(axis=0), variances, oriented(axes), total
+def _is_share(value: Any) -> TypeGuard[float]:
+    return isinstance(value, numbers.Real) and 0 < float(value) < 1

@@ -78,3 +78,12 @@ def test_a_singular_covariance_rounded_to_float32_is_valid():
 def test_what_is_no_covariance_is_refused_with_the_reason(call, cov, reason):
     with pytest.raises(ValueError, match=reason):
         call(cov)
+
+
+def test_a_dependent_variable_in_small_units_keeps_its_digits():
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        units, root = rng.permutation([1e8, 1e8, 1e8, 1e-7, 1, 1e-4]), rng.standard_normal((6, 2))
+        k = kl_expansion(root @ root.T * np.outer(units, units))
+        rebuilt = (k.eigenvectors * k.eigenvalues) @ k.eigenvectors.T
+        np.testing.assert_allclose(rebuilt / np.outer(units, units), root @ root.T, atol=1e-9)

@@ -90,8 +90,35 @@ def test_many_columns(shape):
 
 @pytest.mark.parametrize(
     "options",
-    [{"priors": [0.5, 0.5]}, {"priors": [1, 1, 1]}, {"n_components": 3}, {"shrinkage": "yes"}],
+    [
+        {"priors": [0.5, 0.5]},
+        {"priors": [1, 1, 1]},
+        {"n_components": 3},
+        {"shrinkage": "yes"},
+        {"solver": "qr"},
+        {"tol": -1},
+    ],
 )
 def test_bad_options_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         LinearDiscriminantAnalysis(**options).fit(*WINE)
+
+
+@pytest.mark.parametrize("solver", ["svd", "lsqr", "eigen"])
+def test_each_of_scikit_learns_solvers_is_taken(solver):
+    ours, theirs = (kind(solver=solver, tol=1e-4) for kind in (LinearDiscriminantAnalysis, Theirs))
+    found, expected = (model.fit(*WINE).predict_proba(WINE[0]) for model in (ours, theirs))
+    np.testing.assert_allclose(found, expected, atol=1e-8)
+
+
+def test_tol_leaves_out_faint_directions():
+    X, y = WINE
+    X = np.column_stack([X, X[:, 0] + 1e-3 * np.random.default_rng(0).standard_normal(len(X))])
+    found = LinearDiscriminantAnalysis(tol=0.01).fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(found, Theirs(tol=0.01).fit(X, y).predict_proba(X), atol=1e-8)
+
+
+def test_a_variance_that_underflows_is_not_taken_for_a_constant():
+    X, y = WINE
+    with pytest.raises(ValueError, match="column 1 of X underflows"):
+        LinearDiscriminantAnalysis().fit(X[:, :3] * [1, 1e-170, 1], y)

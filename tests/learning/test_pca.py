@@ -6,7 +6,7 @@ from sklearn import datasets, decomposition
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from fastinfer.estimation import Moments, kl_expansion
+from fastinfer.estimation import Gaussian, Moments, kl_expansion
 from fastinfer.learning import PCA
 
 RNG = np.random.default_rng(0)
@@ -47,6 +47,8 @@ def test_matches_a_full_svd(name, n_components, whiten):
     np.testing.assert_allclose(coordinates, theirs.transform(X), atol=1e-7)
     restored = theirs.inverse_transform(coordinates)
     np.testing.assert_allclose(ours.inverse_transform(coordinates), restored, atol=1e-7)
+    model = Gaussian(ours.mean_, ours.get_covariance())
+    np.testing.assert_allclose(ours.score_samples(X), model.logpdf(X), rtol=1e-8)
     if not whiten:
         np.testing.assert_allclose(ours.score_samples(X), theirs.score_samples(X), rtol=1e-7)
 
@@ -114,9 +116,73 @@ def test_data_frames_pass_through_a_pipeline():
     assert result.index.equals(frame.index)
 
 
-@pytest.mark.parametrize("n_components", [0, 14, 1.5, "all"])
+@pytest.mark.parametrize("n_components", [0, 14, 1.0, 1.5, "all"])
 def test_a_bad_count_is_refused_and_keeps_the_fit(n_components):
     pca = PCA(2).fit(DATA["wine"]).set_params(n_components=n_components)
     with pytest.raises((ValueError, TypeError), match="n_components"):
         pca.fit(DATA["wine"])
     assert pca.n_components_ == 2
+
+
+def test_scikit_learns_parameters_are_taken_and_change_nothing():
+    theirs = decomposition.PCA(3, svd_solver="randomized", random_state=0, copy=False, tol=0.1)
+    X = DATA["wine"].copy()
+    ours = PCA(**theirs.get_params()).fit(X)
+    np.testing.assert_array_equal(ours.components_, PCA(3).fit(DATA["wine"]).components_)
+    np.testing.assert_array_equal(X, DATA["wine"])
+    with pytest.raises(ValueError, match="svd_solver"):
+        PCA(svd_solver="quick").fit(X)
+
+
+def test_minkas_count_matches_scikit_learn():
+    for rank, columns in (1, 2), (2, 9), (5, 12), (11, 12), (7, 20):
+        X = RNG.standard_normal((60, rank)) @ RNG.standard_normal((rank, columns))
+        assert PCA("mle").fit(X).n_components_ == rank
+        X += RNG.standard_normal(X.shape)
+        assert PCA("mle").fit(X).n_components_ == decomposition.PCA("mle").fit(X).n_components_
+    with pytest.raises(ValueError, match="mle"):
+        PCA("mle").fit(DATA["wide"])
+
+
+@pytest.mark.parametrize(("name", "n_components"), [("wine", 2), ("wine", None), ("wide", None)])
+def test_the_precision_inverts_the_covariance(name, n_components):
+    pca = PCA(n_components).fit(DATA[name])
+    expected = np.linalg.pinv(pca.get_covariance(), 1e-12)
+    np.testing.assert_allclose(pca.get_precision(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("decades", "offset"), [(0, 0), (2, 100)])
+def test_float32_with_a_few_dependent_columns(decades, offset):
+    X = (RNG.standard_normal((700, 72)) * np.logspace(0, decades, 72) + offset).astype(np.float32)
+    X[:, 0], X[:, 3], X[:, 5] = X[:, 1] + X[:, 2], X[:, 4], 7
+    X[:, 6:10] = np.eye(4)[RNG.integers(4, size=len(X))]
+    centred = X - X.mean(axis=0, dtype=float)
+    exact = np.linalg.svd(centred, compute_uv=False) ** 2 / (len(X) - 1)
+    pca = PCA().fit(X)
+    np.testing.assert_allclose(pca.explained_variance_[:-3], exact[:-3], rtol=1e-4)
+    assert not pca.explained_variance_[-3:].any()
+    np.testing.assert_allclose(pca.components_ @ pca.components_.T, np.eye(72), atol=1e-6)
+    assert np.abs(centred @ pca.components_[-3:].T).max() < 1e-6
+
+
+@pytest.mark.parametrize("repeats", [0, 3])
+def test_all_the_axes_of_wide_data_are_orthonormal(repeats):
+    X = np.vstack([DATA["wide"], DATA["wide"][:repeats]])
+    pca = PCA().fit(X)
+    np.testing.assert_allclose(pca.components_ @ pca.components_.T, np.eye(len(X)), atol=1e-12)
+    np.testing.assert_allclose(pca.inverse_transform(pca.transform(X)), X)
+    assert np.count_nonzero(pca.explained_variance_) == 11
+
+
+@pytest.mark.parametrize("name", ["wine", "wide"])
+@pytest.mark.parametrize(("scale", "problem"), [(1e-170, "underflow"), (1e170, "overflow")])
+def test_variances_out_of_range_are_refused(name, scale, problem):
+    with pytest.raises(ValueError, match=problem):
+        PCA(2).fit(DATA[name] * scale)
+
+
+def test_the_density_of_wide_data_needs_no_covariance():
+    X = RNG.standard_normal((5, 100_000))
+    pca = PCA(2).fit(X)
+    variances = np.append(pca.explained_variance_, np.full(99_998, pca.noise_variance_))
+    assert pca.score([pca.mean_]) == pytest.approx(-np.log(2 * np.pi * variances).sum() / 2)
