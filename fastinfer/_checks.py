@@ -98,6 +98,20 @@ def finite(values: Array, name: str, *, allow_inf: bool = False) -> None:
             raise ValueError(f"{name} has {what}{where}; only {allowed} are allowed")
 
 
+def present(labels: Array, name: str) -> None:
+    """Raise an error that names the first missing label: NaN, None or pandas' NA."""
+    if labels.dtype.kind in "fc":
+        finite(labels, name, allow_inf=True)
+    elif labels.dtype.kind == "O" and any(map(_is_missing, set(labels))):
+        at = next(i for i, label in enumerate(labels) if _is_missing(label))
+        raise ValueError(f"{name} has a missing label ({labels[at]!r}) at index {at}")
+
+
+def _is_missing(label: Any) -> bool:
+    same = label == label  # pandas' NA answers with itself
+    return label is None or not (isinstance(same, bool | np.bool_) and same)
+
+
 def first_index(flags: ArrayLike) -> int | tuple[int, ...]:
     """Return the index of the first true entry, as a user would type it."""
     return _index(int(np.argmax(flags)), np.shape(flags))

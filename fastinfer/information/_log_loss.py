@@ -11,7 +11,7 @@ from fastinfer._kernels import log_loss as kernels
 from fastinfer.information._entropy import expected_surprise
 
 _SPAN_ITEMS = 1 << 20
-_SUM_TOLERANCE = {"d": 1e-6, "f": 1e-4}
+_SUM_TOLERANCE = {"d": 1e-6, "f": 1e-4, "e": 4e-3}
 
 
 def log_loss(
@@ -33,8 +33,9 @@ def log_loss(
     0.536479
     """
     y = _single_column_as_vector(_checks.unmasked(y_true, "y_true"))
-    p = _checks.array(probabilities, "probabilities", ndim=(1, 2), scan=False)
-    p = _single_column_as_vector(p)
+    given = _checks.unmasked(probabilities, "probabilities")
+    tolerance = _SUM_TOLERANCE.get(given.dtype.char, _SUM_TOLERANCE["d"])
+    p = _single_column_as_vector(_checks.array(given, "probabilities", ndim=(1, 2), scan=False))
     if y.ndim not in (1, 2) or not y.size or not p.size:
         raise ValueError(
             f"y_true and probabilities must hold a row for each of 1 or more samples, not "
@@ -46,11 +47,11 @@ def log_loss(
         y, labels = hot, None
     if y.ndim == 1 and sample_weight is None:
         codes = y.astype(np.intp, order="C", copy=False) if _are_integers(y, labels) else None
-        if codes is not None and not math.isnan(total := _sum(codes, p)):
+        if codes is not None and not math.isnan(total := _sum(codes, p, tolerance)):
             return total / len(y)
-        if not math.isnan(total := _sum(_encode(y, labels, classes), p)):
+        if not math.isnan(total := _sum(_encode(y, labels, classes), p, tolerance)):
             return total / len(y)
-    _require_probabilities(p)
+    _require_probabilities(p, tolerance)
     return _weighted_mean(_losses(y, p, labels, classes), sample_weight)
 
 
@@ -73,17 +74,18 @@ def _are_integers(y: Array, labels: ArrayLike | None) -> bool:
     return labels is None and y.dtype.kind in "biu"
 
 
-def _sum(codes: Array, p: Array) -> float:
+def _sum(codes: Array, p: Array, tolerance: float) -> float:
     """Return the summed loss, or NaN if a code or a probability is out of range."""
     spans = _parallel.spans(len(p), _SPAN_ITEMS * len(p) // p.size or 1)
     if p.ndim == 1:
         return sum(kernels.binary(p.dtype)(codes[span], p[span]) for span in spans)
-    kernel, extras = kernels.categorical(p.dtype), (np.empty(256), _SUM_TOLERANCE[p.dtype.char])
+    kernel, extras = kernels.categorical(p.dtype), (np.empty(256), tolerance)
     return sum(kernel(codes[span], p[span], *extras) for span in spans)
 
 
 def _encode(y: Array, labels: ArrayLike | None, classes: int) -> Array:
     """Return the column of each label."""
+    _checks.present(y, "y_true")
     if y.dtype.kind == "O" and all(isinstance(label, str) for label in set(y.tolist())):
         y = y.astype(str)
     elif y.dtype.kind not in "biuSUT":
@@ -114,14 +116,14 @@ def _encode(y: Array, labels: ArrayLike | None, classes: int) -> Array:
     return np.asarray(codes)
 
 
-def _require_probabilities(p: Array) -> None:
+def _require_probabilities(p: Array, tolerance: float) -> None:
     _checks.finite(p, "probabilities")
     if (beyond := (p < 0) | (p > 1) if p.ndim == 1 else p < 0).any():
         at = _checks.first_index(beyond)
         raise ValueError(f"probabilities must be from 0 to 1: index {at} is {p[at]}")
     if p.ndim == 2:
         sums = np.einsum("nk->n", p, dtype=np.float64)
-        if (off := np.abs(sums - 1) > _SUM_TOLERANCE[p.dtype.char]).any():
+        if (off := np.abs(sums - 1) > tolerance).any():
             at = _checks.first_index(off)
             raise ValueError(f"probabilities must sum to 1, not {sums[at]:.9g} in row {at}")
 

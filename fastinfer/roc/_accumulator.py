@@ -9,7 +9,7 @@ from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.roc import order
 from fastinfer.roc._bins import Bins
-from fastinfer.roc._sample import CHUNK, Sample, column, numeric_classes
+from fastinfer.roc._sample import CHUNK, Sample, checked_weights, column, numeric_classes
 
 MAX_THRESHOLDS = 10_000_000
 
@@ -32,7 +32,7 @@ class ROCAccumulator:
             raise ValueError(
                 f"thresholds must hold from 1 to {MAX_THRESHOLDS} values, not {len(edges)}"
             )
-        if edges.dtype.kind == "i":
+        if edges.dtype.kind in "iu" and edges.max() < 1 << 63:
             edges = edges.astype(np.int64)
         else:
             edges = _checks.array(edges, "thresholds", dtype=np.float64, scan=False)
@@ -58,9 +58,11 @@ class ROCAccumulator:
         """Add a batch of labels and scores."""
         threads = _parallel.worker_count(workers)
         labels, scores = column(y_true, "y_true"), column(y_score, "y_score")
-        if len(labels) == len(scores) == 0:
-            return self
         _checks.same_length(y_true=labels, y_score=scores)
+        if not len(labels):
+            if sample_weight is not None:
+                checked_weights(sample_weight, labels)
+            return self
         classes: list[Any] = [False, True]
         if self._pos_label is None:
             classes = sorted(numeric_classes(labels))
@@ -115,6 +117,10 @@ class ROCAccumulator:
         fpr, tpr, _ = self.curve()
         return float(np.trapezoid(tpr, fpr))
 
+    def __repr__(self) -> str:
+        count = sum(values.sum() for values in self._counts.values())
+        return f"<ROCAccumulator of {count:.12g} scores at {len(self._bins.edges)} thresholds>"
+
     def _add(self, counts: dict[Any, Array]) -> Self:
         labels = sorted({*self._counts, *counts})
         if len(labels) > 2:
@@ -122,5 +128,9 @@ class ROCAccumulator:
                 f"y_true must hold two classes over all batches, not {labels}; "
                 "give pos_label to set one against the rest"
             )
-        self._counts = {k: np.add(self._counts.get(k, 0), counts.get(k, 0)) for k in labels}
+        with np.errstate(over="ignore"):
+            totals = {k: np.add(self._counts.get(k, 0), counts.get(k, 0)) for k in labels}
+            if any(values.sum() == np.inf for values in totals.values()):
+                raise ValueError("the sum of sample_weight overflows; divide it by a constant")
+        self._counts = totals
         return self

@@ -12,7 +12,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels.roc import sweep
 from fastinfer.roc._curve import curve, height
 from fastinfer.roc._pieces import Piece, Pieces
-from fastinfer.roc._sample import Sample, check_labels, checked_weights, column
+from fastinfer.roc._sample import Sample, check_labels, checked_weights, column, unrounded
 
 MAX_OVO_CLASSES = 2000
 _AVERAGES = "macro", "weighted", "micro", "samples", None
@@ -47,11 +47,10 @@ def roc_auc_score(
     >>> roc_auc_score(["a", "b", "c"], scores, multi_class="ovr", average=None).tolist()
     [1.0, 0.5, 0.75]
     """
-    if multi_class != "raise" or average != "macro":
-        _checks.choice(multi_class, "multi_class", ("raise", "ovr", "ovo"))
-        _checks.choice(average, "average", _AVERAGES)
+    _checks.choice(multi_class, "multi_class", ("raise", "ovr", "ovo"))
+    _checks.choice(average, "average", _AVERAGES)
     limit = 1.0 if max_fpr is None else _checks.number(max_fpr, "max_fpr", above=0, at_most=1)
-    scores = _checks.unmasked(y_score, "y_score")
+    scores = unrounded(y_score, "y_score")
     if scores.ndim != 2 or scores.shape[1] < 2:
         return _area(Sample(y_true, scores, sample_weight, pos_label), limit, workers)
 

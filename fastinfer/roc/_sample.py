@@ -35,7 +35,7 @@ class Sample:
         name: str = "y_score",
     ) -> None:
         self.name = name
-        self.labels, self._scores = column(y_true, "y_true"), column(y_score, name)
+        self.labels, self._scores = column(y_true, "y_true"), column(unrounded(y_score, name), name)
         self.size = len(self._scores)
         if len(self.labels) != self.size:
             _checks.same_length(y_true=self.labels, **{name: self._scores})
@@ -124,6 +124,15 @@ def column(value: ArrayLike, name: str) -> Array:
     raise ValueError(f"{name} must be 1-D, not of shape {values.shape}")
 
 
+def unrounded(scores: ArrayLike, name: str) -> Array:
+    """Return scores as an array. NumPy would round a list's large integers to suit the rest."""
+    values = _checks.unmasked(scores, name)
+    listed = isinstance(scores, list | tuple) and values.dtype == np.float64
+    if listed and np.abs(values).max(initial=0, where=np.isfinite(values)) >= 2.0**53:
+        return np.array(scores, object)
+    return values
+
+
 def checked_weights(sample_weight: ArrayLike, labels: Array) -> tuple[Array, float]:
     """Return the weights as floats, and a power of two that brings the greatest near 1."""
     name = "sample_weight"
@@ -173,23 +182,14 @@ def numeric_classes(labels: Array) -> list[Any]:
 
 def check_labels(labels: Array, pos_label: Any = None) -> None:
     """Refuse missing labels, which would otherwise pass for negatives."""
+    _checks.present(labels, "y_true")
     kind = labels.dtype.kind
-    if kind in "fc":
-        _checks.finite(labels, "y_true", allow_inf=True)
-    elif kind == "O" and any(map(_is_missing, set(labels))):
-        at = next(i for i, label in enumerate(labels) if _is_missing(label))
-        raise ValueError(f"y_true has a missing label ({labels[at]!r}) at index {at}")
     if pos_label is not None:
         if np.ndim(pos_label):
             raise TypeError(f"pos_label must be one label, not {pos_label!r}")
         given = np.asarray(pos_label).dtype.kind
         if kind != "O" and not any({kind, given} <= set(family) for family in ("biuf", "UT", kind)):
             raise ValueError(f"pos_label is {pos_label!r}, but y_true holds {labels.dtype} labels")
-
-
-def _is_missing(label: Any) -> bool:
-    same = label == label  # pandas' NA answers with itself
-    return label is None or not (isinstance(same, bool | np.bool_) and same)
 
 
 def _unboxed(scores: Array, name: str) -> Array:

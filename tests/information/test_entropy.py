@@ -99,3 +99,15 @@ def test_log_loss_clips_nothing():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_log_loss_allows_for_the_rounding_of_half_precision():
+    p = np.array([[0.3, 0.7], [0.1, 0.9]], np.float16)
+    expected = -np.log(p.diagonal(), dtype=float).mean()
+    assert log_loss([0, 1], p) == pytest.approx(expected)
+    assert log_loss([0, 1], p, sample_weight=[2, 2]) == pytest.approx(expected)
+
+
+def test_log_loss_names_a_missing_label():
+    with pytest.raises(ValueError, match=r"missing label \(None\) at index 1"):
+        log_loss(["b", None], [0.2, 0.6])

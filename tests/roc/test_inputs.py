@@ -126,3 +126,8 @@ def test_bad_weights(call):
 def test_bad_options_are_named(call, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         call(Y, SCORES, **options)
+
+
+@pytest.mark.parametrize("last", [2**63, float("inf")])
+def test_large_integers_in_a_mixed_list_keep_their_order(last):
+    assert roc.roc_auc_score([0, 1, 0, 1], [2**60 + 1, 2**60 + 2, 2**60 + 3, last]) == 0.75

@@ -120,3 +120,17 @@ def test_a_failed_call_leaves_the_accumulator_as_it_was(cutting):
 def test_bad_thresholds(thresholds):
     with pytest.raises(ValueError, match="thresholds"):
         ROCAccumulator(thresholds)
+
+
+def test_unsigned_thresholds_stay_exact():
+    scores = np.array([2**60 + 1, 2**60 + 2], np.uint64)
+    assert ROCAccumulator(scores[1:]).update([0, 1], scores).auc() == 1
+
+
+def test_weights_that_overflow_leave_the_accumulator_as_it_was():
+    acc = ROCAccumulator([0.5]).update([0, 1], [0, 1])
+    with pytest.raises(ValueError, match="sample_weight overflows"):
+        acc.update([1, 1], [0, 1], sample_weight=[1e308, 1e308])
+    with pytest.raises(ValueError, match="same length"):
+        acc.update([], [], sample_weight=[1])
+    assert repr(acc) == "<ROCAccumulator of 2 scores at 1 thresholds>"
