@@ -99,8 +99,6 @@ def test_entropy_keeps_its_digits_for_a_lopsided_source():
         (lambda: Constellation([0, np.nan, 1]), "NaN at index 1"),
         (lambda: Constellation([0.0, 1, -0.0]), "index 2 is a duplicate of 0"),
         (lambda: Constellation([2, 2, 2]), "index 1 is a duplicate of 0$"),
-        (lambda: Constellation(np.exp(1j * np.linspace(0, 2 * np.pi, 9))), "8 is a dup.*rounding"),
-        (lambda: Constellation([0, 1, 1j, 1e-200]), "3 is a duplicate of 0"),
         (lambda: Constellation([1]), "from 2 to"),
         (lambda: Constellation(np.zeros((3, 0))), "numbers"),
         (lambda: Constellation([0, 1e200]), "peak"),

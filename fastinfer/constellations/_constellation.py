@@ -13,7 +13,7 @@ from fastinfer._checks import Array
 
 MAX_POINTS = 1 << 16
 MAX_COORDINATES = 1 << 24
-_RESOLUTION = 1e-13  # of the points' extent: any closer, and centring them would blur the gap
+_RESOLUTION = 1e-13  # of the points' extent
 _MAGNITUDES = 1e-100, 1e100  # leaves room to square them at any SNR
 
 
@@ -34,7 +34,7 @@ class Constellation:
         if values.ndim:
             check_size(len(values), math.prod(values.shape[1:]))
         values = _checks.array(values, "points", ndim=(1, 2), allow_complex=True, dtype=np.float64)
-        self._points = values + 0.0  # a private copy, with no negative zeros
+        self._points = values + 0.0  # a private copy, with no negative zeros to hide a duplicate
         self._points.flags.writeable = False
         peak = np.abs(self.coordinates).max()
         if peak and not _MAGNITUDES[0] <= peak <= _MAGNITUDES[1]:
@@ -140,7 +140,18 @@ def distances(points: Array) -> Iterator[tuple[slice, Array]]:
 
 
 def _require_distinct(coordinates: Array) -> None:
-    """Refuse points that differ by no more than rounding, such as exp(0j) and exp(2j pi)."""
+    seen: dict[bytes, int] = {}
+    for row, point in enumerate(coordinates):
+        if (first := seen.setdefault(point.tobytes(), row)) != row:
+            raise ValueError(f"points must be distinct: index {row} is a duplicate of {first}")
+
+
+def require_resolved(c: Constellation) -> None:
+    """Refuse points that differ by no more than rounding, such as exp(0j) and exp(2j pi).
+
+    Error rates are worked out on centred points, in which such a pair has merged.
+    """
+    coordinates = c.coordinates
     tolerance = _RESOLUTION * np.ptp(coordinates, axis=0).max()
     # Close points are close along any line, and on a slanted one few others are.
     slant = np.sin(np.arange(1.0, coordinates.shape[1] + 1) ** 2)
@@ -154,10 +165,10 @@ def _require_distinct(coordinates: Array) -> None:
         pairs = np.sort([order[close], order[close + lag]], axis=0)
         gaps = np.linalg.norm(coordinates[pairs[0]] - coordinates[pairs[1]], axis=1)
         if (same := gaps <= tolerance).any():
-            row, first, gap = min(zip(pairs[1, same], pairs[0, same], gaps[same], strict=True))
-            nearly = f", but for rounding ({gap:.1e} apart)" if gap else ""
+            first, second = pairs[:, same.argmax()]
             raise ValueError(
-                f"points must be distinct: index {row} is a duplicate of {first}{nearly}"
+                f"c's points {first} and {second} are duplicates but for rounding: they are closer "
+                f"than {_RESOLUTION:g} of the constellation's extent; leave one out"
             )
 
 

@@ -115,6 +115,8 @@ def _spanning_basis(c: Constellation) -> Array | None:
 def _find_grid(points: Array, min_distance: float) -> Grid | None:
     gaps = points[1:] - points[0]
     nearest = gaps[np.hypot(*gaps.T).argmin()]
+    if not nearest.any():  # so close, beside the others' extent, that centring has merged them
+        return None
     # Quarter turns of that direction give the same grid: take the one closest to the x axis.
     x, y = max(
         (sign * d for sign in (1, -1) for d in (nearest, nearest[::-1] * [1, -1])), key=tuple

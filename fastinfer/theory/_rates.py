@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from fastinfer._checks import Array
 from fastinfer._results import Result
 from fastinfer.constellations import Constellation, _snr
+from fastinfer.constellations._constellation import require_resolved
 from fastinfer.constellations._geometry import EXACT_SHAPE, geometry
 from fastinfer.theory import _orthogonal, _pairwise, _planar
 
@@ -43,6 +44,7 @@ def error_rates(
     0.0614397 0.0204820
     """
     snr = _snr.resolve(c, ebn0_db, esn0_db)
+    require_resolved(c)
     rates = _errors_per_symbol(c, snr.sigma)
     if rates is None:
         raise ValueError(

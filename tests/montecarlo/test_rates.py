@@ -168,3 +168,10 @@ def test_noise_far_beyond_the_spacing(c, level, method):
     exact = error_rates(c, ebn0_db=level)
     assert r.ser_interval[0, 0] <= exact.ser[0] <= r.ser_interval[0, 1]
     assert r.ber_interval[0, 0] <= exact.ber[0] <= r.ber_interval[0, 1]
+
+
+@pytest.mark.parametrize("call", [error_rates, simulate])
+@pytest.mark.parametrize("points", [np.exp(1j * np.linspace(0, 2 * np.pi, 4)), [0, 1, 1j, 1e-200]])
+def test_points_that_differ_only_by_rounding_are_refused(call, points):
+    with pytest.raises(ValueError, match="0 and 3 are duplicates"):
+        call(Constellation(points), ebn0_db=0)
