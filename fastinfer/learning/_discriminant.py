@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer.estimation._covariance import EPS, MAX_DIMENSION, gram
+from fastinfer.estimation._covariance import EPS, MAX_DIMENSION, gram, rounding
 from fastinfer.estimation._expansion import oriented
 from fastinfer.estimation._scatter import group_means, scatter
 from fastinfer.learning import _inputs
@@ -22,6 +22,7 @@ from fastinfer.learning._projection import (
 MAX_CLASSES = 8192
 _CERTAIN = 100  # standard deviations
 _MOST_SINGLE_SCORE = 1e4
+_COARSEST_GRAIN = 1e-2  # of a column's deviation; coarser steps may be all that it holds
 
 
 class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
@@ -97,7 +98,10 @@ class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
         else:
             axes, spreads, _ = np.linalg.svd((within / units).T, full_matrices=False)
             variances = spreads**2
-        whitener = _whitener(variances, axes, gaps / units, tol) / units[:, None]
+        grain = rounding(data) * (np.abs(centres).max(axis=0) + deviations) / units
+        grain = np.minimum(grain * np.sqrt(1 + columns / len(data)), _COARSEST_GRAIN)
+        whitener = _whitener(variances, axes, gaps / units, grain * (deviations > 0), tol)
+        whitener /= units[:, None]
         white = gaps @ whitener
         coef = white @ whitener.T
         with np.errstate(divide="ignore"):
@@ -168,14 +172,15 @@ def _units(deviations: Array, gaps: Array) -> Array:
     return units
 
 
-def _whitener(variances: Array, axes: Array, gaps: Array, tol: float) -> Array:
+def _whitener(variances: Array, axes: Array, gaps: Array, grain: Array, tol: float) -> Array:
     """Return columns that give uncorrelated coordinates of unit variance within a class.
 
     Directions without variance are dropped, unless the class means, `gaps`, differ along them.
     Those are scaled to put the nearest two classes far enough apart to outweigh all else.
+    `grain` is each column's rounding error, which would otherwise pass for a further feature.
     """
     noise = 16 * EPS * variances.max()
-    varying = variances > noise * np.sqrt(len(axes))
+    varying = variances > noise * np.sqrt(len(axes)) + np.square(grain) @ np.square(axes)
     variances, axes = variances[varying], axes[:, varying]
     whitener = (axes / np.sqrt(variances))[:, variances > tol**2]
     if len(variances) == len(axes):
@@ -183,6 +188,7 @@ def _whitener(variances: Array, axes: Array, gaps: Array, tol: float) -> Array:
     along = gaps @ axes
     fixed = gaps - along @ axes.T
     blur = 1e-6 + noise * np.linalg.norm(along / variances)
+    blur += np.linalg.norm(grain) * (1 + np.linalg.norm(along / np.sqrt(variances)))
     _, spreads, directions = np.linalg.svd(fixed, full_matrices=False)
     decisive = directions[spreads > blur].T
     if decisive.size:

@@ -122,3 +122,21 @@ def test_a_variance_that_underflows_is_not_taken_for_a_constant():
     X, y = WINE
     with pytest.raises(ValueError, match="column 1 of X underflows"):
         LinearDiscriminantAnalysis().fit(X[:, :3] * [1, 1e-170, 1], y)
+
+
+@pytest.mark.parametrize("rows", [40, 100])
+@pytest.mark.parametrize(("dtype", "offset"), [(np.float32, 50), (np.float32, 1e3), (float, 1e11)])
+def test_the_rounding_of_dependent_columns_is_no_feature(rows, dtype, offset):
+    rng, y = np.random.default_rng(0), np.arange(300) % 3
+    causes = rng.standard_normal((300, 6)) + 2 * np.eye(6)[y]
+    X = (causes @ rng.standard_normal((6, 60)) + offset).astype(dtype)
+    found = LinearDiscriminantAnalysis().fit(X[:rows], y[:rows]).predict_proba(X)
+    expected = Theirs().fit(causes[:rows], y[:rows]).predict_proba(causes)
+    np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+def test_a_column_of_few_float32_steps_still_counts():
+    y = np.arange(40) // 20
+    X = np.float32(1e7) + (np.arange(40) % 3 + 2 * y)[:, None].astype(np.float32)
+    found = LinearDiscriminantAnalysis().fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(found, Theirs().fit(X - 1e7, y).predict_proba(X - 1e7), atol=1e-5)
