@@ -15,7 +15,7 @@ SAMPLE_RATES = 8_000, 192_000
 MAX_TAIL_MS = 4_000
 MAX_INPUTS = 8
 _BLOCK_SECONDS = 0.0035  # rounded to a power of two samples
-_EMPHASIS_DECAY = 2550.0  # a second: the filter 1 - 0.853 / z at 16 kHz
+_EMPHASIS_DECAY = 4000.0  # a second: the filter 1 - 0.78 / z at 16 kHz
 _SLICE_WORK = 1 << 24  # samples times partitions: some 30 ms
 
 

@@ -43,21 +43,21 @@ class _Filters:
         self, x: Array, y: Array, e: Array, opening: Array, wander: Array, ceiling: float
     ) -> None:
         omega = self.omega * len(self.omega)  # in radians a block
-        self.noise += _pair(0.35, 0.1) * (abs(e) ** 2 - self.noise)
-        s = (self.v * abs(x) ** 2).sum(axis=(1, 2)) + _pair(4.8, 0.15) * self.noise
-        s += 0.03 * s.mean(axis=1, keepdims=True) + _TINY
+        self.noise += _pair(0.4, 0.05) * (abs(e) ** 2 - self.noise)
+        s = (self.v * abs(x) ** 2).sum(axis=(1, 2)) + _pair(6.5, 0.085) * self.noise
+        s += 0.025 * s.mean(axis=1, keepdims=True) + _TINY
         match, power = y.conj() * e / s, abs(y) ** 2 / s
-        volume = 1 + match.real.sum(axis=1) / (power.sum(axis=1) / 2 + [1 / 1.3e-4, 1 / 8e-4])
+        volume = 1 + match.real.sum(axis=1) / (power.sum(axis=1) / 2 + [1 / 3e-5, 1 / 2.8e-3])
         half_turn = 0.5j * omega * self.drift**3 / (self.drift**2 + 3e-6**2)
         turn = volume[:, None] * (1 + half_turn) / (1 - half_turn)
 
         gain = self.v * x.conj() / s[:, None, None]
         self.w = self.w * turn[:, None, None] + gain * e[:, None, None]
-        self.v *= 1 - _pair(0.22, 0.65)[:, None, None] * (gain * x).real
+        self.v *= 1 - _pair(0.18, 0.85)[:, None, None] * (gain * x).real
         self.v = np.minimum(self.v + opening[:, None, None], ceiling)
         self.v += wander[:, None, None] * abs(self.w) ** 2
 
-        shares = np.array([1, 0.115])
+        shares = np.array([1, 0.05])
         variance = 1 / (1 / self.drift_variance + 1.7 * shares @ power @ omega**2)
         self.drift = np.clip(self.drift + variance * shares @ match.imag @ omega, -1e-3, 1e-3)
         self.drift_variance = min(variance + 6e-14, 2.5e-8)
@@ -79,7 +79,7 @@ class _Mixer:
 
     def judge(self, d: Array, e: Array) -> None:
         apart = e[0] - e[1]
-        self.lead += 0.02 * (e[0] @ apart - 0.13 * (e**2).sum(axis=1).min() - self.lead)
+        self.lead += 0.02 * (e[0] @ apart - 0.24 * (e**2).sum(axis=1).min() - self.lead)
         self.gap += 0.02 * (apart @ apart - self.gap)
         mix = np.clip(self.lead / (self.gap + _TINY), 0, 1)
         evidence = np.log((d @ d + _TINY) / (np.sum((e[0] - mix * apart) ** 2) + _TINY))
@@ -93,7 +93,7 @@ def cancel(far: Array, mic: Array, sample_rate: float, *, tail_ms: float = 128) 
 
     bins = 2 ** round(np.log2(sample_rate * 0.0035))
     parts = int(np.ceil(sample_rate * tail_ms / 1000 / bins))
-    emphasis, padding = [1, -np.exp(-2550 / sample_rate)], -len(mic) % bins
+    emphasis, padding = [1, -np.exp(-4000 / sample_rate)], -len(mic) % bins
     played = np.pad(lfilter(emphasis, 1, far.reshape(len(far), -1).T), ((0, 0), (bins, padding)))
     heard = np.pad(lfilter(emphasis, 1, mic), (0, padding))
     filters, mixer = _Filters(parts, len(played), bins), _Mixer()
@@ -115,21 +115,22 @@ def cancel(far: Array, mic: Array, sample_rate: float, *, tail_ms: float = 128) 
         d = heard[block] - offset
         e = d - estimates
         mixer.judge(d, e)
-        offset += 0.01 * e[0].mean()
+        offset += 0.01 * d.mean()
         far_energy = np.sum(played[:, bins:][:, block] ** 2)
         levels += (np.array([far_energy, d @ d]) - levels) / parts
-        peaks = np.maximum(levels, peaks * [1 - 2.5e-4 * (far_energy > 0), 1 - 1.5e-3]).clip(1e-14)
-        errors += 0.045 * ((e**2).sum(axis=1) - errors)
+        peaks = np.maximum(levels, peaks * [1 - 2.5e-4 * (far_energy > 0), 1 - 2.7e-3]).clip(1e-14)
+        errors += 0.065 * ((e**2).sum(axis=1) - errors)
 
         most = peaks[1] / peaks[0] / parts
         activity = _pair(min(1, 100 * levels[0] / peaks[0]), 1)
-        opening = _pair(2e-5 * errors.min() / peaks[1], 0.011 * min(1, errors[1] / peaks[1]) ** 2)
-        growth = activity * opening * most, activity * _pair(8e-6, 3.5e-3)
+        missed = min(1, errors[1] / peaks[1])
+        opening = _pair(1.7e-5 * errors.min() / peaks[1], 0.0034 * min(1, 48 / parts) * missed**2)
+        growth = activity * opening * most, activity * _pair(8e-6, 4e-3)
         filters.learn(x, y, spectrum(np.hstack([0 * e, e])), *growth, 25 * most)
         w, v = filters.w, filters.v
-        if errors[1] < 0.86 * errors[0]:
-            w[0] += 0.0075 * (w[1] - w[0])
-            v[0] += 0.03 * np.maximum(v[1] - v[0], 0)
+        if errors[1] < 0.82 * errors[0]:
+            w[0] += 0.008 * (w[1] - w[0])
+            v[0] += 0.04 * np.maximum(v[1] - v[0], 0)
         elif errors[1] > 1.4 * errors[0]:
             w[1], errors[1] = w[0], errors[0]
         later, blocks = w[:, 1:].copy(), blocks + 1  # a fold reaches these a block late

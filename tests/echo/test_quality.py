@@ -59,6 +59,17 @@ def test_real_near_end_recording_passes(data, removed):
     assert removed(mic, cancel(far, mic) - mic) > 50
 
 
+def test_a_call_of_forty_minutes_stays_converged(data, removed):
+    far, near = real_pair(data, "farend")[0], real_pair(data, "nearend")[1]
+    echo = signal.fftconvolve(np.tile(far, 2), recording(data, "rir_clap")[:1900])
+    echo = echo[len(far) : 2 * len(far)]
+    near, noise = near[: len(far)] * 8 * echo.std(), hiss(echo, -46)
+    aec = EchoCanceller(RATE)
+    for turn in range(222):
+        left = aec.process(far, echo + near * (turn % 3 == 0) + np.roll(noise, 999 * turn))
+    assert removed(echo, left) > 40
+
+
 def test_line_echo_paths_are_identified(data):
     far = np.random.default_rng(0).normal(size=24_000)
     for path in json.loads((data / "audio" / "g168_echo_paths.json").read_text()).values():

@@ -35,22 +35,23 @@ from fastinfer._kernels.jit import borrowing
 from fastinfer._kernels.simd import Lanes, fma, lanes, load, maximum, minimum, splat, store, total
 
 # Rates are for one block, which lasts about 4 ms. Pairs are (slow, fast).
-MARGIN = 4.8, 0.15
-NOISE_RATE = 0.35, 0.1
-LEARNING = 0.22, 0.65
-SLOW_WANDER, FAST_WANDER = 8e-6, 3.5e-3  # V gains this share of |W|^2
+MARGIN = 6.5, 0.085
+NOISE_RATE = 0.4, 0.05
+LEARNING = 0.18, 0.85
+SLOW_WANDER, FAST_WANDER = 8e-6, 4e-3  # V gains this share of |W|^2
 PAUSE = 0.01  # of the far end's peak energy
-VOLUME_VARIANCE = 1.3e-4, 8e-4  # of a change in the echo's overall gain
-SLOW_OPENING, FAST_OPENING, CEILING = 2e-5, 0.011, 25.0
-FAR_DECAY, MIC_DECAY = 1 - 2.5e-4, 1 - 1.5e-3
-ERROR_RATE, MIX_RATE, OFFSET_RATE = 0.045, 0.02, 0.01
-MIX_DOUBT = 0.13
+VOLUME_VARIANCE = 3e-5, 2.8e-3  # of a change in the echo's overall gain
+SLOW_OPENING, FAST_OPENING, CEILING = 1.7e-5, 0.0034, 25.0
+FAR_DECAY, MIC_DECAY = 1 - 2.5e-4, 1 - 2.7e-3
+ERROR_RATE, MIX_RATE, OFFSET_RATE = 0.065, 0.02, 0.01
+MIX_DOUBT = 0.24
 TRUST_LEAK, TRUST_LOW, TRUST_SPAN, TRUST_MOST = 0.015, 1.5, 1.5, 20.0
-FAST_WINS, FAST_LOSES, WEIGHT_PULL, VARIANCE_PULL = 0.86, 1.4, 0.0075, 0.03
+FAST_WINS, FAST_LOSES, WEIGHT_PULL, VARIANCE_PULL = 0.82, 1.4, 0.008, 0.04
 DRIFT_START, DRIFT_WANDER, DRIFT_MOST, DRIFT_LEAST = 2.5e-8, 6e-14, 1e-3, 3e-6
-DRIFT_SHARE, DRIFT_WEIGHT = (1.0, 0.115), 1.7
+DRIFT_SHARE, DRIFT_WEIGHT = (1.0, 0.05), 1.7
+USUAL_PARTS = 48  # a longer filter opens less, as it takes longer to settle
 FOLD_EVERY = 12
-LEAKAGE = 0.03
+LEAKAGE = 0.025
 RUNAWAY = 100.0
 TINY, QUIETEST = 1e-24, 1e-14
 
@@ -182,11 +183,12 @@ def _judge(state: State) -> None:
         a, b = d - load(rows[ESTIMATE], k), d - load(rows[ESTIMATE], bins + k)
         _put(rows[ERROR + SLOW], k, nothing, a)
         _put(rows[ERROR + FAST], k, nothing, b)
-        mic, mean, slow, fast = fma(d, d, mic), mean + a, fma(a, a, slow), fma(b, b, fast)
+        mic, mean, slow, fast = fma(d, d, mic), mean + d, fma(a, a, slow), fma(b, b, fast)
         cross, gap = fma(a, a - b, cross), fma(a - b, a - b, gap)
         for row in range(FAR, FAR + status.inputs):
             x = load(rows[row], bins + k)
             far = fma(x, x, far)
+    # Not the error's mean: that and the filters' gain at DC would chase each other without end.
     status.offset += OFFSET_RATE * total(mean) / bins
     status.far_energy += (total(far) - status.far_energy) / parts
     status.mic_energy += (total(mic) - status.mic_energy) / parts
@@ -281,7 +283,8 @@ def _update(state: State) -> None:
     # In a pause the slow filter must not come to doubt itself, and then learn from noise.
     activity = min(1.0, status.far_energy / (PAUSE * status.far_peak))
     slow = activity * SLOW_OPENING * least_error / status.far_peak / parts, activity * SLOW_WANDER
-    fast = FAST_OPENING * min(1.0, status.fast_error / status.mic_peak) ** 2 * gain, FAST_WANDER
+    missed = min(1.0, status.fast_error / status.mic_peak)
+    fast = FAST_OPENING * min(1.0, USUAL_PARTS / parts) * missed**2 * gain, FAST_WANDER
     wins = status.fast_error < FAST_WINS * status.slow_error
     loses = status.fast_error > FAST_LOSES * status.slow_error
     if loses:
