@@ -115,7 +115,7 @@ def cancel(far: Array, mic: Array, sample_rate: float, *, tail_ms: float = 128) 
         d = heard[block] - offset
         e = d - estimates
         mixer.judge(d, e)
-        offset += 0.01 * d.mean()
+        offset += max(1 / (blocks + 1), 5e-4) * d.mean()
         far_energy = np.sum(played[:, bins:][:, block] ** 2)
         levels += (np.array([far_energy, d @ d]) - levels) / parts
         peaks = np.maximum(levels, peaks * [1 - 2.5e-4 * (far_energy > 0), 1 - 2.7e-3]).clip(1e-14)

@@ -155,6 +155,12 @@ def test_an_offset_in_the_microphone_passes_and_does_no_harm(voice, echo_of, rem
     assert removed(echo, cancel(far, echo + 0.05) - 0.05, 6) > 25
 
 
+def test_a_far_end_rich_in_low_notes_is_removed_deeply(echo_of, removed):
+    far = signal.lfilter([1], [1, -0.95], np.random.default_rng(0).normal(size=12 * RATE))
+    echo = echo_of(far, 0)
+    assert removed(echo, cancel(far, echo), 10) > 50
+
+
 def test_tones_and_clicks_leave_it_sound(voice, echo_of, removed):
     far = voice(12, 30)
     far = np.where(during(0, 22, far), 0.2 * np.sin(0.17 * np.arange(len(far))), far)

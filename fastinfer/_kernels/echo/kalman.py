@@ -43,7 +43,7 @@ PAUSE = 0.01  # of the far end's peak energy
 VOLUME_VARIANCE = 3e-5, 2.8e-3  # of a change in the echo's overall gain
 SLOW_OPENING, FAST_OPENING, CEILING = 1.7e-5, 0.0034, 25.0
 FAR_DECAY, MIC_DECAY = 1 - 2.5e-4, 1 - 2.7e-3
-ERROR_RATE, MIX_RATE, OFFSET_RATE = 0.065, 0.02, 0.01
+ERROR_RATE, MIX_RATE, OFFSET_RATE = 0.065, 0.02, 5e-4
 MIX_DOUBT = 0.24
 TRUST_LEAK, TRUST_LOW, TRUST_SPAN, TRUST_MOST = 0.015, 1.5, 1.5, 20.0
 FAST_WINS, FAST_LOSES, WEIGHT_PULL, VARIANCE_PULL = 0.82, 1.4, 0.008, 0.04
@@ -189,7 +189,7 @@ def _judge(state: State) -> None:
             x = load(rows[row], bins + k)
             far = fma(x, x, far)
     # Not the error's mean: that and the filters' gain at DC would chase each other without end.
-    status.offset += OFFSET_RATE * total(mean) / bins
+    status.offset += max(1 / (status.blocks + 1), OFFSET_RATE) * total(mean) / bins
     status.far_energy += (total(far) - status.far_energy) / parts
     status.mic_energy += (total(mic) - status.mic_energy) / parts
     # Digital silence, however long, says nothing about the level of the far end.
