@@ -229,3 +229,12 @@ def test_orthogonal_families_in_single_precision(c):
 def test_a_prior_so_small_that_the_noise_would_overflow():
     c = Constellation([-1, 1], priors=[1e-300, 1])
     assert error_rates(c, ebn0_db=-400).ser[0] == digits(1e-300)
+
+
+@pytest.mark.parametrize("rivals", [psk(3), psk(7), qam(4)], ids=repr)
+def test_a_rare_signal_on_the_corner_of_its_rivals_cells(rivals):
+    size = len(rivals)
+    c = Constellation([0, *rivals.points], priors=[0.01, *[0.99 / size] * size])
+    levels = np.array([-400, -10, 0.0])  # it is never decided, so it only adds its own errors
+    others = error_rates(rivals, esn0_db=levels - 10 * np.log10(0.99)).ser
+    np.testing.assert_allclose(error_rates(c, esn0_db=levels).ser, 0.01 + 0.99 * others, rtol=1e-8)

@@ -17,6 +17,9 @@ from fastinfer._kernels.simd import Lanes, fma, select
 
 LANES = 8
 _EDGES_A_CALL = 1 << 20  # some tens of milliseconds
+_NEGLIGIBLE = 32.0  # shadows this many nepers below a signal's nearest boundary are left out
+_FARTHEST = 39.0**2  # in squared sigmas: a shadow further off is zero in double precision
+_NUDGE = 1e-8  # in sigmas
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 
 
@@ -29,7 +32,7 @@ class Plane(NamedTuple):
     penalties: Any
     priors: Any
     labels: Any
-    reaches: Any  # in sigmas: shadows further than this from a signal are left out
+    depths: Any  # in sigmas: how deep each signal lies in its own cell, if at all; NaN for padding
     starts: Any
     edges: Any  # rows of (normal x, normal y, height, low, high), in sigmas
 
@@ -50,12 +53,17 @@ def _add_cell(plane: Plane, owner: int, at: int, sums: Any, left: Any, count: in
     """Add the errors from the signals `at` on into one cell; return the new count of `left`."""
     x = (simd.load(plane.xs, at) - plane.xs[owner]) * plane.scale
     y = (simd.load(plane.ys, at) - plane.ys[owner]) * plane.scale
-    square, reach = fma(x, x, y * y), simd.load(plane.reaches, at)
+    square, depth = fma(x, x, y * y), simd.load(plane.depths, at)
+    reach = simd.minimum(simd.splat(_FARTHEST), fma(depth, depth, 2 * _NEGLIGIBLE))  # squared
     # The cell lies beyond the line where its owner beats the signal, lead / distance away.
     lead = square * 0.5 + (plane.penalties[owner] - simd.load(plane.penalties, at))
-    live = (lead < reach * simd.sqrt(square)) & (square > 0.0) & (reach > 0.0)
+    live = (lead < simd.sqrt(reach * square)) & (square > 0.0)
     if not simd.any_lane(live):
         return count
+    # A rare signal amid symmetric rivals sits on a corner of their cells, where rounding alone
+    # would set the angles. Moving it aside costs 1e-8 of a chance that is at least a half.
+    nudge = select(depth < _NUDGE, simd.splat(_NUDGE), 0.0)
+    x, y = fma(nudge, np.cos(1), x), fma(nudge, np.sin(1), y)
     priors = select(live, simd.load(plane.priors, at), 0.0)
     bits = simd.convert(
         simd.popcount(simd.load(plane.labels, at) ^ plane.labels[owner]), np.float64
@@ -68,7 +76,7 @@ def _add_cell(plane: Plane, owner: int, at: int, sums: Any, left: Any, count: in
         inside = inside & (height >= 0.0)
         aside = simd.maximum(simd.maximum(low, -high), simd.splat(0.0))
         nearest = fma(aside, aside, height * height)
-        wanted = live & (nearest < reach * reach)
+        wanted = live & (nearest < reach)
         smooth = wanted & (nearest >= length * length) & (aside * length < 5.0)
         if length <= 2 and simd.any_lane(smooth):
             shadow = _short_shadow(height, (low + high) * 0.5, length)

@@ -14,7 +14,6 @@ from fastinfer._checks import Array
 from fastinfer.constellations._cells import Cells, cells
 from fastinfer.constellations._geometry import Grid, Ring
 
-_NEGLIGIBLE = 32  # shadows this many nepers below a signal's nearest boundary are left out
 _UNDERFLOW = 39  # sigmas: Q of this is zero in double precision
 _FAR_ALONG = 3.5
 _SHADOWS_A_BATCH = 1 << 14
@@ -39,12 +38,11 @@ def any_points(points: Array, priors: Array, labels: Array, sigmas: Array) -> Ar
     rates = np.zeros((len(sigmas), 2))
     for sums, sigma in zip(rates, sigmas, strict=True):
         margins, starts, edges = fixed or _edges(cells(points, sigma**2 * penalties))
-        reaches = np.zeros_like(xs)
-        reaches[:size] = np.minimum(np.hypot(margins / sigma, (2 * _NEGLIGIBLE) ** 0.5), _UNDERFLOW)
+        depths = np.pad(margins / sigma, (0, len(xs) - size), constant_values=np.nan)
         scaled = edges / [1, 1, sigma, sigma, sigma]
-        plane = kernel.Plane(1 / sigma, xs, ys, costs, chances, codes, reaches, starts, scaled)
+        plane = kernel.Plane(1 / sigma, xs, ys, costs, chances, codes, depths, starts, scaled)
         done = 0
-        while done < size * len(reaches) // kernel.LANES:
+        while done < size * len(xs) // kernel.LANES:
             done, count = kernel.compiled()(plane, done, sums, left)
             heights, lows, highs, weights, bits = left[:count].T
             errors = weights * _shadow(heights, lows, highs)
