@@ -13,10 +13,11 @@ _MAX_BYTES = 1 << 28
 _ROLES = {
     "real": r"i|x|re|real|realpart|inphase",
     "imaginary": r"q|y|im|imag|imaginary|imaginarypart|quadrature",
-    "prior": r"p|prob|probability|priors?",
+    "prior": r"p|prob|probability|priors?|pmf|weights?",
     "label": r"|n|k|no|id|idx|index|labels?|bits|unnamed",
     "polar": r"r|rho|radius|mag|magnitude|abs|phi|theta|phase|angle|arg",
 }
+_LABEL_OR_POINT = re.compile(r"(?i)sym|symbol|point|code|codeword|number")  # its cells tell which
 _COMMENT = re.compile(r"^\s*(#(?![A-Z/0]+[!?]|N/A)|%|//)+")  # but not a spreadsheet's #REF!
 _STARTS_A_NUMBER = re.compile(r"[-+(.]*\d")
 
@@ -41,13 +42,17 @@ def read_points(path: Path) -> Constellation:
 def _from_text(text: str) -> Constellation:
     if "\0" in text:
         raise ValueError("this is not UTF-8 text; save the table as CSV (UTF-8) or as .npy")
+    if "\n" not in text.strip():  # a list of lists or tuples, as JSON or Python prints it
+        text = re.sub(r"(?<=[])]) *, *(?=[\[(])", "\n", text)
     header, rows = _table(text.replace("\N{MINUS SIGN}", "-").splitlines())
     if header is None:
         return Constellation(_unnamed_points(rows))
     columns: dict[str, list[int]] = {}
     for column, name in enumerate(header):
-        role = _role(name)
-        if role != "other" or any(_STARTS_A_NUMBER.match(row.cells[column]) for row in rows):
+        role, cells = _role(name), [row.cells[column] for row in rows]
+        if len(header) > 1 and _LABEL_OR_POINT.fullmatch(name) and _labels(cells):
+            role = "label"
+        if role != "other" or any(map(_STARTS_A_NUMBER.match, cells)):
             columns.setdefault(role, []).append(column)  # a column of remarks is left out
     if "label" in columns:
         rows = _in_label_order(rows, columns["label"][-1])
@@ -139,8 +144,14 @@ def _unnamed_points(rows: list[_Row]) -> Array:
         raise ValueError("column 1 may be labels or a coordinate; add a header such as label,i,q")
     if size == 2 and width > 3:
         raise ValueError(f"this may be 2 points or {width}; give a point a row, under a header")
-    if rows[0].cells == ["0", "1"] and (size - 1).bit_count() == 1 and "." in rows[1].cells[0]:
-        raise ValueError(f"line {rows[0].line} may be a header or a point; add the header i,q")
+    # pandas names its columns 0, 1, ... But plain levels often start at 0, as in 0, 1, 2, 3, 4.
+    numbered = rows[0].cells == [str(k) for k in range(width)] and (size - 1).bit_count() == 1
+    unlike_the_rest = not any(cell.lstrip("-").isdigit() for cell in first[1:])
+    if numbered and size > 2 and (unlike_the_rest or (width > 1 and size > 4)):
+        raise ValueError(
+            f"line {rows[0].line} may be a header or a point; put a header such as i,q in its "
+            "place or above it"
+        )
     return values
 
 

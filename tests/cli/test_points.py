@@ -74,9 +74,31 @@ def test_npy(tmp_path, array):
         ("radius,angle\n1,0\n1,180\n", "polar"),
         ("i,q,power\n1,1,2\n1,-1,2\n", "'power'"),
         (pd.DataFrame(POINTS).to_csv(index=False), "may be a header"),
+        (pd.Series([1 + 1j, -1 - 1j]).to_csv(index=False), "may be a header"),
+        ("0,1\n1,1\n1,-1\n-1,1\n-1,-1", "may be a header"),
         ("1,1\n1,-1\n".encode("utf-16"), "UTF-8"),
     ],
 )
 def test_doubt_or_damage_is_named(tmp_path, text, cause):
     with pytest.raises(ValueError, match=f"points.csv: .*{cause}"):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[[1.5, 2], [-3, 4], [5, -6], [7, 8]]",
+        "[(1.5, 2), (-3, 4), (5, -6), (7, 8)]\n",
+        "symbol,value\n1,-3+4j\n0,1.5+2j\n2,5-6j\n3,7+8j",
+        "Symbol,I,Q\n00,1.5,2\n01,-3,4\n10,5,-6\n11,7,8",
+        "x1,x2,weight\n1.5,2,.25\n-3,4,.25\n5,-6,.25\n7,8,.25",
+    ],
+)
+def test_nothing_else_is_taken_for_a_coordinate(text, tmp_path):
+    points = read(tmp_path, text).coordinates
+    assert points.tolist() == [[1.5, 2], [-3, 4], [5, -6], [7, 8]]
+
+
+@pytest.mark.parametrize("levels", [[0, 1.5], [0, 1, 2], [0, 1, 2, 3, 4]])
+def test_levels_may_start_at_zero(tmp_path, levels):
+    assert read(tmp_path, "\n".join(map(str, levels))).points.ravel().tolist() == levels
