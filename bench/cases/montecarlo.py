@@ -1,14 +1,18 @@
 """Error-rate simulation on the CPU. Every contender counts both symbol and bit errors."""
 
+import functools
 import subprocess
 import sys
 import tempfile
 import timeit
 from pathlib import Path
 
+import numba
 import numpy as np
 
 from bench.registry import Match, Rival, case
+from fastinfer._kernels import random, simd
+from fastinfer._kernels.montecarlo.direct import LANES
 from fastinfer.constellations import Constellation, orthogonal, psk, qam
 from fastinfer.montecarlo import Rayleigh, Simulation, simulate
 from fastinfer.reference import montecarlo as reference
@@ -86,6 +90,19 @@ def komm_qam(M):
     return lambda komm: komm.QAMConstellation(M, deltas=qam(M).min_distance)
 
 
+@functools.cache
+def philox_alone():
+    @numba.njit
+    def draw(count):
+        mixed = simd.iota(np.uint32, LANES)
+        for start in range(0, count, LANES):
+            a, b, c, d = random.draw(np.uint64(count), simd.iota(np.uint64, LANES) + start, 0, 0)
+            mixed ^= a ^ b ^ c ^ d
+        return simd.total(mixed)
+
+    return "64 random bits", Rival(lambda: draw(10**6), 2 * 10**6)
+
+
 def direct_match(c, symbols, make=None, rival_symbols=RIVAL_SYMBOLS):
     esn0_db, n0 = noise_level(c)
     make = make or (lambda komm: komm.Constellation(c.points.reshape(len(c), -1)))
@@ -99,6 +116,7 @@ def direct_match(c, symbols, make=None, rival_symbols=RIVAL_SYMBOLS):
         numpy_twin(c, n0),
         {"komm": lambda: komm_loop(c, n0, make, min(symbols, rival_symbols))},
         same_rates,
+        limit=philox_alone(),
         threaded=run if symbols >= 10**7 else None,
     )
 
