@@ -95,7 +95,7 @@ class Engine:
         signal = chunk * cell + vector
         desired = padded + -(-(chunk + 1) * hop // vector) * vector + 6 * vector
         areas = [desired + k * signal for k in range(5)]
-        spare = max(padded, (2 + min(design.taps, chunk)) * vector)
+        spare = max(padded, min(design.taps, chunk) * vector)
         row = design.bank * self._parts
         sizes = design.inputs, row, count * cell, delay, extra, record, -(-row // cell) * record
         return Layout(*sizes, chunk, *areas), areas[-1] + spare

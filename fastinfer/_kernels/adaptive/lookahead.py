@@ -102,10 +102,10 @@ def _lagged_products(direction: Callable[..., Lanes]) -> tuple[Callable[..., Any
     @specialised
     def add_product(x: Any, at: int, total: Lanes) -> Lanes:
         """Add conj(x[m]) x[m + lag] for a vector of lags, where x[m] lies at entry `at`."""
-        later = fetch(total, x, at)
-        total = fma(direction(filled(total, x[at])), later, total)
+        later, here = fetch(total, x, at), reals(x, at)  # which spares a test for a negative index
+        total = fma(direction(filled(total, here[0])), later, total)
         if parts(total) == 2:
-            total = fma(conj(direction(filled(total, x[at + 1]))), swap(later), total)
+            total = fma(conj(direction(filled(total, here[1]))), swap(later), total)
         return total
 
     @borrowing
@@ -138,8 +138,8 @@ def form(rule: Rule) -> Callable[..., None]:
         lanes, step, size, samples = width(zero), parts(zero), layout.size, chunk.samples
         block, taps = lanes // step, size // step
         weights, x = reals(chunk.record, slots.SLOTS * lanes), reals(chunk.x, lanes)
-        gains, keeps = chunk.spare, reals(chunk.spare, lanes)
-        suffixes = reals(chunk.spare, 2 * lanes)
+        # Local arrays alias nothing, so the sweep can hold the gains in registers.
+        gains, keeps, suffixes = registers(zero), registers(zero), chunk.spare
         wide = slots.load_peaks(zero, chunk.record)
         peaks = first(cell, wide[0]), first(cell, wide[1]), first(cell, wide[2])
         start_power = first(cell, slots.slot(zero, chunk.record, slots.START_POWER))
@@ -168,7 +168,8 @@ def form(rule: Rule) -> Callable[..., None]:
                 if guarded:
                     peaks = follow(peaks, energy, power(d), tuning.recent_decay)
                     floor = FLOOR_SHARE * usual_energy(peaks)
-                    if any_lane(is_runaway(power(y) * active, peaks, start_power * energy)):
+                    runaway = is_runaway(power(y), peaks, start_power * energy)
+                    if any_lane(runaway) and any_lane(active > 0):
                         y, next_y, ahead = cell, cell, zero
                         store(gains, 0, zero)
                         for k in range(0, size, lanes):
