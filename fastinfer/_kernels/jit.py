@@ -86,6 +86,12 @@ def kernel(*argtypes: Any, borrows: bool = False) -> Callable[[F], F]:
     return compile_
 
 
+def unchecked(compiled: F) -> F:
+    """Return a `kernel`'s entry point. It starts 0.1 us sooner, and trusts the arguments' types."""
+    dispatcher = cast(Any, compiled)
+    return cast(F, dispatcher.get_overload(dispatcher.signatures[0]))
+
+
 def specialised(func: F, *salt: Any) -> F:
     """Rename a closure after what it captures, so that no two variants share a symbol.
 
