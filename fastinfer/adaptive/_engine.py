@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastinfer._checks import Array
+from fastinfer._kernels import jit
 from fastinfer._kernels.adaptive import layout as slots
 from fastinfer._kernels.adaptive import lookahead, rls, stepwise
 from fastinfer._kernels.adaptive.layout import Layout, Tuning
@@ -67,6 +68,7 @@ class Engine:
         else:
             form = lookahead.form(design.rule)
         self._kernel = process_kernel(form, dtype, self._vector, self._cell)
+        self._unchecked = jit.unchecked(self._kernel)  # for `short_cut`, which checks for itself
         self._layout, work = self._lay_out()
         self._groups = self._layout.state // self._layout.record
         self._own, self._side = aligned_zeros(slots.HEADER + 2 * self._layout.state + work, real), 0
@@ -155,7 +157,7 @@ class Engine:
             return None
         x, d = np.ascontiguousarray(x, dtype), np.ascontiguousarray(d, dtype)
         if flat:
-            status = self._kernel(x, d, y, e, adapt, self.no_history, self._own, self._side)
+            status = self._unchecked(x, d, y, e, adapt, self.no_history, self._own, self._side)
         else:
             status = self.run(x.ravel(), d.ravel(), y.ravel(), e.ravel(), adapt, self.no_history)
         if status != DONE:
