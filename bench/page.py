@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path
+from statistics import geometric_mean
 
 from bench import charts, runs
 from bench.runs import Row, Run
@@ -102,6 +103,8 @@ def _case(rows: list[Row]) -> list[str]:
         *zip(*columns.values(), strict=True),
     ]
     notes = [info["note"]]
+    if len(gains := [r.speedup for r in rows if r.speedup]) > 3:
+        notes.append(f"The geometric mean of the speed-ups is {_ratio(geometric_mean(gains))}.")
     if missing := sorted({name for r in rows for name in r.info["missing"]}):
         notes.append(f"Missing on this machine: {', '.join(missing)}.")
     if info.get("start_up") and info["start_up"][0]:
