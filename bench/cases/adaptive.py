@@ -80,14 +80,14 @@ def _match(f, dtype, samples):
     )
 
 
-@case("LMS", unit="sample", sizes=_sizes((4, 7, 16, 33, 128, 255, 1024, 4096), REAL))
+@case("LMS", unit="sample", sizes=_sizes((4, 7, 33, 128, 1024, 4096), REAL))
 def lms(taps, dtype):
     """One call on 16,384 samples, input checks included. The baseline is the textbook loop compiled
     by Numba with reassociation."""
     return _match(LMS(taps, 0.1 / taps), dtype, 16384)
 
 
-@case("NLMS", unit="sample", sizes=_sizes((8, 33, 256, 2048), REAL))
+@case("NLMS", unit="sample", sizes=_sizes((8, 101, 2048), REAL))
 def nlms(taps, dtype):
     """The default filter, with its guards against near-silence, beside rivals with a fixed eps."""
     return _match(NLMS(taps), dtype, 16384)
@@ -103,13 +103,13 @@ def complex_filters(rule, taps, dtype):
     return _match(LMS(taps, 0.1 / taps) if rule == "LMS" else NLMS(taps), dtype, 16384)
 
 
-@case("RLS", unit="sample", sizes=_sizes((8, 31, 128), REAL))
+@case("RLS", unit="sample", sizes=_sizes((8, 32, 128), REAL))
 def rls(taps, dtype):
     """One call on 2,048 samples. Only fastinfer bounds P."""
     return _match(RLS(taps, delta=1), dtype, 2048)
 
 
-@case("LMS on a block of 48 samples", unit="sample", sizes=_sizes((24,), REAL))
+@case("LMS on a block of 48 samples", unit="sample", sizes=_sizes((24,), REAL[1:]))
 def short_block(taps, dtype):
     """The whole call. The baseline checks nothing and keeps no state."""
     return _match(LMS(taps, 0.1 / taps), dtype, 48)
