@@ -5,14 +5,19 @@ failure leaves the estimator as it was. Methods that need a fit begin with `_fea
 """
 
 import inspect
+import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastinfer import _checks
+from fastinfer import ConvergenceWarning, _checks
 from fastinfer._checks import Array
 from fastinfer.learning import _inputs
+
+_SINGLE_NOISE = 16 * float(np.finfo(np.float32).eps)  # of a sum in which nothing cancels
+_HARMLESS_SHARE = 0.01  # of the residual, or of a classifier's unit of score
+_CHECKED_ROWS = 128
 
 
 class Estimator:
@@ -107,10 +112,36 @@ class LinearModel(Estimator):
         return (parts[0] if len(parts) == 1 else np.concatenate(parts)) + self.intercept_  # type: ignore[no-any-return]
 
 
-def in_precision(dtype: np.dtype[Any], coef: Array, intercept: Array, centre: Array) -> Any:
-    """Round a model to `dtype`, moving the intercept so that the scores at `centre` stay."""
-    rounded = np.ascontiguousarray(coef, dtype)
-    return rounded, (intercept + (coef - rounded) @ centre).astype(dtype)
+def in_precision(X: Array, Y: Array | None, coef: Array, intercept: Array, centre: Array) -> Any:
+    """Round a model to the dtype of `X`, unless its terms cancel so far that the fit would suffer.
+
+    The intercept moves so that the scores at `centre` stay. A classifier has no targets `Y`.
+    """
+    if X.dtype == np.float64 or coef.dtype == X.dtype:
+        return np.ascontiguousarray(coef, X.dtype), intercept.astype(X.dtype)
+    some = slice(None, None, max(len(X) // _CHECKED_ROWS, 1))
+    with np.errstate(all="ignore"):
+        rounded = np.ascontiguousarray(coef, X.dtype)
+        offset = (intercept + (coef - rounded) @ centre).astype(X.dtype)
+        scores = X[some] @ coef.T + intercept
+        error = _rms(X[some] @ rounded.T + offset - scores)
+        residual = 1 if Y is None else _rms(Y[some] - scores)
+        if (error <= _HARMLESS_SHARE * residual + _SINGLE_NOISE * _rms(scores)).all():
+            return rounded, offset
+    return np.ascontiguousarray(coef), intercept
+
+
+def _rms(values: Array) -> Array:
+    return np.asarray(np.sqrt((values * values).mean(axis=0)))
+
+
+def warn_of_stopping_short(max_iter: int) -> None:
+    """Warn the caller of `fit`, from a method that `fit` calls."""
+    message = (
+        f"the fit stopped short of its tolerance at max_iter={max_iter}; raise that, or the "
+        "penalty if the columns are nearly dependent"
+    )
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
 class LinearRegressor(LinearModel):

@@ -46,14 +46,19 @@ class Draw:
             passes.gather(X.dtype)(X, rows, frame.ravel(), Z, leverages)
             yield Z, np.sqrt(self._mass[span] / leverages)[:, None]
 
-    def ridge(self) -> Array:
-        """Return what each column's diagonal entry has beside the rows' share."""
-        objective, size = self.objective, self.point.theta.shape[1]
-        ridge = np.append(np.full(size - 1, objective.penalty.l2), 0)
-        if objective.loss != "squared_error":  # far from every boundary the curvature underflows
-            leverage = objective.frame[1, :size]
-            ridge += 1e-20 * self.point.value / np.where(leverage > 0, leverage, np.inf)
-        return ridge
+    def largest_change(self, step: Array) -> float:
+        """Return the most that `step` changes any score of these rows."""
+        return max(float(np.abs(Z[:, : step.shape[1]] @ step.T).max()) for Z, _ in self.blocks(1))
+
+
+def _ridge(objective: Objective, point: Point) -> Array:
+    """Return what each column's diagonal entry has beside the rows' share."""
+    size = point.theta.shape[1]
+    ridge = np.append(np.full(size - 1, objective.penalty.l2), 0)
+    if objective.loss != "squared_error":  # far from every boundary the curvature underflows
+        leverage = objective.frame[1, :size]
+        ridge += 1e-20 * point.value / np.where(leverage > 0, leverage, np.inf)
+    return ridge
 
 
 def _positive(diagonal: Array) -> Array:
@@ -61,42 +66,23 @@ def _positive(diagonal: Array) -> Array:
 
 
 class Diagonal:
-    """The diagonal alone, for any number of columns."""
+    """The diagonal alone, as if every row had the mean curvature: it needs no pass.
 
-    def __init__(self, draw: Draw) -> None:
-        diagonal = draw.ridge()
-        for Z, roots in draw.blocks(1):
-            diagonal += (roots[:, 0] ** 2 @ Z**2)[: len(diagonal)]
-        self._diagonal = _positive(diagonal)
+    For `wide` data all columns get one entry, which keeps the steps in the span of the rows.
+    """
+
+    def __init__(self, objective: Objective, point: Point, wide: bool) -> None:
+        d = point.theta.shape[1] - 1
+        leverage = objective.frame[1, :d]
+        squares = np.append(1 / np.where(leverage > 0, leverage * d, np.inf), 1)
+        if wide:
+            squares[:d] = squares[:d].sum() / len(point.importance)
+        curvature = point.importance.mean() / (1 + np.count_nonzero(leverage) / d)
+        self._diagonal = _positive(curvature * squares + _ridge(objective, point))
 
     def solve(self, gradient: Array) -> Array:
         """Return the model's inverse times `gradient`."""
         return np.asarray(gradient / self._diagonal)
-
-
-class Wide:
-    """The Hessian of fewer rows than columns, inverted through the rows by Woodbury's identity."""
-
-    def __init__(self, draw: Draw) -> None:
-        ((Z, roots),) = draw.blocks(len(draw.rows))
-        d = draw.point.theta.shape[1] - 1
-        Z *= roots
-        ones = Z[:, d] * draw.objective.fit_intercept
-        self._rows, self._total = Z[:, :d], float(_positive(ones @ ones))
-        self._mean = ones @ self._rows / self._total  # about it the intercept stands alone
-        self._rows -= np.outer(ones, self._mean)
-        kernel = self._rows @ self._rows.T
-        self._ridge = max(draw.objective.penalty.l2, 1e-14 * kernel.trace(), 1e-150)
-        self._scale = np.sqrt(kernel.diagonal() + self._ridge)
-        self._factor = damped_cholesky(kernel / self._scale / self._scale[:, None])
-
-    def solve(self, gradient: Array) -> Array:
-        from scipy.linalg import lapack
-
-        slope = gradient[:, :-1] - gradient[:, -1:] * self._mean
-        dual = lapack.dpotrs(self._factor, (slope @ self._rows.T / self._scale).T)[0].T
-        coef = (slope - dual / self._scale @ self._rows) / self._ridge
-        return np.column_stack([coef, gradient[:, -1] / self._total - coef @ self._mean])
 
 
 class Dense:
@@ -121,7 +107,9 @@ class Dense:
                 Z *= roots
                 Z = Z[:, :size] if len(columns) == size else Z[:, columns]
                 hessian += Z.T @ Z
-        self._scale = np.sqrt(_positive(hessian.diagonal() + draw.ridge()[columns]))
+        self._scale = np.sqrt(
+            _positive(hessian.diagonal() + _ridge(draw.objective, draw.point)[columns])
+        )
         hessian /= self._scale
         hessian /= self._scale[:, None]
         if not draw.objective.fit_intercept:

@@ -1,12 +1,14 @@
 """Full-batch descent to the optimum, preconditioned by the curvature of a sample of the rows."""
 
+import math
 from collections import deque
 
 import numpy as np
 
 from fastinfer._checks import Array
-from fastinfer.learning._curvature import Dense, Diagonal, Draw, Wide
+from fastinfer.learning._curvature import Dense, Diagonal, Draw
 from fastinfer.learning._objective import Objective
+from fastinfer.learning._row_space import RowSpace
 
 MAX_DENSE = 4096  # unknowns, or rows, in a matrix that is factored
 _MAX_WIDE_ITEMS = 1 << 27
@@ -15,7 +17,11 @@ _MEMORY = 20  # pairs kept by L-BFGS
 _QUICK = 0.05  # a step that leaves this share of the gap shows that the model is good
 _WINDOW = 30  # steps over which a rough model must have gained next to nothing
 _MAX_AGE = 8
-_FIRST_BUDGET, _LONGEST_WAIT = 30, 50  # passes over the data
+_FIRST_BUDGET, _LONGEST_WAIT = 4, 150  # passes over the data
+_PROVED = 2e-3  # the share of the objective within which a bound must confirm a rough estimate
+_CREDIBLE = 1e-10  # a share below which no loss is bent enough to hide a real gap
+_STRAIGHT = 0.5  # a change of score over which a loss keeps its curvature
+_SHORT = 0.01  # a typical change of score that is too small to do harm
 _ROUNDING = 1e-15
 
 
@@ -25,19 +31,24 @@ class Descent:
     A smooth objective gets L-BFGS started from the sampled Hessian. An L1 penalty gets proximal
     Newton steps on a working set of columns or, if too many are in use, orthant-wise L-BFGS.
     While progress is slow the Hessian is renewed, from ever more rows and in an ever fuller form,
-    at about the cost of the passes already made. `size` is the least number of rows to draw.
+    if that costs less than the passes it should save. Wide data then moves to the span of its
+    rows. `size` is the least number of rows to draw.
     """
 
     def __init__(
         self, objective: Objective, theta: Array, rng: np.random.Generator, size: int = 0
     ) -> None:
         self.objective, self._rng, self._size, self._steps = objective, rng, max(size, 2000), 0
+        self._space: RowSpace | None = None
+        self._budget: float = _FIRST_BUDGET
         self.restart(objective, self._balanced(theta))
         y = objective.samples.y
         self._scale = float(np.vdot(y, y)) / len(y) if objective.loss == "squared_error" else 0.0
 
     def restart(self, objective: Objective, theta: Array) -> None:
         """Go on from `theta` with another objective on the same data."""
+        if self._space:
+            objective, theta = self._space.objective(objective), self._space.reduce(theta)
         self.objective, self.point = objective, objective(theta)
         if not np.isfinite(
             self.point.value + self.point.gradient.sum() + self.point.importance.sum()
@@ -48,6 +59,14 @@ class Descent:
         self._gap = np.inf
         self._stuck = False
         self._renew()
+
+    @property
+    def theta(self) -> Array:
+        """The model so far."""
+        return self._restored(self.point.theta)
+
+    def _restored(self, theta: Array) -> Array:
+        return self._space.restore(theta) if self._space else theta
 
     def _balanced(self, theta: Array) -> Array:
         """Shift each column to its least penalty: a softmax is blind to what all classes share."""
@@ -75,45 +94,68 @@ class Descent:
         used.put(keen[np.argsort(-scaled)[: max(int(used.sum()), 100)]], True)
         return np.asarray(used)
 
+    def _passes(self, products: float) -> float:
+        """Return how many passes over the data take as long as so many products in BLAS."""
+        outputs, size = self.point.theta.shape
+        return products / (8 * len(self.objective.samples.rows) * size * (outputs + 2) + 5e6)
+
+    def _is_wide(self) -> bool:
+        """Tell whether the span of the rows is a smaller space that holds the optimum."""
+        rows, d = len(self.objective.samples.rows), self.point.theta.shape[1] - 1
+        fits = rows <= MAX_DENSE and rows <= d <= _MAX_WIDE_ITEMS / rows
+        return fits and not (self._space or self.objective.penalty.l1)
+
     def _choose(self) -> tuple[Array | None, float]:
         """Pick the fullest form that is affordable: its entries, if dense, and cost in passes."""
-        (outputs, size), rows = self.point.theta.shape, len(self.objective.samples.rows)
+        size, rows = self.point.theta.shape[1], len(self.objective.samples.rows)
         softmax, l1 = self.objective.loss == "softmax", self.objective.penalty.l1
-        budget = _FIRST_BUDGET + self._steps if self._steps < _LONGEST_WAIT else np.inf
-        self._faithful = self._fullest = True
+        self._faithful, self._fullest = False, not self._is_wide()
+        if not self._fullest:
+            return None, 0
         for coupled in (True, False)[not softmax : 2 - (softmax and l1 > 0)]:
             chosen = self._working_set(coupled)
             unknowns = int(chosen.sum())
-            wide = not (coupled or l1) and max(rows, _ALL_ENTRIES) < size <= _MAX_WIDE_ITEMS / rows
-            order = rows if wide else unknowns
-            drawn = size if wide else min(max(self._size, 20 * min(unknowns, size)), rows)
-            cost = (drawn + order / 3) * order**2 / (8 * rows * size * (outputs + 2) + 5e6)
-            if order <= MAX_DENSE:
-                if cost <= budget or (l1 and unknowns < MAX_DENSE / 4):
-                    self._size = min(drawn, rows)
-                    self._faithful = not wide and coupled == softmax
-                    return None if wide else chosen, cost
+            drawn = min(max(self._size, 20 * min(unknowns, size)), rows)
+            cost = self._passes((drawn + unknowns / 3) * unknowns**2)
+            if unknowns <= MAX_DENSE:
+                if cost <= self._budget:
+                    self._size, self._faithful = drawn, coupled == softmax
+                    return chosen, cost
                 self._fullest = False
-        self._faithful = False
         return None, 0
 
     def _renew(self, grow: bool = False) -> None:
-        self._size = min(self._size * (1 + grow), len(self.objective.samples.rows))
+        rows, size = len(self.objective.samples.rows), self.point.theta.shape[1]
+        if self._is_wide() and self._passes(3 * (size + 2 * rows) * rows**2) <= self._budget:
+            self._space = RowSpace(self.objective)
+            self.restart(self.objective, self.point.theta)
+            return
+        self._size = min(self._size * (1 + grow), rows)
         chosen, cost = self._choose()
-        draw = Draw(self.objective, self.point, self._size if cost else 2000, self._rng)
-        self._model: Dense | Diagonal | Wide
-        if chosen is not None:
-            self._model = Dense(draw, chosen)
-            self._faithful = self._faithful and not self._model.blurred
+        self._model: Dense | Diagonal
+        if chosen is None:
+            self._model = Diagonal(self.objective, self.point, self._is_wide())
         else:
-            self._model = Wide(draw) if cost else Diagonal(draw)
+            self._draw = Draw(self.objective, self.point, self._size, self._rng)
+            self._model = Dense(self._draw, chosen)
+            self._faithful = self._faithful and not self._model.blurred
         self._partial = chosen is not None and not chosen.all()
         self._lifetime, self._age = _MAX_AGE, 0
-        if self._faithful or (cost and (chosen is None or self.objective.penalty.l1)):
+        if self._faithful or (cost and self.objective.penalty.l1):
             self._lifetime = min(int(cost), _MAX_AGE)
             self._pairs.clear()
         self._aim()
         self._first_gap = self._gap
+
+    def _raise_budget(self) -> None:
+        """Allow a fuller model a share of the passes that the present rate still needs."""
+        goal = _CREDIBLE * self.point.value + self._floor()
+        needed = math.inf
+        if 0 < goal and 0 < self._gap < self._first_gap:
+            needed = self._age * math.log(self._gap / goal) / math.log(self._first_gap / self._gap)
+        self._budget = max(self._budget, min(needed / 3, 4 * self._steps))
+        if self._steps >= _LONGEST_WAIT:
+            self._budget = math.inf
 
     def _aim(self) -> None:
         """Find the next step, and the gain that the model expects of it."""
@@ -162,30 +204,74 @@ class Descent:
             return _ROUNDING * (self.point.value + 10)
         return float(_ROUNDING * (self.point.value * self._scale) ** 0.5 + 1e-30 * self._scale)
 
-    def is_within(self, tolerance: float, *, strictly: bool = True) -> bool:
-        """Tell whether the objective is within a share `tolerance` of its optimum.
+    def _bound(self) -> float:
+        """Return a gap that convexity guarantees, given the intercepts: infinite unpenalised."""
+        (l1, l2), value = self.objective.penalty, self.point.value
+        coef, slope = self.point.theta[:, :-1], self.point.gradient[:, :-1]
+        excess, bound = np.maximum(np.abs(slope) - l1, 0), math.inf
+        if l2:
+            least = np.where(coef == 0, excess, slope + l1 * np.sign(coef))
+            bound = float(np.vdot(least, least)) / (2 * l2)
+        if l1:  # at the optimum, l1 |w|_1 is at most the present value
+            tangent = np.vdot(slope, coef) + l1 * np.abs(coef).sum()
+            bound = min(bound, float(tangent) + float(excess.max()) * value / l1)
+        return bound
 
-        The model's estimate is believed only once it has proved sound, or if not `strictly`.
-        """
-        allowed = tolerance * self.point.value + self._floor()
-        if self._stuck or self._gap > allowed or not strictly:
-            return self._stuck or self._gap <= allowed
+    def is_near(self, tolerance: float) -> bool:
+        """Tell whether the model puts the objective within a share `tolerance` of its optimum."""
+        return self._gap <= tolerance * self.point.value + self._floor()
+
+    def is_within(self, tolerance: float) -> bool:
+        """Like `is_near`, but believe the model only where it has proved sound."""
+        if self._stuck:
+            return self.is_near(max(tolerance, _PROVED)) or self._is_proved(tolerance)
+        if not self.is_near(tolerance):
+            return False
         if not self._faithful:
-            settled = len(self._values) == _WINDOW and self._values[0] - self._values[-1] <= allowed
-            # A rough model understates the gap by up to the condition number that it leaves.
-            strict = min(tolerance / 100, 1e-9) * self.point.value + self._floor()
-            return (settled and self._fullest) or self._gap <= strict
+            return self._is_roughly_within(tolerance)
         if self._age and self._gap > _QUICK * self._last_gap:
             self._renew()
-        return self._gap <= allowed
+            return self.is_within(tolerance)
+        if self.objective.loss == "squared_error" or self.is_near(_CREDIBLE):
+            return True
+        # A row that is on its way out of a loss's bend lends a curvature that will not last.
+        return self._draw.largest_change(self._step) <= _STRAIGHT * self.objective.width
+
+    def _is_proved(self, tolerance: float) -> bool:
+        bound = min(self._bound(), self.point.value)
+        return bound <= max(tolerance, _PROVED) * self.point.value + self._floor()
+
+    def _is_roughly_within(self, tolerance: float) -> bool:
+        """A rough model understates the gap by up to the condition number that it leaves."""
+        allowed = tolerance * self.point.value + self._floor()
+        if self._bound() <= allowed and self.is_near(tolerance / 10):
+            return True
+        small = self.is_near(min(tolerance / 100, 1e-9))
+        if self._fullest:
+            gain = self._values[0] - self._values[-1]
+            return small or (len(self._values) == _WINDOW and gain <= allowed)
+        if small and not self._is_proved(tolerance):
+            self._budget = math.inf
+            self._renew()
+            return self.is_within(tolerance)
+        return small
 
     def has_its_zeros(self) -> bool:
         """Tell whether the next step would take no further coefficient to zero."""
         return self._stuck or not self.point.theta[self._along(1.0) == 0].any()
 
     def final(self) -> Array:
-        """Return theta after one more step, unchecked: right once `is_within` a tiny tolerance."""
-        return self._along(1.0) if self._faithful and not self._stuck else self.point.theta
+        """Return theta after one more step, which is checked unless it is short."""
+        if self._stuck or not self._faithful:
+            return self.theta
+        theta, leverage = self._along(1.0), self.objective.frame[1, : self._step.shape[1]]
+        length = (self._step**2 / np.where(leverage > 0, leverage, np.inf)).sum() / len(leverage)
+        if (
+            length > _SHORT**2
+            and not self.objective(theta).value <= self.point.value + self._floor()
+        ):
+            return self.theta
+        return self._restored(theta)
 
     def step(self) -> None:
         """Move to a lower objective, if rounding leaves one to be found."""
@@ -218,8 +304,9 @@ class Descent:
         self._aim()
         if self._age < self._lifetime:
             return
-        if not self._fullest and self._gap < _QUICK * self._first_gap:  # rough, but good enough
-            self._lifetime, self._first_gap = self._age + _MAX_AGE, self._gap
+        if not self._fullest:
+            self._raise_budget()
+            self._renew()
         elif self._gap > _QUICK * self._last_gap:
             # Far from the optimum slow progress is the loss's doing, not the sample's.
             near = self._gap < 1e-3 * trial.value
@@ -227,8 +314,10 @@ class Descent:
 
     def _recover(self) -> None:
         """No step was found: try again with a better model, if there is one."""
-        exact = not (self._age or self._pairs) and self._size == len(self.objective.samples.rows)
-        self._stuck = exact or self._gap <= self._floor()
+        rows = len(self.objective.samples.rows)
+        exact = self._fullest and not (self._age or self._pairs) and self._size == rows
+        self._stuck = exact or (self.is_near(0) and (self._fullest or self._is_proved(0)))
         if not self._stuck:
+            self._budget = math.inf
             self._pairs.clear()
             self._renew(grow=True)

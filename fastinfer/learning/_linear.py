@@ -25,7 +25,7 @@ def _regression(
 
 
 def _solution(problem: LeastSquares, alpha: float) -> Any:
-    return in_precision(problem.X.dtype, *problem.solve(alpha), problem.centre)
+    return in_precision(problem.X, problem.Y, *problem.solve(alpha), problem.centre)
 
 
 class LinearRegression(LinearRegressor):
@@ -83,11 +83,12 @@ class Ridge(LinearRegressor):
                 f"alpha must be one number or {outputs}, one for each target, and at least 0, "
                 f"not {self.alpha!r}"
             )
-        coef, intercept = _solution(problem, float(alphas[0]))
+        coef, intercept = problem.solve(float(alphas[0]))
         for alpha in set(alphas.tolist()) - {alphas[0]}:
             mine = alphas == alpha
             share = LeastSquares(problem.X, problem.Y[:, mine], problem.weights, self.fit_intercept)
-            coef[mine], intercept[mine] = _solution(share, alpha)
+            coef[mine], intercept[mine] = share.solve(alpha)
+        coef, intercept = in_precision(problem.X, problem.Y, coef, intercept, problem.centre)
         return self._fitted(X, coef.shape[1], coef_=coef[shape], intercept_=intercept[shape])
 
 

@@ -1,22 +1,28 @@
 """The estimators that full-batch descent solves to the optimum."""
 
 import math
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastinfer import ConvergenceWarning, _checks
+from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._progress import Progress
 from fastinfer.learning import _inputs
-from fastinfer.learning._base import LinearModel, LinearRegressor, SoftmaxClassifier, in_precision
+from fastinfer.learning._base import (
+    LinearModel,
+    LinearRegressor,
+    SoftmaxClassifier,
+    in_precision,
+    warn_of_stopping_short,
+)
 from fastinfer.learning._descent import Descent
 from fastinfer.learning._least_squares import LeastSquares
 from fastinfer.learning._objective import Objective, Penalty, Samples
 
-_SMALL = 1 << 21  # items of X, up to which further digits cost next to nothing
+_SMALL = 1 << 15  # items of X, up to which further digits cost next to nothing
+_LARGE = 1 << 21  # from which a first fit to a share of the rows pays
 _PILOT_SHARE, _PILOT_ROWS, _PILOT_STEPS = 16, 40, 12  # the rows are for each coefficient
 _MAX_GRAM_COLUMNS = 300  # past which a working set beats the whole Gram matrix
 _MAX_CHECKED_RANK = 1000
@@ -51,7 +57,7 @@ class _Solver(LinearModel):
         rows, d = samples.X.shape
         _inputs.model_size(outputs, d)
         pilot, moments = None, None
-        if rows > _PILOT_SHARE * _PILOT_ROWS * (d + 1) and samples.X.size > _SMALL:
+        if rows > _PILOT_SHARE * _PILOT_ROWS * (d + 1) and samples.X.size > _LARGE:
             pilot = samples.some(rows // _PILOT_SHARE, rng)
             moments = pilot.moments()
         if moments is None or not moments[1].all():  # the pilot may have missed a rare feature
@@ -74,9 +80,8 @@ class _Solver(LinearModel):
                 steps += 1
                 progress.update(steps, max_iter)
         if not done:
-            message = f"the fit stopped short of the optimum at max_iter={max_iter}; raise it"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        coef, intercept = objective.model(descent.final() if done else descent.point.theta)
+            warn_of_stopping_short(max_iter)
+        coef, intercept = objective.model(descent.final() if done else descent.theta)
         return coef, intercept + level, objective.centre, max(steps, 1)
 
 
@@ -84,7 +89,7 @@ def _rough_fit(objective: Objective, theta: Array, rng: np.random.Generator) -> 
     """Fit a share of the rows to within their own noise; if that is slow, they mislead."""
     descent = Descent(objective, theta, rng)
     for _ in range(_PILOT_STEPS):
-        if descent.is_within(theta.size / len(objective.samples.rows) / 4, strictly=False):
+        if descent.is_near(theta.size / len(objective.samples.rows) / 4):
             return descent.final()
         descent.step()
     return theta
@@ -133,7 +138,7 @@ class Lasso(_Solver, LinearRegressor):
             samples = Samples.of(_inputs.features(data, scan=False), Y - level, weights)
             result = self._minimise(samples, "squared_error", Penalty(alpha), Y.shape[1], level)
             found, (centre, steps) = result[:2], result[2:]
-        coef, intercept = in_precision(data.dtype, *found, centre)
+        coef, intercept = in_precision(data, Y, *found, centre)
         if goals.ndim == 1:
             coef, intercept = coef[0], intercept[0]
         return self._fitted(X, data.shape[1], coef_=coef, intercept_=intercept, n_iter_=steps)
@@ -186,7 +191,7 @@ class LogisticRegression(_Solver, SoftmaxClassifier):
             coef, intercept = _shortest(data, weights, coef, intercept, self.fit_intercept)
         if outputs > 1:  # a softmax is blind to what all classes share
             intercept = intercept - intercept.mean()
-        coef, intercept = in_precision(data.dtype, coef, intercept, centre)
+        coef, intercept = in_precision(data, None, coef, intercept, centre)
         model = {"coef_": coef, "intercept_": intercept, "classes_": classes}
         return self._fitted(X, data.shape[1], **model, n_iter_=np.array([steps]))
 

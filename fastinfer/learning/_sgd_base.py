@@ -1,17 +1,16 @@
 """What the two SGD estimators share: their parameters, `fit` and `partial_fit`."""
 
 import operator
-import warnings
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastinfer import ConvergenceWarning, _checks
+from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._progress import Progress
 from fastinfer.learning import _inputs
-from fastinfer.learning._base import LinearModel, in_precision
+from fastinfer.learning._base import LinearModel, in_precision, warn_of_stopping_short
 from fastinfer.learning._objective import Penalty, Samples
 from fastinfer.learning._stream import Recipe, Stream
 from fastinfer.learning._training import Stopping, train
@@ -155,15 +154,13 @@ class SGD(LinearModel):
         with Progress(self.progress, type(self).__name__) as progress:
             history = train(stream, samples, held_out, stopping, progress.update, bool(start))
         if not history.converged:
-            message = (
-                f"SGD stopped short of tol={stopping.tol} at max_iter={stopping.max_iter}; raise it"
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn_of_stopping_short(stopping.max_iter)
         stream = stream.copy()
         if stream.auto or stopping.early_stopping:
             stream.adopt(history.coef, history.intercept, samples)
         centre = stream.moments()[0]
-        coef, intercept = in_precision(data.dtype, history.coef, history.intercept, centre)
+        targets = task.y.reshape(len(data), -1) if task.classes is None else None
+        coef, intercept = in_precision(data, targets, history.coef, history.intercept, centre)
         curves = {
             "loss_curve_": history.training,
             "validation_loss_curve_": history.validation or None,

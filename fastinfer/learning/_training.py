@@ -8,13 +8,14 @@ import numpy as np
 
 from fastinfer._checks import Array
 from fastinfer.learning._descent import Descent
-from fastinfer.learning._objective import Objective, Penalty, Samples
+from fastinfer.learning._objective import Objective, Penalty, Point, Samples
 from fastinfer.learning._stream import Stream
 
 _ENOUGH_STEPS = 2000  # for each weight: after so many, a stochastic step is mostly noise
 _UNCUT_STEPS = 100_000  # an epoch up to this long is always finished
 _WORTHWHILE = 0.1  # the share of the objective that a stochastic epoch must remove to earn another
 _FIRST_WIDTH, _NARROWING = 0.25, 4
+_NO_LOSS = 1e-12
 _MERGED_ITEMS = 4096
 
 
@@ -37,7 +38,7 @@ class Patience:
 
     def __init__(self, stopping: Stopping, relative: bool) -> None:
         self._stopping, self._relative = stopping, relative
-        self._first, self._best, self._misses = math.nan, math.inf, 0
+        self._best, self._misses = math.inf, 0
 
     def is_exhausted(self, loss: float) -> bool:
         if self._stopping.tol is None:
@@ -139,7 +140,7 @@ def _smooth_epochs(
     descent = Descent(objective, theta, rng)
     done = not objective.penalty.l1 and descent.is_within(tol or 0)  # only a step makes zeros exact
     while True:
-        yield descent.point.theta, descent.point.value, done
+        yield descent.theta, descent.point.value, done
         if not done:
             descent.step()
             done = descent.is_within(tol or 0) and descent.has_its_zeros()
@@ -157,15 +158,24 @@ def _hinge_epochs(
         if done:
             continue
         descent.step()
-        exact = objective(descent.point.theta)
+        exact = objective(descent.theta)
         best = exact if exact.value < best.value else best
         rounding = 1 - exact.value / descent.point.value if descent.point.value else 0
         if descent.is_within(max(tol, min(rounding, 0.1)) / 4):
-            if rounding > tol and exact.value > 1e-12:
+            if exact.value > _NO_LOSS and (rounding > tol or _hinge_gap(smooth, exact) > 2 * tol):
                 smooth = smooth.but(width=smooth.width / _NARROWING)
                 descent.restart(smooth, exact.theta)
             elif descent.is_within(tol / 30) and descent.has_its_zeros():
                 best, done = exact, True
+
+
+def _hinge_gap(smooth: Objective, exact: Point) -> float:
+    """Return the hinge's duality gap, as a share, where `exact` is at the optimum of `smooth`.
+
+    The dual value is where the tangent to the rounded loss, as a function of the width, meets 0.
+    """
+    value, wider = (smooth.but(width=smooth.width * k)(exact.theta).value for k in (1, 1.1))
+    return 1 - (value - 10 * (wider - value) + _NO_LOSS) / exact.value
 
 
 class History(NamedTuple):

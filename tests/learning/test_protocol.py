@@ -160,6 +160,7 @@ from fastinfer.learning import SGDRegressor
 X = np.random.default_rng(0).random((20_000, 100))
 model = SGDRegressor(learning_rate="constant", max_iter=10**9, tol=None)
 SGDRegressor(learning_rate="constant", max_iter=1, tol=None).fit(X, X[:, 0])
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
 try:
     model.fit(X, X[:, 0])

@@ -1,0 +1,62 @@
+"""Wide data in the span of its rows, where an L2 penalty keeps the optimum."""
+
+import numpy as np
+
+from fastinfer._checks import Array
+from fastinfer.learning._objective import Objective, Samples
+
+_NOISE = 16 * float(np.finfo(np.float64).eps)
+
+
+class RowSpace:
+    """An orthonormal basis of the centred rows. In it the scores and |w| are what they were."""
+
+    def __init__(self, objective: Objective) -> None:
+        from scipy import linalg
+
+        X, y, weights, rows = objective.samples
+        weights = weights[rows] if len(weights) else weights
+        Z = X[rows] - objective.centre
+        # Off the true mean, the offset would be a direction of its own.
+        self._offset = np.average(Z, 0, weights if len(weights) else None) * objective.fit_intercept
+        Z -= self._offset
+        squares = np.einsum("ij,ij->j", Z, Z)
+        self._falling = np.argsort(-squares)  # QR keeps small columns' digits if they come last
+        self._V, self._T, _ = linalg.lapack.dgeqrt(
+            min(32, len(Z)), Z.take(self._falling, axis=1).T, overwrite_a=True
+        )
+        Q, R, order = linalg.qr(np.triu(self._V[: len(Z)]), pivoting=True, check_finite=False)
+        # A tiny direction is real if it lies along tiny columns, and otherwise rounding.
+        pivots = np.abs(R.diagonal())
+        real = pivots > _NOISE * squares.sum() ** 0.5
+        real[0] = True
+        if not real.all():
+            sizes = np.sqrt(squares[self._falling]) @ np.abs(self._reflect(Q[:, ~real], "N"))
+            real[~real] = pivots[~real] > _NOISE * sizes
+        self._Q, reduced = Q[:, real], np.ascontiguousarray(R[real].T[np.argsort(order)])
+        self._samples = Samples.of(reduced, y.reshape(len(X), -1)[rows], weights)
+        self._moments = np.zeros(reduced.shape[1]), self._samples.moments()[1]
+
+    def objective(self, wide: Objective) -> Objective:
+        """Return the same objective of the coordinates in this basis."""
+        parts = wide.loss, wide.penalty, wide.fit_intercept
+        return Objective.of(self._samples, *parts, self._moments).but(width=wide.width)
+
+    def _reflect(self, columns: Array, trans: str) -> Array:
+        from scipy.linalg import lapack
+
+        full = np.zeros((len(self._V), columns.shape[1]), order="F")
+        full[: len(columns)] = columns
+        return np.asarray(lapack.dgemqrt(self._V, self._T, full, trans=trans, overwrite_c=True)[0])
+
+    def reduce(self, theta: Array) -> Array:
+        """Return the coordinates of `theta`, dropping the part that no row sees."""
+        inside = self._reflect(theta[:, self._falling].T, "T")[: len(self._Q)]
+        return np.column_stack([inside.T @ self._Q, theta[:, -1] + theta[:, :-1] @ self._offset])
+
+    def restore(self, theta: Array) -> Array:
+        """Return the theta that has these coordinates."""
+        result = np.empty((len(theta), len(self._V) + 1))
+        result[:, self._falling] = self._reflect(self._Q @ theta[:, :-1].T, "N").T
+        result[:, -1] = theta[:, -1] - result[:, :-1] @ self._offset
+        return result
