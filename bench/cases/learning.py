@@ -171,18 +171,21 @@ def sgd_default(rows, features, loss):
 
 EXACT_SIZES = _shapes((1000, 10), dtype=["float64"])
 EXACT_SIZES += _shapes((200_000, 100), dtype=["float64", "float32"])
+BROAD_SIZES = EXACT_SIZES + _shapes((5000, 1000), (500, 5000), dtype=["float64"])
 
 
 def _exact_match(name, X, y, twin, atol, **options):
     def agree(ours, theirs):
         np.testing.assert_allclose(np.append(*ours), np.append(*theirs), atol=atol)
 
+    wide = X.shape[1] > len(X)
     return Match(
         len(X),
         lambda: _model(getattr(learning, name)(**options).fit(X, y)),
-        Rival(lambda: twin(X, y, **options)),
+        Rival(lambda: twin(X, y, **options)) if X.shape[1] < 1000 else None,  # or takes seconds
         {"scikit-learn": lambda: _peer_fit(name, X, y, **options)},
         agree,
+        limit=("one Gram product", Rival(lambda: X @ X.T if wide else X.T @ X)),
     )
 
 
@@ -192,18 +195,20 @@ def linear_regression(rows, features, dtype):
     return _exact_match("LinearRegression", *_data(rows, features, dtype), reference.ridge, 1e-4)
 
 
-@case("Ridge", unit="row", sizes=EXACT_SIZES)
+@case("Ridge", unit="row", sizes=BROAD_SIZES)
 def ridge(rows, features, dtype):
     return _exact_match("Ridge", *_data(rows, features, dtype), reference.ridge, 1e-4, alpha=1.0)
 
 
-@case("Lasso", unit="row", sizes=EXACT_SIZES)
+@case("Lasso", unit="row", sizes=BROAD_SIZES)
 def lasso(rows, features, dtype):
+    """With many columns only those in use are multiplied, so a Gram product is no limit there."""
     return _exact_match("Lasso", *_data(rows, features, dtype), reference.lasso, 1e-3, alpha=0.01)
 
 
-@case("LogisticRegression", unit="row", sizes=EXACT_SIZES)
+@case("LogisticRegression", unit="row", sizes=BROAD_SIZES)
 def logistic_regression(rows, features, dtype):
-    """Default settings, under which scikit-learn stops further from the optimum."""
+    """Default settings, under which scikit-learn stops further from the optimum: with 5,000
+    features its coefficients are still 4% off. With many columns neither forms a Gram product."""
     X, y = _data(rows, features, dtype, 2)
     return _exact_match("LogisticRegression", X, y, reference.logistic, 1e-2)

@@ -13,11 +13,23 @@ from numpy.typing import ArrayLike
 
 from fastinfer import ConvergenceWarning, _checks
 from fastinfer._checks import Array
+from fastinfer._progress import Progress
 from fastinfer.learning import _inputs
 
 _SINGLE_NOISE = 16 * float(np.finfo(np.float32).eps)  # of a sum in which nothing cancels
 _HARMLESS_SHARE = 0.01  # of the residual, or of a classifier's unit of score
 _CHECKED_ROWS = 128
+# scikit-learn's ways to reach an optimum. Here there is one way, and X is never changed.
+_HINTS: dict[str, tuple[Any, ...]] = {
+    "copy_X": (True, False),
+    "dual": (True, False),
+    "precompute": (True, False, "auto"),
+    "selection": ("cyclic", "random"),
+    "solver": (
+        *("auto", "cholesky", "lbfgs", "liblinear", "lsqr", "newton-cg", "newton-cholesky"),
+        *("sag", "saga", "sparse_cg", "svd"),
+    ),
+}
 
 
 class Estimator:
@@ -101,6 +113,23 @@ class LinearModel(Estimator):
 
     coef_: Array
     intercept_: Any
+    progress: bool | None
+
+    def _check_hints(self) -> None:
+        """Check the parameters that come from scikit-learn and cannot change the optimum."""
+        given = vars(self)
+        for name in _HINTS.keys() & given.keys():
+            _checks.choice(given[name], name, _HINTS[name])
+        for name, least in ("n_jobs", -(2**31)), ("max_iter", 1), ("verbose", 0):
+            if given.get(name) not in (None, True, False):
+                _checks.integer(given[name], name, least)
+        if given.get("tol") is not None:
+            _checks.number(given["tol"], "tol", at_least=0)
+
+    def _progress(self) -> Progress:
+        shown = _checks.choice(self.progress, "progress", (None, True, False))
+        verbose = shown is None and vars(self).get("verbose")
+        return Progress(True if verbose else shown, type(self).__name__)
 
     def _scores(self, X: ArrayLike) -> Array:
         data = self._features(X, scan=False, any_order=True)

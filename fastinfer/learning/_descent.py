@@ -151,7 +151,7 @@ class Descent:
         """Allow a fuller model a share of the passes that the present rate still needs."""
         goal = _CREDIBLE * self.point.value + self._floor()
         needed = math.inf
-        if 0 < goal and 0 < self._gap < self._first_gap:
+        if goal > 0 and 0 < self._gap < self._first_gap:
             needed = self._age * math.log(self._gap / goal) / math.log(self._first_gap / self._gap)
         self._budget = max(self._budget, min(needed / 3, 4 * self._steps))
         if self._steps >= _LONGEST_WAIT:

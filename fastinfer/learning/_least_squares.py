@@ -19,13 +19,14 @@ from fastinfer.estimation._scatter import scatter
 from fastinfer.learning import _inputs
 from fastinfer.learning._quadratic import minimise_l1
 
-MAX_RANK = 20_000
+MAX_RANK, MAX_POSITIVE = 20_000, 2000
 _EPS = float(np.finfo(np.float64).eps)
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
 _GRAM_ERROR = 1e-4  # each refinement must still gain some digits
 _LASSO_ERROR = 0.1  # times the root of the precision
 _HARMLESS_CONDITION = 50
 _DUAL_CONDITION = 1e5, 1e9  # without a penalty, and with one
+_HARMLESS_LOSS = 1e-3  # as a share of the squared residual
 _CHEAP = 10**6  # multiplications
 _MAX_REFINEMENTS = 12
 
@@ -106,6 +107,28 @@ class LeastSquares:
         theta = np.array([minimise_l1(unit, pulls, start, -b / scale) for b in normal.cross.T])
         return self._refine(normal.R, np.arange(len(scale) - 1), (theta / scale).T, 0, 0)
 
+    def positive(self, alpha: float, strength: float = 0.0) -> tuple[Array, Array]:
+        """Like `solve` with no coefficient below zero, and with the penalty of `lasso` too."""
+        from scipy import optimize
+
+        d = self.X.shape[1]
+        if d > MAX_POSITIVE:
+            raise ValueError(f"positive=True allows at most {MAX_POSITIVE:,} columns, not {d:,}")
+        top, sizes = self._triangle(alpha)
+        columns = np.vstack([top[1:, 1 : d + 1] / sizes, np.zeros(d)])
+        self.rank = int(np.linalg.matrix_rank(columns, self._noise()))
+        coef = np.zeros((self.Y.shape[1], d))
+        for row, goal in zip(coef, top[1:, d + 1 :].T, strict=True):
+            length = float(np.linalg.norm(goal)) or 1.0
+            right = np.append(goal / length, 0)
+            if strength:  # Lawson and Hanson's least-distance form takes in the linear penalty
+                columns[-1] = right[:-1] @ columns[:-1] - strength / sizes / length
+                right = np.append(0 * goal, 1)
+            found = optimize.nnls(columns, right, maxiter=100 * d)[0]
+            row[:] = found / (1 - columns[-1] @ found) * length / sizes
+        offset = (top[0, d + 1 :] - coef @ top[0, 1 : d + 1]) / top[0, 0]
+        return coef, self.level + offset - coef @ self.centre
+
     def _by_gram(self, alpha: float) -> tuple[Array, Array] | None:
         normal = self._normal_equations(alpha)
         if normal is None:
@@ -180,7 +203,8 @@ class LeastSquares:
         """Return the share of a column's size below which a difference is only rounding."""
         return max(2 * float(np.finfo(self.X.dtype).eps), 16 * _EPS * self.X.shape[1] ** 0.5)
 
-    def _by_qr(self, alpha: float) -> tuple[Array, Array]:
+    def _triangle(self, alpha: float) -> tuple[Array, Array]:
+        """Return the top of R in the QR of [1, X - centre, Y - level], and the columns' sizes."""
         from scipy import linalg
 
         _inputs.features(self.X, any_order=True)
@@ -193,10 +217,17 @@ class LeastSquares:
             stack[: len(top)], stack[len(top) :] = top, block
             stack = linalg.lapack.dgeqrt(min(32, *stack.shape), stack, overwrite_a=True)[0]
             top = np.triu(stack[: d + 1])
-        self.factor = columns = top[1:, 1 : d + 1]
+        self.factor = top[1:, 1 : d + 1]
         # Rounding in the data is relative to a column's size before it is centred.
         sizes = np.hypot(np.hypot.reduce(top[:, 1 : d + 1]), top[0, 0] * self.centre)
         sizes[sizes == 0] = 1
+        return top, sizes
+
+    def _by_qr(self, alpha: float) -> tuple[Array, Array]:
+        from scipy import linalg
+
+        d, (top, sizes) = self.X.shape[1], self._triangle(alpha)
+        columns = top[1:, 1 : d + 1]
         Q, R, order = linalg.qr(columns / sizes, mode="economic", pivoting=True, check_finite=False)
         noise = 16 * _EPS if alpha else self._noise()
         self.rank = rank = int(np.count_nonzero(np.abs(R.diagonal()) > noise))
@@ -207,6 +238,15 @@ class LeastSquares:
         coef, intercept = self._refine(full, kept, theta, alpha, 1.0)
         if 0 < rank < d:
             shortest = _shortest(R[:rank], order, sizes, coef, noise)
+            # Columns that are dependent only to within rounding may not stand in for each other.
+            basic, short = (
+                ((columns @ w.T - top[1:, d + 1 :]) ** 2).sum(axis=0) for w in (coef, shortest)
+            )
+            spread = (self.Y - self.level) ** 2
+            total = self.weights @ spread if len(self.weights) else spread.sum(axis=0)
+            residual = np.maximum(total - (top[:, d + 1 :] ** 2).sum(axis=0), 0) + basic
+            harmed = short - basic > _HARMLESS_LOSS * residual + noise * total
+            shortest[harmed] = coef[harmed]
             mean = self.centre + top[0, 1 : d + 1] / top[0, 0]
             return shortest, intercept + (coef - shortest) @ mean
         return coef, intercept

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer._progress import Progress
 from fastinfer.learning import _inputs
 from fastinfer.learning._base import (
     LinearModel,
@@ -36,12 +35,12 @@ class _Solver(LinearModel):
     tol: float
     warm_start: bool
     random_state: Any
-    progress: bool | None
 
     def _settings(self) -> tuple[float, int, np.random.Generator]:
         _inputs.flag(self.fit_intercept, "fit_intercept")
         _inputs.flag(self.warm_start, "warm_start")
-        _checks.choice(self.progress, "progress", (None, True, False))
+        self._check_hints()
+        self._progress()
         seed = 0 if self.random_state is None else _inputs.seed(self.random_state)
         tol = _checks.number(self.tol, "tol", at_least=0)
         return tol, _checks.integer(self.max_iter, "max_iter", 1), np.random.default_rng(seed)
@@ -73,7 +72,7 @@ class _Solver(LinearModel):
         descent = Descent(objective, theta, rng, rows * (d + 16) // (d * d // 12 + 400))
         # The gap is the square of the error in the coefficients.
         tolerance = min(tol**2, 1e-4) * (1 if samples.X.size > _SMALL else 1e-6)
-        with Progress(self.progress, type(self).__name__) as progress:
+        with self._progress() as progress:
             steps = 0
             while not (done := descent.is_within(tolerance)) and steps < max_iter:
                 descent.step()
@@ -101,12 +100,14 @@ class Lasso(_Solver, LinearRegressor):
     It is the MAP estimate under a Laplace prior, and its zeros are exact. The fit ends when the
     objective is within a share tol^2 of its optimum, which puts the coefficients within about
     `tol`. `random_state` picks the rows that estimate the curvature; None always picks the same.
+    `positive` keeps every coefficient at zero or above.
 
     >>> Lasso(alpha=0.5).fit([[-1, 0], [1, 0], [0, -1], [0, 1]], [-3, 3, -0.5, 0.5]).coef_.round(9)
     array([2., 0.])
     """
 
     alpha: float
+    positive: bool
     n_iter_: int
 
     def __init__(
@@ -119,20 +120,29 @@ class Lasso(_Solver, LinearRegressor):
         warm_start: bool = False,
         random_state: Any = None,
         progress: bool | None = None,
+        positive: bool = False,
+        copy_X: bool = True,
+        precompute: bool | str = False,
+        selection: str = "cyclic",
     ) -> None:
         self._store(locals())
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        positive = _inputs.flag(self.positive, "positive")
         alpha = _checks.number(self.alpha, "alpha", at_least=0)
         self._settings()
         data = _inputs.features(X, scan=False, any_order=True)
         goals = _inputs.targets(y, len(data))
         weights = _inputs.sample_weights(sample_weight, len(data))
         Y, found, steps = goals.reshape(len(data), -1), None, 1
-        if not alpha or data.shape[1] <= min(len(data) / 2, _MAX_GRAM_COLUMNS):
+        if positive or not alpha or data.shape[1] <= min(len(data) / 2, _MAX_GRAM_COLUMNS):
             problem = LeastSquares(data, Y, weights, self.fit_intercept)
+            strength = alpha * (weights.sum() or len(Y))
+            if positive:
+                found = problem.positive(0, strength)
+            else:
+                found = problem.lasso(strength) if alpha else problem.solve(0)
             centre = problem.centre
-            found = problem.lasso(alpha * (weights.sum() or len(Y))) if alpha else problem.solve(0)
         if found is None:
             level = np.average(Y, 0, weights if len(weights) else None) * self.fit_intercept
             samples = Samples.of(_inputs.features(data, scan=False), Y - level, weights)
@@ -173,6 +183,10 @@ class LogisticRegression(_Solver, SoftmaxClassifier):
         warm_start: bool = False,
         random_state: Any = None,
         progress: bool | None = None,
+        verbose: int = 0,
+        solver: str = "lbfgs",
+        dual: bool = False,
+        n_jobs: int | None = None,
     ) -> None:
         self._store(locals())
 

@@ -58,6 +58,7 @@ class SGDRegressor(SGD, LinearRegressor):
         n_iter_no_change: int = 5,
         warm_start: bool = False,
         progress: bool | None = None,
+        verbose: int = 0,
     ) -> None:
         self._store(locals())
 
@@ -142,8 +143,10 @@ class SGDClassifier(SGD, SoftmaxClassifier):
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 5,
         class_weight: Any = None,
+        n_jobs: int | None = None,
         warm_start: bool = False,
         progress: bool | None = None,
+        verbose: int = 0,
     ) -> None:
         self._store(locals())
 

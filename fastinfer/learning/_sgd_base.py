@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer._progress import Progress
 from fastinfer.learning import _inputs
 from fastinfer.learning._base import LinearModel, in_precision, warn_of_stopping_short
 from fastinfer.learning._objective import Penalty, Samples
 from fastinfer.learning._stream import Recipe, Stream
 from fastinfer.learning._training import Stopping, train
+from fastinfer.learning._whitened import Whitened
 
 _RATES = "auto", "constant", "invscaling", "optimal", "adaptive"
 _FIRST_ROW = np.zeros(1, np.uint32)
@@ -55,7 +55,6 @@ class SGD(LinearModel):
     validation_fraction: float
     n_iter_no_change: int
     warm_start: bool
-    progress: bool | None
 
     loss_curve_: list[float]
     validation_loss_curve_: list[float] | None
@@ -137,6 +136,7 @@ class SGD(LinearModel):
     def _fit(
         self, X: ArrayLike, data: Array, task: Task, validation: Any, coef: Any, intercept: Any
     ) -> Self:
+        self._check_hints()
         recipe, stopping = self._recipe(task.outputs), self._stopping()
         seed, d = _inputs.seed(self.random_state), data.shape[1]
         held_out = None
@@ -151,7 +151,7 @@ class SGD(LinearModel):
         stream = Stream(recipe, d, task.outputs, dtype, seed)
         if start := self._start((task.outputs, d), coef, intercept):
             stream.adopt(start[0], start[1] * recipe.fit_intercept, samples)
-        with Progress(self.progress, type(self).__name__) as progress:
+        with self._progress() as progress:
             history = train(stream, samples, held_out, stopping, progress.update, bool(start))
         if not history.converged:
             warn_of_stopping_short(stopping.max_iter)
@@ -191,6 +191,7 @@ class SGD(LinearModel):
     def _first_chunk(self, X: ArrayLike, data: Array, task: Task) -> Self:
         recipe, seed = self._recipe(task.outputs), _inputs.seed(self.random_state)
         stream = Stream(recipe, data.shape[1], task.outputs, np.float64, seed)
+        stream = _for_chunks(stream)
         weights, totals = _running_unit_mean(task.weights, len(data), (0, 0))
         loss = _run_chunk(stream, data, task.y, weights)
         self._begin(X, task, stream, loss_curve_=[], validation_loss_curve_=None, n_iter_=1)
@@ -207,6 +208,7 @@ class SGD(LinearModel):
             stream = self._changed_stream(edited, Samples.of(data, y, _inputs.NO_WEIGHTS))
         elif len(data) > 1:  # a long chunk may fail halfway
             stream = stream.copy()
+        stream = _for_chunks(stream)
         weights, totals = _running_unit_mean(weights, len(data), self._weight_totals)
         loss = _run_chunk(stream, data, y, weights)
         self._stream, self._followed, self.n_iter_ = stream, parameters, 1
@@ -218,7 +220,8 @@ class SGD(LinearModel):
         """Return a stream that follows new parameters, or goes on from a model set by hand."""
         stream = self._stream.copy()
         recipe, shape = self._recipe(stream.outputs), (stream.outputs, stream.columns)
-        if (recipe.learning_rate == "auto") != stream.auto:
+        unturned = recipe.penalty.l1 and isinstance(stream, Whitened)  # L1 needs the user's axes
+        if (recipe.learning_rate == "auto") != stream.auto or unturned:
             stream, edited = Stream(recipe, *shape[::-1], np.float64, stream.seed), True
             stream.plan["t"] = self.t_
         old = stream.recipe
@@ -240,6 +243,11 @@ class SGD(LinearModel):
         return self._show(
             coef if flat else coef.reshape(stream.outputs, -1), model[-stream.outputs :]
         )
+
+
+def _for_chunks(stream: Stream) -> Stream:
+    """Whiten what `partial_fit` sees, since no full-batch steps will follow."""
+    return Whitened(stream) if type(stream) is Stream and Whitened.suits(stream) else stream
 
 
 def _sized(values: Any, name: str, shape: tuple[int, ...]) -> Array:

@@ -93,17 +93,22 @@ class Stream:
         planes = self._planes()[:, : self.columns]
         return planes[steps.CENTRE].copy(), planes[steps.SQUARES] / self.plan["seen"]
 
+    def _rescale(self, squares: Array, seen: Any) -> Array:
+        """Standardise by these mean squares of `seen` rows; return the factors."""
+        planes, spread = self._planes()[:, : self.columns], squares + self.recipe.penalty.l2
+        scale = np.where(spread > 1e-300, spread, 1) ** -0.5
+        planes[steps.SQUARES] = squares * seen
+        planes[[steps.SCALE, steps.L1_REACH, steps.L2_REACH]] = scale, scale, scale**2
+        return scale
+
     def adopt(self, coef: Array, intercept: Array, samples: Samples) -> None:
         """Go on from this model. `samples` sets the automatic frame if there is none yet."""
         d, planes = self.columns, self._planes()
         if self.auto and not self.plan["seen"]:
             mean, variance = samples.moments()
             squares = variance if self.recipe.fit_intercept else variance + mean**2
-            spread = squares + self.recipe.penalty.l2
-            scale = np.where(spread > 1e-300, spread, 1) ** -0.5
             planes[steps.CENTRE, :d] = mean * self.recipe.fit_intercept
-            planes[steps.SQUARES, :d] = squares * len(samples.rows)
-            planes[[steps.SCALE, steps.L1_REACH, steps.L2_REACH], :d] = scale, scale, scale**2
+            self._rescale(squares, len(samples.rows))
             self.plan["seen"] = len(samples.rows)
             self.plan["t"] += len(samples.rows)  # the first, long steps would undo the model
         scale, centre = planes[steps.SCALE, :d], planes[steps.CENTRE, :d]
@@ -116,7 +121,12 @@ class Stream:
         self.model = np.append(coef, intercept).astype(self.state.dtype)
 
     def run(self, X: Array, y: Array, weights: Array, order: Array, flush: bool) -> None:
-        """Step through the rows in `order`. A failure leaves the stream as it was."""
+        """Step through the rows in `order`. A single row that fails changes nothing."""
+        failed = self._attempt(X, y, weights, order, flush)
+        if failed != sgd.DONE:
+            self._explain(X, weights, int(order[failed]) if len(order) else len(X) - 1)
+
+    def _attempt(self, X: Array, y: Array, weights: Array, order: Array, flush: bool) -> int:
         state, loss = self.state, self.recipe.loss
         if self._plain:
             kernel = sgd.look_ahead(X.dtype, state.dtype, loss)
@@ -124,9 +134,9 @@ class Stream:
             kernel = sgd.sweep(X.dtype, state.dtype, loss, self.outputs == 1, self.auto)
         model = np.empty(len(self.model), state.dtype)
         failed = kernel(X, y, weights, order, flush, self.plan, state, model)
-        if failed != sgd.DONE:
-            self._explain(X, weights, int(order[failed]) if len(order) else len(X) - 1)
-        self.model = model
+        if failed == sgd.DONE:
+            self.model = model
+        return failed
 
     def epoch(
         self,

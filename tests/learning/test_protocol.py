@@ -107,7 +107,9 @@ def test_every_bad_parameter_is_named(problem, name):
     needs = {"l1_ratio": {"penalty": "elasticnet"}, "validation_fraction": {"early_stopping": True}}
     for parameter in make(name).get_params():
         others = needs.get(parameter, {}) if name.startswith("SGD") else {}
-        for value in "nonsense", -3:
+        if (name, parameter) == ("Ridge", "random_state"):  # nothing in it is random
+            continue
+        for value in "nonsense", -3.5 if parameter == "n_jobs" else -3:
             with pytest.raises((ValueError, TypeError), match=parameter):
                 make(name).set_params(**{parameter: value}, **others).fit(X, y)
 

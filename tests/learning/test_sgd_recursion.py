@@ -116,6 +116,7 @@ def test_the_shuffle_is_uniform_and_new_in_each_epoch(problem):
 @pytest.mark.parametrize("options", [{}, {"penalty": "l1"}, {"batch_size": 7, "average": True}])
 def test_partial_fit_does_not_depend_on_the_chunks(problem, rate, options):
     X, y, _ = problem(700, 5)
+    X[:, 1] += 9 * X[:, 0]  # so that the automatic rate turns its axes
     X, rng = X.astype(np.float32), np.random.default_rng(0)
     for weights in None, np.append([0, 0], rng.uniform(0, 9, 698)):
         models = []

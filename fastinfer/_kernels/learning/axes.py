@@ -1,0 +1,68 @@
+"""Second moments and rotations, a row at a time, so that no cut into chunks changes a digit."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastinfer._kernels import jit, simd
+from fastinfer._kernels.learning.rows import aligned_zeros
+
+_ROWS = jit.array(np.uint32)
+_TABLE = jit.array(np.float64, 2, writable=True)
+
+
+@functools.cache
+def products(dtype: np.dtype[Any]) -> Callable[..., None]:
+    """Return the kernel that adds u u' to the lower triangle of `table`, for u = (x - shift, 1).
+
+    The shift is the table's last row, and is taken from the first row that has a weight.
+    """
+
+    @jit.kernel(jit.array(dtype, 2), _ROWS, jit.array(np.float64), _TABLE)
+    def add_products(X: Any, rows: Any, weights: Any, table: Any) -> None:
+        d, size = X.shape[1], table.shape[1]
+        u = aligned_zeros(size, table)
+        u[d] = 1
+        for row in rows:
+            if len(weights) and not weights[row]:
+                continue
+            if not table[d, d]:
+                for j in range(d):
+                    table[d + 1, j] = X[row, j]
+            for j in range(d):
+                u[j] = X[row, j] - table[d + 1, j]
+            for i in range(d + 1):
+                j, factor = 0, u[i]
+                while j <= i:
+                    at = i * size + j
+                    simd.store(table, at, simd.fma(simd.load(u, j), factor, simd.load(table, at)))
+                    j += simd.lanes(table)
+
+    return add_products
+
+
+@functools.cache
+def rotate(dtype: np.dtype[Any]) -> Callable[..., None]:
+    """Return the kernel that writes ``X[rows] @ Q`` to `out`."""
+
+    @jit.kernel(jit.array(dtype, 2), _ROWS, jit.array(np.float64, 2), _TABLE)
+    def turn(X: Any, rows: Any, Q: Any, out: Any) -> None:
+        d, lanes = X.shape[1], simd.lanes(Q)
+        last = len(rows) - 1
+        for r in range(0, len(rows), 4):  # a short group repeats its last row
+            places = r, min(r + 1, last), min(r + 2, last), min(r + 3, last)
+            r0, r1, r2, r3 = rows[places[0]], rows[places[1]], rows[places[2]], rows[places[3]]
+            for j in range(0, d, lanes):
+                s0 = s1 = s2 = s3 = simd.splat(0.0)
+                for i in range(d):
+                    q, k = simd.load_partial(Q, i * d + j, d - j), np.uint64(i)
+                    s0 = simd.fma(q, np.float64(X[r0, k]), s0)
+                    s1 = simd.fma(q, np.float64(X[r1, k]), s1)
+                    s2 = simd.fma(q, np.float64(X[r2, k]), s2)
+                    s3 = simd.fma(q, np.float64(X[r3, k]), s3)
+                for g, total in enumerate((s0, s1, s2, s3)):
+                    simd.store_partial(out, places[g] * d + j, d - j, total)
+
+    return turn

@@ -1,0 +1,153 @@
+"""Default fits reach the optimum, or warn, where an estimate of the gap is easily fooled."""
+
+import mpmath
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize
+from sklearn import linear_model
+
+from fastinfer import ConvergenceWarning, learning
+from fastinfer.learning import (
+    LinearRegression,
+    LogisticRegression,
+    Ridge,
+    SGDClassifier,
+    SGDRegressor,
+    _descent,
+    polynomial_features,
+)
+from fastinfer.reference import learning as reference
+
+
+def value(model, X, Y, loss="squared_error", **penalty):
+    return reference.objective(loss, X.astype(float), Y, model.coef_, model.intercept_, **penalty)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("columns", [20, 450])
+def test_wide_data_with_a_negligible_penalty(dtype, columns):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X = (rng.lognormal(0, 2, (9, columns)) + 100) * 10 ** rng.uniform(1, 6, columns)
+        X, y = X.astype(dtype), rng.standard_normal(9)
+        with mpmath.workdps(60):  # the optimum is l2 / 2 times y' (K + n l2)^-1 y, when centred
+            centring = mpmath.eye(9) - mpmath.ones(9) / 9
+            Z, goal = centring * mpmath.matrix(X.tolist()), centring * mpmath.matrix(y.tolist())
+            best = float(5e-5 * (goal.T * mpmath.lu_solve(Z * Z.T + 9e-4 * mpmath.eye(9), goal))[0])
+        for model in SGDRegressor(random_state=seed), Ridge(9e-4):
+            assert value(model.fit(X, y), X, y[:, None], l2=1e-4) < 1.01 * best
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_wide_sparse_data_without_a_penalty_is_separated(classes):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((18, 24)) * (rng.random((18, 24)) < 0.1)
+        y = (X @ rng.standard_normal((24, classes))).argmax(axis=1)
+        X *= 10 ** rng.uniform(-3, 3, 24)
+        assert LogisticRegression(C=np.inf).fit(X, y).score(X, y) == 1
+
+
+def test_an_outlier_on_the_right_side_does_not_end_the_fit():
+    """Until its loss has died away, its curvature hides the slope of all the other rows."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 2))
+    y = (X @ [2, 1] + rng.logistic(size=300) > 0) * 1
+    best = reference.logistic(X, y, 1e4 / 300)
+    X[0], y[0] = (1e7, 0), 1
+    optimum = reference.objective("log_loss", X, y[:, None], *best, l2=1e-4)
+    for seed in range(3):
+        model = SGDClassifier(random_state=seed).fit(X, y)
+        assert value(model, X, y[:, None], "log_loss", l2=1e-4) < 1.01 * optimum
+
+
+def test_the_hinge_is_sharpened_enough_on_separable_classes():
+    for seed in range(6):
+        X, signs = np.random.default_rng(seed).normal(0, 300, (6, 11)), np.array([1, -1] * 3)
+        margins = signs[:, None] * np.column_stack([X, np.ones(6)])
+        costs = np.tile([1] * 11 + [0], 2)
+        best = 1e-4 * optimize.linprog(costs, -np.hstack([margins, -margins]), -np.ones(6)).fun
+        model = SGDClassifier("hinge", penalty="l1", random_state=0).fit(X, signs)
+        assert value(model, X, signs[:, None] > 0, "hinge", l1=1e-4) < 1.005 * best
+
+
+def test_a_cheap_model_is_not_believed_about_nearly_equal_columns(monkeypatch):
+    monkeypatch.setattr(_descent.Descent, "_passes", lambda *_: 1e9)
+    rng = np.random.default_rng(0)
+    a, b, noise = rng.standard_normal((3, 500))
+    X, y = np.column_stack([a, a + 1e-6 * b]), b + noise
+    fits = SGDRegressor(penalty=None, random_state=0).fit(X, y), LinearRegression().fit(X, y)
+    assert value(fits[0], X, y[:, None]) < 1.01 * value(fits[1], X, y[:, None])
+
+
+def test_a_fit_that_finds_no_step_far_from_the_optimum_warns(problem, monkeypatch):
+    monkeypatch.setattr(_descent.Descent, "_along", lambda self, _: self.point.theta)
+    with pytest.warns(ConvergenceWarning, match="stopped short") as caught:
+        LogisticRegression().fit(*problem(50, 3, 2)[:2])
+    assert caught[0].filename == __file__
+
+
+def test_a_model_leaves_float32_only_if_its_terms_cancel():
+    rng = np.random.default_rng(0)
+    X = (rng.standard_normal((200, 3)) + 1000).astype(np.float32)
+    y = X.astype(float) @ [1, 2, 3] - 6000
+    for model in LinearRegression(), SGDRegressor(penalty=None):
+        assert model.fit(X, y + rng.standard_normal(200)).coef_.dtype == np.float32
+        assert model.fit(X - 1000, y).coef_.dtype == np.float32
+        assert_allclose(model.fit(X, y).predict(X), y, atol=1e-6)
+
+
+def test_columns_that_are_dependent_only_by_rounding_keep_the_fit():
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        x = rng.random(500)
+        X = (polynomial_features(x, 14) + 10) * 10 ** rng.uniform(-3, 3, 14)
+        y = np.sin(6 * x) + rng.standard_normal(500) / 100
+        assert (
+            LinearRegression().fit(X.astype(np.float32), y).score(X.astype(np.float32), y) > 0.999
+        )
+
+
+@pytest.mark.parametrize("penalty", ["l2", None])
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_one_pass_over_correlated_chunks_nears_the_optimum(problem, classes, penalty):
+    X, y, Y = problem(20_000, 10, classes, unscaled=True)
+    X = np.column_stack([X, X[:, 0] + X[:, 1], np.full(len(X), 2024)])
+    make = SGDClassifier if classes else SGDRegressor
+    model, best = make(penalty=penalty, random_state=0), make(penalty=penalty).fit(X, y)
+    for rows in np.split(np.arange(20_000), 40):
+        model.partial_fit(X[rows], y[rows], **{"classes": range(classes)} if classes else {})
+    ours, optimum = (value(m, X, Y, m.loss, l2=1e-4 * bool(penalty)) for m in (model, best))
+    assert ours < 1.01 * optimum
+    assert model.loss_curve_[-1] == pytest.approx(optimum, rel=0.2)
+    score = model.score(X, y)
+    for change in {"alpha": 2e-4}, {"penalty": "l1", "alpha": 1e-9}:
+        model.set_params(**change).partial_fit(X[:500], y[:500])
+        assert model.score(X, y) > score - (0.2 if "penalty" in change else 0.01)
+
+
+@pytest.mark.parametrize("shape", [(60, 8), (12, 30)])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "Lasso"])
+def test_positive_coefficients_match_scikit_learn(problem, name, fit_intercept, shape):
+    X, y, _ = problem(*shape, targets=2)
+    X, weights = X + 1, np.arange(len(X)) % 3
+    options = {"positive": True, "fit_intercept": fit_intercept, "tol": 1e-13}
+    options |= {} if name == "LinearRegression" else {"alpha": 0.05, "max_iter": 10**6}
+    ours, theirs = (
+        getattr(m, name)(**options).fit(X, y, weights) for m in (learning, linear_model)
+    )
+    assert ours.coef_.min() == 0
+    assert_allclose(ours.predict(X)[weights > 0], theirs.predict(X)[weights > 0], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "Lasso", "LogisticRegression"])
+def test_scikit_learns_parameters_are_taken(problem, name, capsys):
+    options = getattr(linear_model, name)().get_params()
+    options = {k: v for k, v in options.items() if k not in ("penalty", "intercept_scaling")}
+    X, y, _ = problem(50, 3, 2)
+    model = getattr(learning, name)
+    assert_allclose(model(**options).fit(X, y).coef_, model().fit(X, y).coef_)
+    SGDClassifier(verbose=1, n_jobs=-1).fit(X, y)
+    assert "SGDClassifier" in capsys.readouterr().err
