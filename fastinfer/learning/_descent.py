@@ -97,7 +97,7 @@ class Descent:
     def _passes(self, products: float) -> float:
         """Return how many passes over the data take as long as so many products in BLAS."""
         outputs, size = self.point.theta.shape
-        return products / (8 * len(self.objective.samples.rows) * size * (outputs + 2) + 5e6)
+        return products / float(8 * len(self.objective.samples.rows) * size * (outputs + 2) + 5e6)
 
     def _is_wide(self) -> bool:
         """Tell whether the span of the rows is a smaller space that holds the optimum."""

@@ -109,7 +109,7 @@ class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
         if len(classes) == 2:
             coef, intercept = np.diff(coef, axis=0), np.diff(intercept)
         if (np.abs(coef) @ np.abs(centres).max(axis=0)).max() < _MOST_SINGLE_SCORE:
-            coef, intercept = in_precision(data.dtype, coef, intercept, centre)
+            coef, intercept = in_precision(data, None, coef, intercept, centre)
         scalings, ratios = _fisher(white * np.sqrt(priors)[:, None], whitener, most)
         return self._fitted(
             X,

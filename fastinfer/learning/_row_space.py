@@ -6,14 +6,13 @@ from fastinfer._checks import Array
 from fastinfer.learning._objective import Objective, Samples
 
 _NOISE = 16 * float(np.finfo(np.float64).eps)
+_SMALL = 1e-5  # a pivot, beside the first, that would feel the rounding of the large columns
 
 
 class RowSpace:
     """An orthonormal basis of the centred rows. In it the scores and |w| are what they were."""
 
     def __init__(self, objective: Objective) -> None:
-        from scipy import linalg
-
         X, y, weights, rows = objective.samples
         weights = weights[rows] if len(weights) else weights
         Z = X[rows] - objective.centre
@@ -22,10 +21,10 @@ class RowSpace:
         Z -= self._offset
         squares = np.einsum("ij,ij->j", Z, Z)
         self._falling = np.argsort(-squares)  # QR keeps small columns' digits if they come last
-        self._V, self._T, _ = linalg.lapack.dgeqrt(
-            min(32, len(Z)), Z.take(self._falling, axis=1).T, overwrite_a=True
-        )
-        Q, R, order = linalg.qr(np.triu(self._V[: len(Z)]), pivoting=True, check_finite=False)
+        Q, R, order = self._factor(Z)
+        if np.count_nonzero(np.abs(R.diagonal()) < _SMALL * abs(R[0, 0])) > objective.fit_intercept:
+            Q, R, again = self._factor(Z[order])  # and the rows come in the order of their pivots
+            order = order[again]
         # A tiny direction is real if it lies along tiny columns, and otherwise rounding.
         pivots = np.abs(R.diagonal())
         real = pivots > _NOISE * squares.sum() ** 0.5
@@ -36,6 +35,15 @@ class RowSpace:
         self._Q, reduced = Q[:, real], np.ascontiguousarray(R[real].T[np.argsort(order)])
         self._samples = Samples.of(reduced, y.reshape(len(X), -1)[rows], weights)
         self._moments = np.zeros(reduced.shape[1]), self._samples.moments()[1]
+
+    def _factor(self, Z: Array) -> tuple[Array, Array, Array]:
+        """Reflect the rows into a triangle, and return its pivoted QR, which shows the rank."""
+        from scipy import linalg
+
+        columns = Z.take(self._falling, axis=1).T
+        self._V, self._T, _ = linalg.lapack.dgeqrt(min(32, len(Z)), columns, overwrite_a=True)
+        Q, R, order = linalg.qr(np.triu(self._V[: len(Z)]), pivoting=True, check_finite=False)
+        return Q, R, order
 
     def objective(self, wide: Objective) -> Objective:
         """Return the same objective of the coordinates in this basis."""

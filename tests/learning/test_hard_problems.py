@@ -35,8 +35,9 @@ def test_wide_data_with_a_negligible_penalty(dtype, columns):
             centring = mpmath.eye(9) - mpmath.ones(9) / 9
             Z, goal = centring * mpmath.matrix(X.tolist()), centring * mpmath.matrix(y.tolist())
             best = float(5e-5 * (goal.T * mpmath.lu_solve(Z * Z.T + 9e-4 * mpmath.eye(9), goal))[0])
+        resolution = (16 * np.finfo(dtype).eps) ** 2  # of a prediction
         for model in SGDRegressor(random_state=seed), Ridge(9e-4):
-            assert value(model.fit(X, y), X, y[:, None], l2=1e-4) < 1.01 * best
+            assert value(model.fit(X, y), X, y[:, None], l2=1e-4) < 1.01 * best + resolution
 
 
 @pytest.mark.parametrize("classes", [2, 3])
