@@ -5,7 +5,7 @@ import numpy as np
 from fastinfer._checks import Array
 from fastinfer.learning._objective import Objective, Samples
 
-_NOISE = 16 * float(np.finfo(np.float64).eps)
+_NOISE = 1e-12  # of the terms of a score: what cancels further may be rounding
 _SMALL = 1e-5  # a pivot, beside the first, that would feel the rounding of the large columns
 
 
@@ -32,6 +32,7 @@ class RowSpace:
         if not real.all():
             sizes = np.sqrt(squares[self._falling]) @ np.abs(self._reflect(Q[:, ~real], "N"))
             real[~real] = pivots[~real] > _NOISE * sizes
+        real[-1] &= len(Z) == 1 or not objective.fit_intercept  # centring empties one direction
         self._Q, reduced = Q[:, real], np.ascontiguousarray(R[real].T[np.argsort(order)])
         self._samples = Samples.of(reduced, y.reshape(len(X), -1)[rows], weights)
         self._moments = np.zeros(reduced.shape[1]), self._samples.moments()[1]
