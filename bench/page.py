@@ -102,7 +102,7 @@ def _case(rows: list[Row]) -> list[str]:
         ["---", *["---:"] * (len(columns) - 1)],
         *zip(*columns.values(), strict=True),
     ]
-    notes = [info["note"]]
+    notes = [info["note"], *(r.info.get("remark") for r in rows)]
     if len(gains := [r.speedup for r in rows if r.speedup]) > 3:
         notes.append(f"The geometric mean of the speed-ups is {_ratio(geometric_mean(gains))}.")
     if missing := sorted({name for r in rows for name in r.info["missing"]}):

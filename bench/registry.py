@@ -37,6 +37,7 @@ class Match:
     agree: Callable[[Any, Any], None] = all_close  # raises unless a rival's result matches ours
     limit: tuple[str, Rival] | None = None  # a physical limit, such as ("np.sort", ...)
     threaded: Callable[[int], Any] | None = None  # the public call on that many threads
+    remark: Callable[[], str] | None = None  # measures a figure that no column holds
     once: bool = False  # each call is so long that its first run is the one timed
     close: Callable[[], None] = lambda: None
 

@@ -54,7 +54,8 @@ def test_case(request, case, size):
     start_up = (
         startup.first_and_cached(case) if wanted and case.area not in ("cluster", "cuda") else None
     )
-    ours = measure("ours", "fastinfer", Rival(match.ours), start_up=start_up)
+    remark = match.remark and match.remark()
+    ours = measure("ours", "fastinfer", Rival(match.ours), start_up=start_up, remark=remark)
     for (role, name), rival in rivals.items():
         measure(role, name, rival, lambda theirs: match.agree(ours, theirs))
     if match.limit:

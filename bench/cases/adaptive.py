@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 
 from bench import textbook
@@ -117,7 +119,7 @@ def short_block(taps, dtype):
 
 @case("LMS in blocks of 160 samples", unit="sample", sizes=_sizes((1024,), REAL))
 def blocks(taps, dtype):
-    """A hundred calls that fill `out=`. `python -m bench.block_times` times each call."""
+    """A hundred calls that fill `out=`."""
     x, d = _signals(16000, dtype)
     f, whole, (y, e) = LMS(taps, 0.1 / taps), LMS(taps, 0.1 / taps), np.empty((2, 100, 160), dtype)
     calls = list(zip(x.reshape(y.shape), d.reshape(y.shape), zip(y, e, strict=True), strict=True))
@@ -127,9 +129,22 @@ def blocks(taps, dtype):
             f.process(x_block, d_block, out=out)
         return e.flatten()
 
+    def latency():
+        timed, seconds = LMS(taps, 0.1 / taps), []
+        timed.compile(dtype)
+        for x_block, d_block, out in calls * 200:
+            start = time.perf_counter()
+            timed.process(x_block, d_block, out=out)
+            seconds.append(time.perf_counter() - start)
+        median, tail = 1e6 * np.percentile(seconds, [50, 99.9])
+        return (
+            f"In {dtype} a block takes {median:.1f} µs, and {tail:.0f} µs at the 99.9th percentile."
+        )
+
     return Match(
         len(x),
         stream,
+        remark=latency,
         peers={BASELINE: lambda: _baseline(textbook.lms, x, d, taps, f.step)},
         agree=_within(1e-3),
         limit=("one long call", Rival(lambda: whole.process(x, d))),

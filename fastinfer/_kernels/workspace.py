@@ -13,3 +13,9 @@ def aligned_zeros(count: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     spacious = np.zeros(count + LINE, dtype)
     start = -spacious.ctypes.data % LINE // spacious.itemsize
     return spacious[start : start + count]
+
+
+def aligned_copy(values: NDArray[Any]) -> NDArray[Any]:
+    copy = aligned_zeros(values.size, values.dtype).reshape(values.shape)
+    copy[...] = values
+    return copy

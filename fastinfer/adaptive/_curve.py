@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array, Rng
 from fastinfer._kernels.adaptive import ensemble
+from fastinfer._kernels.workspace import aligned_zeros
 from fastinfer._results import Result
-from fastinfer.adaptive._engine import ACROSS_PRODUCTS, ALWAYS, NEVER, Engine, aligned_zeros
+from fastinfer.adaptive._engine import ACROSS_PRODUCTS, ALWAYS, NEVER, Engine
 from fastinfer.adaptive._experiment import Experiment
 from fastinfer.adaptive._filters import LMS
 from fastinfer.adaptive._stream import DIVERGENCE, AdaptiveFilter

@@ -14,6 +14,7 @@ from fastinfer._kernels.adaptive.layout import Layout, Tuning
 from fastinfer._kernels.adaptive.rules import Rule, recent_decay
 from fastinfer._kernels.adaptive.stream import DONE, process_kernel
 from fastinfer._kernels.simd import VECTOR_BITS
+from fastinfer._kernels.workspace import aligned_zeros
 
 _VECTOR_BYTES = VECTOR_BITS // 8
 _SLICE_PRODUCTS = 10**8  # 10 to 50 ms between looks at Ctrl-C
@@ -41,14 +42,6 @@ class Design(NamedTuple):
         """The numbers that one filter updates for each sample."""
         count = self.taps * self.inputs
         return count if self.rule else count * count
-
-
-def aligned_zeros(count: int, dtype: Any) -> Array:
-    """Return zeros that start on a cache line."""
-    size = np.dtype(dtype).itemsize
-    spacious = np.zeros(count + _VECTOR_BYTES // size, dtype)
-    start = -spacious.ctypes.data % _VECTOR_BYTES // size
-    return spacious[start : start + count]
 
 
 class Engine:

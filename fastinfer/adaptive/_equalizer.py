@@ -11,7 +11,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels.adaptive import equalizer as kernel
 from fastinfer._kernels.adaptive.layout import SLOTS
 from fastinfer._kernels.adaptive.rules import recent_decay
-from fastinfer.adaptive._aligned import aligned_copy
+from fastinfer._kernels.workspace import aligned_copy
 from fastinfer.adaptive._equalizer_signals import describe
 from fastinfer.constellations import Constellation
 
