@@ -138,7 +138,7 @@ def blocks(taps, dtype):
             seconds.append(time.perf_counter() - start)
         median, tail = 1e6 * np.percentile(seconds, [50, 99.9])
         return (
-            f"In {dtype} a block takes {median:.1f} µs, and {tail:.0f} µs at the 99.9th percentile."
+            f"A {dtype} block: median {median:.1f} µs, 99.9th percentile {tail:.0f} µs."
         )
 
     return Match(
