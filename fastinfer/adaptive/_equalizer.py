@@ -53,9 +53,10 @@ class Equalizer:
 
     The default step suits any input scale, starts large, and falls as the weights settle; it rises
     again when training shows that the channel has changed. The default forgetting is 0.999.
+    With the default step, and with RLS, an impulse teaches nothing while it is in the window.
     Training starts from zero weights. Without training, the start is one weight that brings the
     input's power to Es. CMA needs no training, and turns its output onto the constellation, up to
-    the rotations that leave that unchanged.
+    the rotations that leave that unchanged. It measures y and s from the constellation's mean.
 
     >>> from fastinfer.constellations import qam
     >>> c, sent = qam(16), np.random.default_rng(0).integers(16, size=3000)
@@ -186,6 +187,9 @@ class Equalizer:
             "recent_decay": recent_decay(taps),
             "energy": self._c.energy,
             "modulus": signals.modulus,
+            # CMA and decisions on a ring recover from a real fall in level, so they go on.
+            # A short window is often quiet by chance.
+            "bridges": self._algorithm != "cma" and not signals.on_a_ring and taps >= 4 * hop,
             "turn": 1,
         }
         status = np.zeros(1, kernel.STATUS)

@@ -19,6 +19,7 @@ class Signals(NamedTuple):
     columns: int
     order: int
     modulus: float
+    on_a_ring: bool  # about the origin, so that decisions do not depend on the gain
 
 
 def describe(c: Constellation) -> Signals:
@@ -32,7 +33,12 @@ def describe(c: Constellation) -> Signals:
     table = plane_table((points - centre).view(np.float64).reshape(size, 2), np.zeros(size))
     labels = _upright_grid(c, points, constants)
 
-    order, unit = 0, points / np.sqrt(c.energy)
+    # About the origin, the roundest cloud that one-sided signals can make is their mean alone.
+    mean = c.priors @ points
+    off_centre = abs(mean) ** 2 > _FAINTEST_MOMENT**2 * c.energy
+    constants[kernel.MEAN] = mean = mean * off_centre
+    variance = float(c.priors @ abs(points - mean) ** 2)
+    order, unit = 0, (points - mean) / np.sqrt(variance)
     for power in 4, 2:
         moment = (c.priors @ unit**power) / (c.priors @ abs(unit) ** power)
         if abs(moment) > _FAINTEST_MOMENT:
@@ -40,9 +46,18 @@ def describe(c: Constellation) -> Signals:
             constants[kernel.MOMENT] = np.conj(moment / abs(moment))
     if order == 2 and abs(moment) > 1 - 1e-9:
         order, constants[kernel.MOMENT] = kernel.ON_A_LINE, np.sqrt(moment)
-    modulus = c.energy * float(c.priors @ abs(unit) ** 4)
+    elif off_centre:
+        order = kernel.OFF_CENTRE
+    modulus = variance * float(c.priors @ abs(unit) ** 4)
+    on_a_ring = bool(np.ptp(abs(points)) < 1e-3 * c.min_distance)
     return Signals(
-        constants, table, labels.astype(np.int64).ravel(), labels.shape[1], order, modulus
+        constants,
+        table,
+        labels.astype(np.int64).ravel(),
+        labels.shape[1],
+        order,
+        modulus,
+        on_a_ring,
     )
 
 

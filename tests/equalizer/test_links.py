@@ -126,3 +126,50 @@ def test_a_delay_longer_than_the_filter(link):
     sent, z = link(qam(16), np.append(np.zeros(200), [1, 0.3]))
     _, indices = Equalizer(qam(16), 9, delay=203).process(z, training=sent[:300])
     assert wrong(sent, indices, 203, 500) == 0
+
+
+@pytest.mark.parametrize("algorithm", [*TRAINED, "cma"])
+@pytest.mark.parametrize(("at", "size"), [(300, 1e3), (2000, 30), (2000, 1e4)])
+def test_an_impulse_costs_only_the_symbols_it_touches(link, algorithm, at, size):
+    sent, z = link(qam(16), symbols=3000, snr_db=35)
+    z[at : at + 3] = size
+    whole, split = (Equalizer(qam(16), 11, algorithm=algorithm) for _ in range(2))
+    soft, indices = whole.process(z, training=sent[:1000])
+    assert wrong(sent, indices, 5, at + 14) <= 10 * (algorithm == "cma")
+    first, _ = split.process(z[: at + 4], training=sent[:1000])
+    np.testing.assert_allclose(np.append(first, split.process(z[at + 4 :])[0]), soft, atol=1e-8)
+
+
+@pytest.mark.parametrize("algorithm", TRAINED)
+@pytest.mark.parametrize("c", [qam(16), pam(4)])
+def test_trained_weights_outlast_a_dropout(link, algorithm, c):
+    sent, z = link(c, symbols=9000)
+    z[2000:8000] = 0.04 * np.random.default_rng(0).normal(size=6000)
+    _, indices = Equalizer(c, 11, algorithm=algorithm).process(z, training=sent[:500])
+    assert wrong(sent, indices, 5, 8050) == 0
+
+
+@pytest.mark.parametrize("points", [[0, 1], [0, 1, 2, 3], qam(4).points + 1 + 1j])
+@pytest.mark.parametrize("trained", [0, 500])
+def test_cma_takes_signals_that_have_a_mean(link, points, trained):
+    c = Constellation(points)
+    sent, z = link(c, [1, 0.3, -0.1], symbols=8000, snr_db=35)
+    _, indices = Equalizer(c, 11, algorithm="cma").process(z, training=sent[:trained])
+    assert wrong(sent, indices, 5, 6000) == 0
+
+
+@pytest.mark.parametrize(("algorithm", "trained"), [("rls", 50), ("lms", 150), ("nlms", 150)])
+def test_short_training_learns_the_new_channel_of_every_frame(link, algorithm, trained):
+    eq = Equalizer(qam(16), 11, algorithm=algorithm)
+    for seed in range(20):
+        channel = np.exp(2j * seed) * np.array([1, 0.25, 0.1])
+        sent, z = link(qam(16), channel, symbols=500, seed=seed)
+        assert wrong(sent, eq.process(z, training=sent[:trained])[1], 5, trained + 5) == 0
+
+
+def test_a_faint_burst_with_training_is_not_taken_for_a_dropout(link):
+    sent, z = link(qam(16))
+    eq = Equalizer(qam(16), 11)
+    eq.process(z, training=sent[:300])
+    z = 1e-4 * z * np.exp(3e-4j * np.arange(len(z)))
+    assert wrong(sent, eq.process(z, training=sent[:300])[1], 5, 400) == 0

@@ -41,19 +41,26 @@ ALGORITHMS = "lms", "nlms", "rls", "cma"
 LMS, NLMS, RLS, CMA = range(4)
 UNKNOWN, UNSENT = -1, -2  # in place of a training symbol
 ON_A_LINE = 1  # as `order`; the moment is then the line's direction
+OFF_CENTRE = -1  # as `order`; the mean then fixes the phase
 WARM_UP = 64  # symbols over which a blind start measures its input
 GROUP = 16  # training symbols that are judged together
+REVIEW = 64  # decisions that show what training has achieved
 SETBACK = 4.0  # an error this many times the usual means a new channel
 LEVEL_RATE = 1 / 256
+IMPULSE = 30.0  # the energy that marks one, in mean samples over twice the usual |v|^2
+IMPULSE_SYMBOLS = 16  # what lasts longer is a new level
 RUNAWAY = 1e6  # of |y|^2 over Es
+DROPOUT = 1 / 16  # of the usual |v|^2
+LARGEST = 1e300  # any finite |y|^2
 PHASE_GAIN, DECISION_WEIGHT = 0.002, 5.0
 # Default steps are PACE taps / age, kept between a floor and a ceiling.
 PACE, FLOOR, TRAINING_CEILING, DECIDING_CEILING = 20.0, 0.1, 0.6, 0.2
 _STAGE = 3  # vectors for the d, y and active of RLS
 CMA_PACE, CMA_FLOOR, CMA_CEILING = 0.5, 0.005, 0.06
 
-# The entries of `constants`: four for a grid, the centre, the phase moment, then the signals.
-CORNER, SPACING, SCALE, LAST, CENTRE, MOMENT, POINTS = range(7)
+# The entries of `constants`: four for a grid, the centre, the mean under the priors, the phase
+# moment, then the signals.
+CORNER, SPACING, SCALE, LAST, CENTRE, MEAN, MOMENT, POINTS = range(8)
 
 STATUS = np.dtype(
     [
@@ -66,13 +73,20 @@ STATUS = np.dtype(
         ("step", np.float64),  # 0 for the default; for RLS, the forgetting factor
         ("recent_decay", np.float64),  # see `rules`
         ("energy", np.float64),  # Es
-        ("modulus", np.float64),  # E|s|^4 / Es
+        ("modulus", np.float64),  # E|s|^4 / E|s|^2, about the mean
+        ("bridges", np.int64),  # whether trained weights are kept through a dropout
+        ("calm", np.int64),  # symbols since the input last took a new level
+        ("trained", np.int64),  # whether the last symbol was known
+        ("loud", np.int64),  # symbols in a row that have held an impulse
+        ("calm_energy", np.float64),  # the mean of |v|^2 without impulses
         ("warm", np.int64),  # symbols of the warm-up so far; training skips it
         ("age", np.float64),  # symbols since the start or the last setback
         ("level", np.float64),  # the mean of |v|^2; in the warm-up, of the spike's input
         ("grouped", np.int64),
         ("misfit", np.float64),  # the mean of |e|^2 in this group
         ("usual", np.float64),  # and in those before
+        ("reviewing", np.int64),  # decisions still to be measured after training
+        ("decided", np.float64),  # their mean |e|^2
         ("turn", np.complex128),  # of the output of CMA
     ]
 )
@@ -121,13 +135,16 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
         weights, out = reals(memory, slots.SLOTS * lanes), reals(soft, 0)
         size, hop, blind = 2 * status.taps, 2 * status.hop, status.algorithm == CMA
         gain, previous, done, mode = cell, lanes, len(soft), float_mode()
+        guarded, rise = recursive or not status.step, 2 + IMPULSE / status.taps
         set_float_mode(mode | FLUSH_SUBNORMALS)
         for n in range(len(soft)):
             start, symbol = lanes + n * hop, known[n] if n < len(known) else UNKNOWN
             if status.warm < WARM_UP and symbol != UNSENT:
                 _warm_up(status, weights, fetch(cell, x, start + 2 * status.spike), symbol)
             y, energy = _filter(zero, cell, weights, x, start, previous, size, gain, not recursive)
-            if not lane(power(y), 0) + 0 * energy <= RUNAWAY * status.energy:
+            struck = guarded and _is_disturbed(status, energy, rise, symbol >= 0)
+            limit = LARGEST if struck else RUNAWAY * status.energy
+            if not lane(power(y), 0) + 0 * energy <= limit:
                 if not math.isfinite(energy) or (status.step and status.algorithm in (LMS, CMA)):
                     done = n
                     break
@@ -140,18 +157,21 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
             index, error = _decide(shown, status.columns, numbers, table, labels, rounder)
             store(out, 2 * n, shown)
             indices[n] = index
-            if symbol == UNSENT or energy == 0:
+            if symbol == UNSENT or energy == 0 or struck:
                 continue
+            if status.reviewing and symbol < 0:
+                _review(status, lane(power(error), 0))
             if symbol >= 0:
+                status.reviewing, status.decided = REVIEW, 0.0
                 error, status.turn = fetch(cell, numbers, 2 * (POINTS + symbol)) - y, 1
-                if _is_setback(status, lane(power(error), 0)) and (recursive or not status.step):
+                if _is_setback(status, lane(power(error), 0)) and guarded:
                     _reopen(status, record, size, lanes)
                     continue
             elif status.warm < WARM_UP:
                 error = cell  # RLS still learns the input's correlation
             elif blind:
                 _follow_phase(status, constants, soft[n], index)
-                error = _modulus_error(status, numbers, y)
+                error = _modulus_error(status, numbers, y - fetch(cell, numbers, 2 * MEAN))
             if recursive:
                 step: Any = _stage(status, record, reals(x, n * hop), y + error, lanes)
                 rls.form(zero, cell, step, step, step)
@@ -224,6 +244,33 @@ def _warm_up(status: Any, weights: Any, sample: Lanes, symbol: int) -> None:
 
 
 @borrowing
+def _is_disturbed(status: Any, energy: Any, rise: float, training: bool) -> bool:
+    """Tell whether the window holds an impulse or a dropout, so that it must teach nothing.
+
+    Training that starts on a louder input, or runs on a fainter one, sets the new level.
+    """
+    if energy < DROPOUT * status.calm_energy and status.bridges:
+        if status.usual and not training:
+            status.trained = False
+            return True
+        status.calm = 0
+    starting, status.trained = training and not status.trained, training
+    if starting and not status.reviewing:
+        status.grouped, status.misfit = 0, 0.0
+    if energy > rise * status.calm_energy and status.calm >= WARM_UP:
+        status.loud += 1
+        if not starting and (status.loud - IMPULSE_SYMBOLS) * status.hop <= status.taps:
+            return True
+        status.calm = 0
+    status.loud = 0
+    if energy > 0:
+        status.calm += 1
+        rate = 1 / status.calm if status.calm < WARM_UP else 1 / WARM_UP
+        status.calm_energy += rate * (energy - status.calm_energy)
+    return False
+
+
+@borrowing
 def _gain(status: Any, error: Lanes, energy: Any, training: bool) -> Lanes:
     status.age += 1
     rate = 1 / status.age
@@ -262,7 +309,7 @@ def _modulus_error(status: Any, numbers: Any, y: Lanes) -> Lanes:
 @borrowing
 def _follow_phase(status: Any, constants: Any, y: complex, index: int) -> None:
     """Turn the output of CMA, which is blind to phase, until it lies on the constellation."""
-    if status.order == ON_A_LINE:
+    if status.order in (ON_A_LINE, OFF_CENTRE):
         return
     if status.order:  # decisions would lock at a wrong angle on a dense constellation
         raised = y * y * (1 / status.energy)
@@ -283,10 +330,19 @@ def _is_setback(status: Any, miss: float) -> bool:
         return False
     misfit, usual = status.misfit, status.usual
     status.grouped, status.misfit = 0, 0.0
-    status.usual = (
-        misfit if usual == math.inf or misfit > SETBACK * usual else (3 * usual + misfit) / 4
-    )
+    # The errors of the learning itself must not stand as usual after a short training.
+    steady = usual / SETBACK <= misfit <= SETBACK * usual
+    status.usual = (3 * usual + misfit) / 4 if steady else misfit
     return misfit > SETBACK * usual
+
+
+@borrowing
+def _review(status: Any, miss: float) -> None:
+    """Take in one decision's error: training may have ended before it showed the usual one."""
+    status.reviewing -= 1
+    status.decided += miss * (1 / REVIEW)
+    if not status.reviewing:  # wrong decisions hide some of the error, hence the 2
+        status.usual = min(status.usual, 2 * status.decided)
 
 
 @borrowing
