@@ -18,6 +18,10 @@ from fastinfer.cli import _outputs
 MAX_MICROPHONES = 64
 _FORMATS = {".wav": "WAV", ".flac": "FLAC", ".aiff": "AIFF", ".aif": "AIFF"}
 _SAMPLE_BYTES = {"PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8}
+_LOSSLESS = {"ALAC_20": "PCM_24", "ALAC_24": "PCM_24", "ALAC_32": "PCM_32"}
+_FLAC_CHANNELS = 8
+_FLOATS = "FLOAT", "DOUBLE"
+_OVERSHOOT = 2.0  # of full scale; beyond it, clipping would ruin the sound
 _PLAIN_WAV_BYTES = 2**32 - 2**16
 _UNKNOWN_BYTES = 2**60  # a stream that does not state its length is reported as endless
 _CHUNK = 1 << 15
@@ -67,6 +71,8 @@ def run(arguments: argparse.Namespace) -> None:
         meter, start = _Meter(), time.perf_counter()
         with _create(arguments.out, mic) as out, Progress(None, "cancel") as progress:
             while len(heard := _read(mic, meter.frames, _CHUNK)):
+                if mic.subtype in _FLOATS and out.subtype not in _FLOATS:
+                    _check_fits(heard, mic.name, arguments.out)
                 played = _read(far, meter.frames, len(heard))
                 played = np.pad(played, ((0, len(heard) - len(played)), (0, 0)))
                 pairs = zip(cancellers, heard.T, strict=True)
@@ -116,12 +122,24 @@ def _read(sound: Any, position: int, count: int) -> Array:
     return frames
 
 
+def _check_fits(frames: Array, name: str, out: Path) -> None:
+    if (peak := abs(frames).max()) > _OVERSHOOT:
+        raise ValueError(
+            f"{name} reaches {peak:.3g} times full scale, which {out} would clip; use .wav"
+        )
+
+
 @contextlib.contextmanager
 def _create(path: Path, mic: Any) -> Iterator[Any]:
     """Yield a file like `mic`, with its sample format where that is a plain one."""
     soundfile = _extras.require("soundfile", "audio")
     kind = _FORMATS[path.suffix.lower()]
-    subtype = mic.subtype if mic.subtype in _SAMPLE_BYTES else "PCM_16"
+    if kind == "FLAC" and mic.channels > _FLAC_CHANNELS:
+        raise ValueError(
+            f"{path} cannot hold the {mic.channels} channels of {mic.name}: "
+            f"FLAC holds {_FLAC_CHANNELS} at most; use .wav"
+        )
+    subtype = mic.subtype if mic.subtype in _SAMPLE_BYTES else _LOSSLESS.get(mic.subtype, "PCM_16")
     if not soundfile.check_format(kind, subtype):
         subtype = "PCM_24"
     size = mic.frames * mic.channels * _SAMPLE_BYTES[subtype]

@@ -100,9 +100,12 @@ def cancel(far: Array, mic: Array, sample_rate: float, *, tail_ms: float = 128) 
     x, echo = np.zeros_like(filters.w[0]), np.zeros(len(heard))
     levels, peaks, errors = np.zeros((3, 2))  # of (far, mic), (far, mic) and (slow, fast)
     offset, blocks = 0.0, 0
+    means, offsets = np.zeros((2, len(played), 1))
     later = filters.w[:, 1:].copy()
     for start in range(0, len(heard), bins):
         block = slice(start, start + bins)
+        playing = played[:, bins:][:, block]
+        playing -= offsets
         x = np.concatenate([spectrum(played[None, :, start : start + 2 * bins]), x[:-1]])
         y = (filters.w[:, 0] * x[0]).sum(axis=1) + (later * x[1:]).sum(axis=(1, 2))
         estimates = signal(y)[:, bins:]
@@ -115,10 +118,13 @@ def cancel(far: Array, mic: Array, sample_rate: float, *, tail_ms: float = 128) 
         d = heard[block] - offset
         e = d - estimates
         mixer.judge(d, e)
-        offset += max(1 / (blocks + 1), 5e-4) * d.mean()
-        far_energy = np.sum(played[:, bins:][:, block] ** 2)
+        rate = max(1 / (blocks + 1), 5e-4)
+        offset += rate * d.mean()
+        far_energy = np.sum(playing**2)
         levels += (np.array([far_energy, d @ d]) - levels) / parts
         peaks = np.maximum(levels, peaks * [1 - 2.5e-4 * (far_energy > 0), 1 - 2.7e-3]).clip(1e-14)
+        means += rate * (playing.mean(axis=1, keepdims=True) + offsets - means)
+        offsets = means * np.maximum(1 - 1e-4 * peaks[0] / (bins * means**2 + _TINY), 0)
         errors += 0.065 * ((e**2).sum(axis=1) - errors)
 
         most = peaks[1] / peaks[0] / parts

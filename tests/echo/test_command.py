@@ -45,6 +45,7 @@ def expected(far="far.wav", mic="mic.wav", **options):
         ("Aufnahme für 1.flac", "PCM_16", "out.aiff", "PCM_16", 2**-15),
         ("mic.mp3", "MPEG_LAYER_III", "out.wav", "PCM_16", 2**-14),
         ("mic.ogg", "VORBIS", "out.wav", "PCM_16", 2**-15),
+        ("mic.caf", "ALAC_24", "out.wav", "PCM_24", 2**-23),
     ],
 )
 def test_formats(call, name, subtype, out, written, step):
@@ -169,4 +170,15 @@ def test_a_full_disk_leaves_no_output(start_python):
     process = start_python("-c", script)
     assert "out.wav could not be written" in process.communicate(timeout=600)[1]
     assert process.returncode == 2
+    assert folder() == before
+
+
+@pytest.mark.parametrize(
+    ("gains", "cause"), [([1] * 9, "FLAC holds 8 at most"), ([32768], "times full scale")]
+)
+def test_what_flac_cannot_hold_is_refused(call, capsys, gains, cause):
+    soundfile.write("mic.wav", np.outer(call[1], gains), 16_000, "FLOAT")
+    before = folder()
+    assert run("far.wav", "mic.wav", "out.flac") == 2
+    assert cause in capsys.readouterr().err
     assert folder() == before

@@ -179,3 +179,12 @@ def test_two_loudspeakers(voice, echo_of, removed, right):
     far = np.column_stack([left, {"the same": left, "inverted": -left}.get(right, voice(14, 10))])
     echo = echo_of(far[:, 0], 0) + echo_of(far[:, 1], 1)
     assert removed(echo, cancel(far, echo + hiss(echo, -50), inputs=2), 8) > 25
+
+
+@pytest.mark.parametrize("offset", [0.02, 1, 5])
+def test_an_offset_in_the_far_end_does_no_harm(voice, echo_of, removed, offset):
+    far = voice(11, 8)
+    echo = echo_of(far, 0)
+    mic = echo + hiss(echo, -50)
+    plain, shifted = (removed(echo, cancel(x, mic), 6) for x in (far, far + offset))
+    assert shifted > plain - 4

@@ -23,6 +23,7 @@ from fastinfer._kernels.echo.layout import (
     FAST,
     MIC,
     NOISE,
+    OFFSETS,
     SHRINK,
     SLOW,
     TAIL,
@@ -45,6 +46,7 @@ SLOW_OPENING, FAST_OPENING, CEILING = 1.7e-5, 0.0034, 25.0
 FAR_DECAY, MIC_DECAY = 1 - 2.5e-4, 1 - 2.7e-3
 ERROR_RATE, MIX_RATE, OFFSET_RATE = 0.065, 0.02, 5e-4
 MIX_DOUBT = 0.24
+HARMLESS_OFFSET = 1e-4  # of the far end's peak energy
 TRUST_LEAK, TRUST_LOW, TRUST_SPAN, TRUST_MOST = 0.015, 1.5, 1.5, 20.0
 FAST_WINS, FAST_LOSES, WEIGHT_PULL, VARIANCE_PULL = 0.82, 1.4, 0.008, 0.04
 DRIFT_START, DRIFT_WANDER, DRIFT_MOST, DRIFT_LEAST = 2.5e-8, 6e-14, 1e-3, 3e-6
@@ -91,6 +93,7 @@ def finish(state: State) -> None:
         _accumulate(state, 0, status.inputs)
         _clear_runaways(state)
         _judge(state)
+        _follow_offsets(state)
         _weigh(state)
     for k in range(0, bins, lanes(rows)):
         for row in range(FAR, FAR + status.inputs):
@@ -213,6 +216,20 @@ def _judge(state: State) -> None:
     status.trust = min(max(status.trust + evidence - leak, 0.0), TRUST_MOST)
     share = min(max((status.trust - TRUST_LOW) / TRUST_SPAN, 0.0), 1.0)
     status.slow_share, status.fast_share = share * (1 - mix), share * mix
+
+
+@borrowing
+def _follow_offsets(state: State) -> None:
+    """Find each loudspeaker's DC, as in unsigned samples: it is not played, and drowns the rest."""
+    status, _, rows, _, _ = state
+    bins, rate = rows.shape[1] >> 1, max(1 / (status.blocks + 1), OFFSET_RATE)
+    for speaker in range(status.inputs):
+        sums, mean = splat(np.float32(0)), rows[OFFSETS, speaker]
+        for k in range(bins, 2 * bins, lanes(rows)):
+            sums += load(rows[FAR + speaker], k)
+        mean += rate * (total(sums) / bins + rows[OFFSETS, bins + speaker] - mean)
+        share = max(1 - HARMLESS_OFFSET * status.far_peak / (bins * mean * mean + TINY), 0.0)
+        rows[OFFSETS, speaker], rows[OFFSETS, bins + speaker] = mean, share * mean
 
 
 @borrowing

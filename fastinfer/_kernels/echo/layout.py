@@ -22,7 +22,8 @@ ESTIMATE = 9  # the whole echo, by the slow filter and by the fast one
 ERROR = 10  # each: the error's spectrum
 TURN = 12  # each: what the update multiplies W by
 SHRINK = 14  # learning / S
-FAR = 15  # for each loudspeaker: the last block and this one, emphasised
+OFFSETS = 15  # the mean of each emphasised loudspeaker; in the second half, what is taken from it
+FAR = 16  # for each loudspeaker: the last block and this one, emphasised
 # Then, for each loudspeaker, the taps of the first partition of the two filters.
 
 # The rows of ``bank[j]``, where j = partition * loudspeakers + loudspeaker.

@@ -23,6 +23,7 @@ from fastinfer._kernels.echo.layout import (
     FAR,
     MIC,
     NOISE,
+    OFFSETS,
     PREVIOUS,
     STATUS,
     VARIANCE,
@@ -127,9 +128,10 @@ def _take_in(state: State, far: Any, mic: Any, at: int) -> None:
         else:
             signal, step, scale, row = mic, 1, 1 / status.mic_unit, rows[MIC]
         last, row = rows[PREVIOUS, channel], row[at:]
+        offset = rows[OFFSETS, (rows.shape[1] >> 1) + channel]  # zero for the microphone
         for n in range(len(mic)):
             sample = np.float32(signal[np.uint64(n * step)] * scale)
-            row[n], last = sample - emphasis * last, sample
+            row[n], last = sample - emphasis * last - offset, sample
         rows[PREVIOUS, channel] = last
 
 
@@ -186,7 +188,7 @@ def _rescale(state: State, far: float, mic: float) -> None:
             _scale(rows[row], mic * mic, math.inf)
         elif row == MIC or ECHO <= row <= ESTIMATE:
             _scale(rows[row], mic, math.inf)
-        elif FAR <= row < FAR + status.inputs:
+        elif OFFSETS <= row < FAR + status.inputs:
             _scale(rows[row], far, math.inf)
         elif row > FAR:
             _scale(rows[row], ratio, _GREATEST_WEIGHT)
