@@ -104,8 +104,9 @@ class Dense:
             if coupled:
                 hessian += _softmax_hessian(Z, roots, Z[:, :size] @ theta.T, classes, columns)
             else:
+                Z = Z if len(columns) == size else Z.take(columns, axis=1)
                 Z *= roots
-                Z = Z[:, :size] if len(columns) == size else Z[:, columns]
+                Z = Z[:, : len(columns)]
                 hessian += Z.T @ Z
         self._scale = np.sqrt(
             _positive(hessian.diagonal() + _ridge(draw.objective, draw.point)[columns])
@@ -145,8 +146,10 @@ def _softmax_hessian(
     p /= p.sum(axis=1, keepdims=True)
     spread = p * (p @ (1 - np.eye(count)))  # p (1 - p), without cancelling
     # The roots hold each row's mean curvature, which the exact matrix replaces.
-    Z = Z[:, columns] * (roots / np.sqrt(spread.sum(axis=1, keepdims=True) / (count - 1) + 1e-300))
-    outer = Z * p[:, classes]
+    Z = Z.take(columns, axis=1) * (
+        roots / np.sqrt(spread.sum(axis=1, keepdims=True) / (count - 1) + 1e-300)
+    )
+    outer = Z * p.take(classes, axis=1)
     hessian = -(outer.T @ outer)
     edges = np.searchsorted(classes, np.arange(count + 1))
     for c in range(count):

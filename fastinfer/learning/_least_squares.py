@@ -299,7 +299,8 @@ class LeastSquares:
             _checks.finite(self.X, "X")
         ones = block[:, 0].copy()
         means = ones @ block / (ones @ ones or 1)
-        block -= np.outer(ones, means)
+        for span in _inputs.row_spans(block, least=1):
+            block[span] -= ones[span, None] * means
         X, Y = block[:, 1 : d + 1], block[:, d + 1 :]
         kernel = X @ X.T
         # Centring leaves one direction empty; filling it changes no solution.

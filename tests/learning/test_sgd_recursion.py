@@ -190,3 +190,13 @@ def test_a_memory_map_is_not_copied(problem, tmp_path, options):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 8
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_logistic_step_is_exact_at_every_margin(dtype):
+    X, model = np.array([[1, 1], [0, 0]], dtype), estimator("log_loss", penalty=None, max_iter=1)
+    model.set_params(eta0=1, fit_intercept=False)
+    for score in np.append(np.linspace(-80, 80, 161) * 1.01, [-1e30, -500, -84, 84]).astype(dtype):
+        step = model.fit(X, [1, 0], coef_init=[score, 0]).coef_[0, 1]
+        expected = np.exp(-np.logaddexp(0, float(score)))
+        assert_allclose(step, expected, rtol=np.finfo(dtype).eps * (4 + 2 * min(abs(score), 90)))

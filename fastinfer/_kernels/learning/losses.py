@@ -6,6 +6,7 @@ the loss, and returns the loss and its curvature, averaged over the outputs. A c
 for its own rows and 0 for the others.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from fastinfer._kernels.jit import inline, specialised
 from fastinfer._kernels.learning.rows import padded
 from fastinfer._kernels.simd import Lanes
 
+QUICK_RANGE = 120
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)  # these widen nothing
 
 
@@ -38,6 +40,32 @@ def _softplus(x: Lanes, sign: Lanes) -> tuple[Lanes, Lanes, Lanes]:
 @inline
 def _logistic(score: Lanes, goal: Lanes, _: Any) -> tuple[Lanes, Lanes, Lanes]:
     return _softplus(score, _ONE - goal - goal)
+
+
+def quick_sigmoid(real: Any) -> Callable[..., Any]:
+    """Make the function top / (1 + 2^t) of scalars, for |t| < `QUICK_RANGE`, with a short latency.
+
+    With t = n + r, 2^r is Pade's P(r) / P(-r), good to the last digit, so one division serves both.
+    """
+    info = np.finfo(real)
+    bits, whole, m = info.nmant, getattr(np, f"int{info.bits}"), 6 if real is np.float64 else 3
+    rounder = real(1.5 * 2.0**bits + info.maxexp - 1)  # as in `exp`
+    c = tuple(real(math.comb(m, k) / math.perm(2 * m, k) * math.log(2) ** k) for k in range(7))
+
+    def sigmoid(top: Any, t: Any) -> Any:
+        x = simd.splat_like(simd.iota(np.int32, 1), t)
+        shifted = x + rounder
+        r = x - (shifted - rounder)
+        r2 = r * r
+        above = simd.fma(simd.fma(r, c[3], c[2]), r2, simd.fma(r, c[1], c[0]))
+        below = simd.fma(simd.fma(r, -c[3], c[2]), r2, simd.fma(r, -c[1], c[0]))
+        if m > 3:
+            above = simd.fma(simd.fma(r2, c[6], simd.fma(r, c[5], c[4])), r2 * r2, above)
+            below = simd.fma(simd.fma(r2, c[6], simd.fma(r, -c[5], c[4])), r2 * r2, below)
+        power = simd.reinterpret(simd.reinterpret(shifted, whole) << bits, real)
+        return simd.lane(below * top / simd.fma(power, above, below), 0)
+
+    return inline(specialised(sigmoid))
 
 
 @inline

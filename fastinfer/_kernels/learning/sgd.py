@@ -14,12 +14,20 @@ import numpy as np
 
 from fastinfer._kernels import jit, simd
 from fastinfer._kernels.learning import steps
-from fastinfer._kernels.learning.losses import LOSSES, RULES, goal_of, goals_at
+from fastinfer._kernels.learning.losses import (
+    LOSSES,
+    QUICK_RANGE,
+    RULES,
+    goal_of,
+    goals_at,
+    quick_sigmoid,
+)
 from fastinfer._kernels.learning.rows import aligned_zeros, padded, part, vectors, whole
 from fastinfer._kernels.learning.steps import AVERAGE, FRAME, GRADIENT, PLANES
 
 DONE = -1
 _NOTED = 64
+_LOG2_E = 1 / math.log(2)
 _BLOWN_UP = 1e6  # times the largest target so far
 _AHEAD_BYTES, _MAX_AHEAD = 8192, 48
 
@@ -173,6 +181,7 @@ def look_ahead(data: np.dtype[Any], dtype: np.dtype[Any], name: str) -> Callable
     the row forms them and pays the debt. The debt stays in `state`, so chunks change nothing.
     """
     rule, labelled, real = RULES[name], name != "squared_error", dtype.type
+    logistic, sigmoid = name == "log_loss", quick_sigmoid(real)
 
     @jit.kernel(*_signature(data, dtype))
     def run(
@@ -208,13 +217,20 @@ def look_ahead(data: np.dtype[Any], dtype: np.dtype[Any], name: str) -> Callable
                 simd.prefetch(X, later * d + j)
                 sums = _exchange(work, j, size, whole(X, row * d + j, work), paid, decay, sums)
                 j += lanes
-            score = simd.fma(gain, simd.total(sums[1]) + one, simd.total(sums[0]) + intercept)
+            overlap, early = simd.total(sums[1]) + one, simd.total(sums[0]) + intercept
+            score = simd.fma(gain, overlap, early)
             intercept = simd.fma(gain, one, intercept)
             goal = goal_of(y, row, 0, 1, labelled)
             sound, peak = _watch(score, goal, weight, peak, seen == 0, not labelled)
             if not sound:
                 return i
-            gain = rule(score, real(goal), real(1))[1] * real(-eta * weight)
+            sign = real(goal + goal - 1)
+            factor = sign * real(_LOG2_E)
+            margin = simd.fma(gain, overlap * factor, early * factor)  # in bits
+            if logistic and abs(margin) < QUICK_RANGE:  # each step waits for this alone
+                gain = sigmoid(sign * real(eta * weight), margin)
+            else:
+                gain = rule(score, real(goal), real(1))[1] * real(-eta * weight)
             t, seen = t + 1, seen + (weight > 0)
             # The loss itself is only reported, so it can wait until there is a vector of them.
             note = i & (_NOTED - 1)
