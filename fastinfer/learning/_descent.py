@@ -36,11 +36,17 @@ class Descent:
     """
 
     def __init__(
-        self, objective: Objective, theta: Array, rng: np.random.Generator, size: int = 0
+        self,
+        objective: Objective,
+        theta: Array,
+        rng: np.random.Generator,
+        max_iter: int,
+        size: int = 0,
     ) -> None:
         self.objective, self._rng, self._size, self._steps = objective, rng, max(size, 2000), 0
         self._space: RowSpace | None = None
-        self._budget: float = _FIRST_BUDGET
+        self._wait = min(_LONGEST_WAIT, max_iter // 2 - _MAX_AGE)  # steps, before cost is ignored
+        self._budget = _FIRST_BUDGET if self._wait > 0 else math.inf
         self.restart(objective, self._balanced(theta))
         y = objective.samples.y
         self._scale = float(np.vdot(y, y)) / len(y) if objective.loss == "squared_error" else 0.0
@@ -154,7 +160,7 @@ class Descent:
         if goal > 0 and 0 < self._gap < self._first_gap:
             needed = self._age * math.log(self._gap / goal) / math.log(self._first_gap / self._gap)
         self._budget = max(self._budget, min(needed / 3, 4 * self._steps))
-        if self._steps >= _LONGEST_WAIT:
+        if self._steps >= self._wait:
             self._budget = math.inf
 
     def _aim(self) -> None:

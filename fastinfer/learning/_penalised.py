@@ -69,7 +69,7 @@ class _Solver(LinearModel):
         elif pilot is not None:
             theta = _rough_fit(objective.but(samples=pilot), theta, rng)
         # Draw as many rows for the Hessian as one pass over all of them pays for.
-        descent = Descent(objective, theta, rng, rows * (d + 16) // (d * d // 12 + 400))
+        descent = Descent(objective, theta, rng, max_iter, rows * (d + 16) // (d * d // 12 + 400))
         # The gap is the square of the error in the coefficients.
         tolerance = min(tol**2, 1e-4) * (1 if samples.X.size > _SMALL else 1e-6)
         with self._progress() as progress:
@@ -86,7 +86,7 @@ class _Solver(LinearModel):
 
 def _rough_fit(objective: Objective, theta: Array, rng: np.random.Generator) -> Array:
     """Fit a share of the rows to within their own noise; if that is slow, they mislead."""
-    descent = Descent(objective, theta, rng)
+    descent = Descent(objective, theta, rng, 4 * _PILOT_STEPS)
     for _ in range(_PILOT_STEPS):
         if descent.is_near(theta.size / len(objective.samples.rows) / 4):
             return descent.final()

@@ -86,7 +86,7 @@ def merged(samples: Samples) -> Samples:
 
 
 def automatic_epochs(
-    stream: Stream, samples: Samples, tol: float | None, report: Any, warm: bool
+    stream: Stream, samples: Samples, stopping: Stopping, report: Any, warm: bool
 ) -> Iterator[Epoch]:
     """Take stochastic steps while they pay, and then let the batch grow to the whole data.
 
@@ -114,11 +114,11 @@ def automatic_epochs(
     theta = objective.theta(*stream.weights())
     if recipe.loss == "hinge":
         runs = [
-            _hinge_epochs(part, row[None], tol, rng)
+            _hinge_epochs(part, row[None], stopping, rng)
             for part, row in zip(_one_against_rest(objective, len(theta)), theta, strict=True)
         ]
     else:
-        runs = [_smooth_epochs(objective, theta, tol, rng)]
+        runs = [_smooth_epochs(objective, theta, stopping, rng)]
     for parts in zip(*runs, strict=False):
         thetas, values, converged = zip(*parts, strict=True)
         yield Epoch(*objective.model(np.vstack(thetas)), sum(values), all(converged))
@@ -135,24 +135,24 @@ def _one_against_rest(objective: Objective, outputs: int) -> list[Objective]:
 
 
 def _smooth_epochs(
-    objective: Objective, theta: Array, tol: float | None, rng: np.random.Generator
+    objective: Objective, theta: Array, stopping: Stopping, rng: np.random.Generator
 ) -> Iterator[tuple[Array, float, bool]]:
-    descent = Descent(objective, theta, rng)
-    done = not objective.penalty.l1 and descent.is_within(tol or 0)  # only a step makes zeros exact
+    descent, tol = Descent(objective, theta, rng, stopping.max_iter), stopping.tol or 0
+    done = not objective.penalty.l1 and descent.is_within(tol)  # only a step makes zeros exact
     while True:
         yield descent.theta, descent.point.value, done
         if not done:
             descent.step()
-            done = descent.is_within(tol or 0) and descent.has_its_zeros()
+            done = descent.is_within(tol) and descent.has_its_zeros()
 
 
 def _hinge_epochs(
-    objective: Objective, theta: Array, tol: float | None, rng: np.random.Generator
+    objective: Objective, theta: Array, stopping: Stopping, rng: np.random.Generator
 ) -> Iterator[tuple[Array, float, bool]]:
     """Descend on a rounded hinge, sharpened until it differs too little from the true one."""
     smooth = objective.but(loss="smooth_hinge", width=_FIRST_WIDTH)
-    descent = Descent(smooth, theta, rng)
-    best, done, tol = objective(theta), False, max(tol or 0, 1e-8)
+    descent = Descent(smooth, theta, rng, stopping.max_iter)
+    best, done, tol = objective(theta), False, max(stopping.tol or 0, 1e-8)
     while True:
         yield best.theta, best.value, done
         if done:
@@ -203,7 +203,7 @@ def train(
 
     if stream.auto:
         samples = merged(samples) if stream.recipe.shuffle else samples
-        epochs = automatic_epochs(stream, samples, stopping.tol, report, warm)
+        epochs = automatic_epochs(stream, samples, stopping, report, warm)
     else:
         epochs = textbook_epochs(stream, samples, report)
     patience, done = Patience(stopping, stream.auto), False

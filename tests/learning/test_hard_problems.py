@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
-from sklearn import linear_model
+from sklearn import datasets, linear_model
 
 from fastinfer import ConvergenceWarning, learning
 from fastinfer.learning import (
@@ -87,6 +87,11 @@ def test_a_fit_that_finds_no_step_far_from_the_optimum_warns(problem, monkeypatc
     with pytest.warns(ConvergenceWarning, match="stopped short") as caught:
         LogisticRegression().fit(*problem(50, 3, 2)[:2])
     assert caught[0].filename == __file__
+
+
+def test_few_steps_allowed_are_spent_on_a_full_hessian():
+    X, y = datasets.load_digits(return_X_y=True)
+    assert LogisticRegression(max_iter=100).fit(X, y).n_iter_ < 100
 
 
 def test_a_model_leaves_float32_only_if_its_terms_cancel():
