@@ -21,6 +21,7 @@ _FIRST_BUDGET, _LONGEST_WAIT = 4, 150  # passes over the data
 _PROVED = 2e-3  # the share of the objective within which a bound must confirm a rough estimate
 _CREDIBLE = 1e-10  # a share below which no loss is bent enough to hide a real gap
 _STRAIGHT = 0.5  # a change of score over which a loss keeps its curvature
+_SEPARATED = 1e-9  # a classifier's objective that is not worth a long wait or a warning
 _SHORT = 0.01  # a typical change of score that is too small to do harm
 _ROUNDING = 1e-15
 
@@ -229,6 +230,9 @@ class Descent:
 
     def is_within(self, tolerance: float) -> bool:
         """Like `is_near`, but believe the model only where it has proved sound."""
+        labelled = self.objective.loss != "squared_error"
+        if labelled and self.point.value < _SEPARATED and (self._stuck or self._steps > self._wait):
+            return True
         if self._stuck:
             return self.is_near(max(tolerance, _PROVED)) or self._is_proved(tolerance)
         if not self.is_near(tolerance):
@@ -238,7 +242,7 @@ class Descent:
         if self._age and self._gap > _QUICK * self._last_gap:
             self._renew()
             return self.is_within(tolerance)
-        if self.objective.loss == "squared_error" or self.is_near(_CREDIBLE):
+        if not labelled or self.is_near(_CREDIBLE):
             return True
         # A row that is on its way out of a loss's bend lends a curvature that will not last.
         return self._draw.largest_change(self._step) <= _STRAIGHT * self.objective.width

@@ -73,6 +73,12 @@ def test_the_hinge_is_sharpened_enough_on_separable_classes():
         assert value(model, X, signs[:, None] > 0, "hinge", l1=1e-4) < 1.005 * best
 
 
+def test_a_loss_at_the_level_of_rounding_is_no_cause_for_a_warning():
+    for seed in range(12):
+        X, y = np.random.default_rng(seed).normal(0, 1e3, (30, 300)), np.arange(30) % 2
+        assert SGDClassifier("hinge", random_state=0).fit(X, y).score(X, y) == 1
+
+
 def test_a_cheap_model_is_not_believed_about_nearly_equal_columns(monkeypatch):
     monkeypatch.setattr(_descent.Descent, "_passes", lambda *_: 1e9)
     rng = np.random.default_rng(0)
