@@ -12,10 +12,11 @@ from fastinfer import _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.learning import order, passes
 from fastinfer.learning._objective import Objective, Point
-from fastinfer.learning._quadratic import damped_cholesky, minimise_l1
+from fastinfer.learning._quadratic import DAMPING, damped_cholesky, minimise_l1
 
 _BLOCK_ITEMS, _MOST_ITEMS = 1 << 16, 1 << 22
-_LEAST_PIVOT = 3e-6
+_LEAST_PIVOT, _LEAST_SINGULAR = 3e-6, 1e-10  # that a Gram matrix, and that QR, resolves
+_MOST_SHARPENED = 256  # unknowns
 
 
 class Draw:
@@ -119,6 +120,29 @@ class Dense:
         # Whether rounding hides a direction, beside the one that a softmax's intercepts share.
         hidden = np.count_nonzero(self._factor.diagonal() < _LEAST_PIVOT)
         self.blurred = hidden > (coupled and draw.objective.fit_intercept)
+        if self.blurred and len(columns) <= _MOST_SHARPENED and not draw.objective.penalty.l1:
+            self._factor = self._sharp_factor(draw, coupled)
+
+    def _sharp_factor(self, draw: Draw, coupled: bool) -> Array:
+        """Factor the rows themselves, which resolves directions that their squares lose."""
+        theta, unknowns = draw.point.theta, len(self._scale)
+        outputs, size = theta.shape
+        ridge = np.resize(_ridge(draw.objective, draw.point), unknowns)
+        R = np.diag(np.sqrt(ridge) / self._scale)
+        for Z, roots in draw.blocks(1):
+            Z = Z[:, :size]
+            parts = iter([Z * roots])
+            if coupled:  # diag(p) - p p' is the sum of p_c (e_c - p)(e_c - p)'
+                p, _, roots = _softmax_terms(Z @ theta.T, roots)
+                mixes = ((np.eye(outputs)[c] - p) * np.sqrt(p[:, c, None]) for c in range(outputs))
+                parts = ((mix * roots)[:, :, None] * Z[:, None] for mix in mixes)
+            for part in parts:
+                rows = part.reshape(len(Z), -1) / self._scale
+                rows[:, ~self._penalised] *= draw.objective.fit_intercept
+                R = np.asarray(np.linalg.qr(np.vstack([R, rows]), mode="r"))
+        _, values, axes = np.linalg.svd(R)
+        values[values < _LEAST_SINGULAR] = DAMPING**0.5
+        return np.asarray(np.linalg.qr(axes * values[:, None], mode="r"))
 
     def solve(self, gradient: Array) -> Array:
         from scipy.linalg import lapack
@@ -137,18 +161,21 @@ class Dense:
         return theta
 
 
+def _softmax_terms(scores: Array, roots: Array) -> tuple[Array, Array, Array]:
+    """Return p, p (1 - p), and `roots` without the mean curvature that the exact one replaces."""
+    count = scores.shape[1]
+    p = np.exp(scores - scores.max(axis=1, keepdims=True))
+    p /= p.sum(axis=1, keepdims=True)
+    spread = p * (p @ (1 - np.eye(count)))  # without cancelling
+    return p, spread, roots / np.sqrt(spread.sum(axis=1, keepdims=True) / (count - 1) + 1e-300)
+
+
 def _softmax_hessian(
     Z: Array, roots: Array, scores: Array, classes: Array, columns: Array
 ) -> Array:
     """Sum (diag(p) - p p') kron z z' over the rows, at the listed entries."""
-    count = scores.shape[1]
-    p = np.exp(scores - scores.max(axis=1, keepdims=True))
-    p /= p.sum(axis=1, keepdims=True)
-    spread = p * (p @ (1 - np.eye(count)))  # p (1 - p), without cancelling
-    # The roots hold each row's mean curvature, which the exact matrix replaces.
-    Z = Z.take(columns, axis=1) * (
-        roots / np.sqrt(spread.sum(axis=1, keepdims=True) / (count - 1) + 1e-300)
-    )
+    count, (p, spread, roots) = scores.shape[1], _softmax_terms(scores, roots)
+    Z = Z.take(columns, axis=1) * roots
     outer = Z * p.take(classes, axis=1)
     hessian = -(outer.T @ outer)
     edges = np.searchsorted(classes, np.arange(count + 1))

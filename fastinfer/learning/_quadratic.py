@@ -5,7 +5,7 @@ import numpy as np
 from fastinfer._checks import Array
 from fastinfer._kernels.learning import l1
 
-_DAMPING = 1e-14
+DAMPING = 1e-14
 _SLICE_PRODUCTS = 1 << 26
 _SWEEPS = 50
 _MAX_CHANGES = 20  # for each unknown; only rounding could make the active set cycle
@@ -15,7 +15,7 @@ def damped_cholesky(hessian: Array) -> Array:
     """Factor a matrix with a unit diagonal, which is raised in place until that succeeds."""
     from scipy.linalg import lapack
 
-    damping = _DAMPING
+    damping = DAMPING
     while True:
         np.fill_diagonal(hessian, 1 + damping)
         factor, failed = lapack.dpotrf(hessian)

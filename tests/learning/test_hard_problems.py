@@ -79,6 +79,21 @@ def test_a_loss_at_the_level_of_rounding_is_no_cause_for_a_warning():
         assert SGDClassifier("hinge", random_state=0).fit(X, y).score(X, y) == 1
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_without_a_penalty_high_powers_fit_as_well_as_an_orthogonal_basis(classes):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        x = rng.random(400)
+        X, basis = polynomial_features(x, 12), np.polynomial.legendre.legvander(2 * x - 1, 12)
+        y = (basis @ rng.standard_normal((13, classes)) + rng.gumbel(size=(400, classes))).argmax(1)
+        Y = np.eye(classes)[y][:, int(classes == 2) :]
+        best = linear_model.LogisticRegression(C=np.inf, tol=1e-8, max_iter=9999).fit(basis, y)
+        for model in SGDClassifier(penalty=None, random_state=0), LogisticRegression(C=np.inf):
+            assert value(model.fit(X, y), X, Y, "log_loss") < 1.01 * value(
+                best, basis, Y, "log_loss"
+            )
+
+
 def test_a_cheap_model_is_not_believed_about_nearly_equal_columns(monkeypatch):
     monkeypatch.setattr(_descent.Descent, "_passes", lambda *_: 1e9)
     rng = np.random.default_rng(0)
