@@ -137,9 +137,7 @@ def blocks(taps, dtype):
             timed.process(x_block, d_block, out=out)
             seconds.append(time.perf_counter() - start)
         median, tail = 1e6 * np.percentile(seconds, [50, 99.9])
-        return (
-            f"A {dtype} block: median {median:.1f} µs, 99.9th percentile {tail:.0f} µs."
-        )
+        return f"A {dtype} block: median {median:.1f} µs, 99.9th percentile {tail:.0f} µs."
 
     return Match(
         len(x),
