@@ -9,6 +9,7 @@ import functools
 import hashlib
 import inspect
 import pickle
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -99,6 +100,9 @@ def specialised(func: F, *salt: Any) -> F:
     """
     variant = repr((salt, _describe(func)))
     func.__qualname__ = f"{func.__name__}_{hashlib.sha256(variant.encode()).hexdigest()[:16]}"
+    # The cache's key holds a pickle of each captured helper. That is the same in every process
+    # only for a function that can be found by name.
+    setattr(sys.modules[func.__module__], func.__qualname__, func)
     return func
 
 

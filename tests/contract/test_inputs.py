@@ -272,3 +272,15 @@ def test_use_after_a_fork():
         finally:
             os._exit(status)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_second_process_compiles_nothing(python):
+    everything()
+    script = f"""
+import runpy
+from numba.core import event
+with event.install_recorder("numba:compile") as recorder:
+    runpy.run_path({__file__!r})["everything"]()
+print(*{{found.data["dispatcher"].__name__ for _, found in recorder.buffer}})
+"""
+    assert python("-c", script).split() == []
