@@ -36,7 +36,7 @@ METHOD = """\
 - All contenders in a row run in one process on one thread, unless its note says otherwise.
 - **Speed-up** is over the best alternative: the fastest peer, or the NumPy reference if that is
   faster. Losses are in bold. A slow rival may be timed on a part of the input.
-- **Limit** is fastinfer's time over that of something it cannot beat, such as one read of the data.
+- **Limit** is fastinfer's time over that of a floor for such work, such as one read of the data.
 - **Threads** is the gain from using all cores.
 - **Compiling** is paid once after installing, and loading once a process, on top of importing
   Numba. Both are for a case's first size.
@@ -84,8 +84,9 @@ def _machine(run: Run) -> str:
 
 def _case(rows: list[Row]) -> list[str]:
     info = rows[0].info
+    parameters = dict.fromkeys(name for r in rows for name in r.info["size"])
     columns = {
-        ", ".join(info["size"]): [", ".join(map(_value, r.info["size"].values())) for r in rows]
+        ", ".join(parameters): [", ".join(map(_value, r.info["size"].values())) for r in rows]
     }
     columns[f"fastinfer, per {info['unit']}"] = [_time(r.ours) for r in rows]
     columns["NumPy reference"] = [_time(r.reference) for r in rows]
@@ -114,7 +115,7 @@ def _case(rows: list[Row]) -> list[str]:
 
 
 def _value(value: object) -> str:
-    if isinstance(value, int) and value >= 10_000:
+    if isinstance(value, int) and value >= 100_000:
         return f"{value:.3g}".replace("e+0", "e").replace("e+", "e")
     return str(value)
 

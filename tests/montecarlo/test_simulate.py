@@ -191,3 +191,15 @@ def test_bad_fading_models():
     for make, name in (lambda: Rician(-1), "k"), (lambda: Rayleigh(block=0), "block"):
         with pytest.raises(ValueError, match=f"^{name} must"):
             make()
+
+
+def test_a_blocks_generator_can_spawn():
+    draws = []
+
+    def channel(symbols, rng):
+        draws.extend(child.random() for child in (*rng.spawn(2), *rng.spawn(1), rng))
+        return symbols
+
+    for _ in range(2):
+        simulate(psk(2), ebn0_db=0, symbols=20_000, channel=channel, rng=1, workers=1)
+    assert (len(draws), len(set(draws))) == (16, 8)
