@@ -15,6 +15,7 @@ from fastinfer.roc._sample import CHUNK, Sample
 R = TypeVar("R")
 
 ONE_PIECE = 1 << 18  # up to this many scores, cutting costs more than it saves
+ONE_THREAD = 3 << 18  # and up to this many, so does handing pieces to threads
 PIECE = 1 << 15
 _MAX_PIECES = 2048
 _PROBES_PER_PIECE = 16
@@ -66,7 +67,8 @@ class Pieces:
             self.workers = 1
             self.pieces = [split(sample, payload)]
         else:
-            self.workers = _parallel.worker_count(workers)
+            threads = _parallel.worker_count(workers)
+            self.workers = threads if sample.size > ONE_THREAD else 1
             self.pieces = _deal(sample, payload, self.workers)
         top = self.pieces[-1]
         self.negatives = top.false_below + top.negatives
