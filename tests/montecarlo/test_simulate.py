@@ -30,7 +30,6 @@ def jitter(symbols, rng):
         {"channel": Rayleigh(block=37), "symbols": 20_000_003},
         {"channel": jitter, "symbols": 300_001},
     ],
-    ids=repr,
 )
 def test_workers_never_change_a_result(options):
     def run(**more):

@@ -122,8 +122,7 @@ def test_a_known_signal_in_gaussian_noise():
     assert area == pytest.approx(reference.auc(y == 1, scores), abs=1e-12)
 
 
-def test_workers_change_nothing(cutting, monkeypatch):
-    monkeypatch.setattr("fastinfer.roc._pieces.ONE_THREAD", 0)
+def test_workers_change_nothing(cutting):
     rng = np.random.default_rng(1)
     y, scores, weights = rng.random(5000) < 0.4, rng.random(5000).round(3), rng.random(5000)
     for call in roc_auc_score, roc_curve:
