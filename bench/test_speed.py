@@ -80,7 +80,8 @@ def _new_timer(request, name):
     )
     timer.name = timer.fullname = name
     timer.group = request.node.callspec.id
-    request.addfinalizer(timer._cleanup)
+    if not timer.disabled:
+        request.addfinalizer(timer._cleanup)
     return timer
 
 

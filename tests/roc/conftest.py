@@ -29,7 +29,7 @@ SCORES = {
 def cutting(request, monkeypatch):
     """Run a test as it stands, and again with small samples cut up as large ones are."""
     if request.param == "in pieces":
-        for name, value in {"ONE_PIECE": 40, "PIECE": 32, "CHUNK": 100}.items():
+        for name, value in {"ONE_PIECE": 40, "ONE_THREAD": 0, "PIECE": 32, "CHUNK": 100}.items():
             monkeypatch.setattr(_pieces, name, value)
         monkeypatch.setattr(_accumulator, "CHUNK", 100)
 
