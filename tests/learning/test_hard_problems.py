@@ -173,9 +173,9 @@ def test_positive_coefficients_match_scikit_learn(problem, name, fit_intercept, 
 def test_scikit_learns_parameters_are_taken(problem, name, capsys):
     options = getattr(linear_model, name)().get_params()
     options = {k: v for k, v in options.items() if k not in ("penalty", "intercept_scaling")}
+    options = {k: v for k, v in options.items() if v != "deprecated"}
     if name == "LogisticRegression":
         options.pop("alpha", None)  # scikit-learn 1.10's second way to give C
-        options["C"] = 1.0
     X, y, _ = problem(50, 3, 2)
     model = getattr(learning, name)
     assert_allclose(model(**options).fit(X, y).coef_, model().fit(X, y).coef_)
