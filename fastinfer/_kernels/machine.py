@@ -119,3 +119,20 @@ def set_float_mode(_: Any, mode: Any) -> Any:
             _call(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), values[0])
 
     return types.void(types.int64), emit
+
+
+@intrinsic
+def align_frame(_: Any) -> Any:
+    """Start the calling kernel's stack frame on a cache line.
+
+    Otherwise, in most processes, each spilled vector straddles two lines.
+    """
+
+    def emit(context: Any, builder: Any, *_: Any) -> None:
+        with builder.goto_entry_block():
+            word = builder.alloca(I32)
+            word.align = 64
+        keep = ir.FunctionType(ir.VoidType(), [word.type])
+        builder.asm(keep, "", "r", [word], side_effect=True)  # so that LLVM cannot drop the word
+
+    return types.void(), emit

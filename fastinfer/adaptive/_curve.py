@@ -26,7 +26,7 @@ _GROUP, _SERIAL_GROUP = 64, 192  # runs in one bank: enough banks to share out, 
 _SERIAL_PRODUCTS = 5 * 10**7  # three milliseconds or so
 _WAVE = 64  # groups whose state is held at once
 _WAVE_PRODUCTS = 1 << 23
-_CHUNK = 1 << 14  # samples x runs whose signals stay in the second-level cache
+_CHUNK = 1 << 15  # samples x runs whose signals stay in the second-level cache
 
 
 class LearningCurve(Result):

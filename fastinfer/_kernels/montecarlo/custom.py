@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit, random, simd
+from fastinfer._kernels import jit, machine, random, simd
 from fastinfer._kernels.montecarlo.link import MORE_NOISE, NOISE, Link
 
 # This width sets which symbol gets which draw, so it is the same on every machine.
@@ -24,6 +24,7 @@ def transmitter(source: Callable[..., Any], width: int) -> Callable[..., None]:
 
     @jit.kernel(jit.type_of(Link()), jit.scalar(np.int64), *outputs)
     def transmit(link: Link, block: int, sent: Any, signals: Any) -> None:
+        machine.align_frame()
         counter = simd.iota(np.uint64, _LANES) + np.uint64(block * _LANES)
         for start in range(0, len(sent), GROUP):
             a, b, c, d = random.draw(link.key, counter, start, NOISE)
@@ -47,6 +48,7 @@ def noise() -> Callable[..., None]:
 
     @jit.kernel(*scalars, jit.array(np.float64), jit.array(np.float64, writable=True))
     def add_noise(key: Any, block: int, sigma: float, clean: Any, received: Any) -> None:
+        machine.align_frame()
         counter = simd.iota(np.uint64, _LANES) + np.uint64(block * _LANES)
         normals = np.empty(GROUP, np.float32)
         for start in range(0, len(clean), GROUP):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastinfer._kernels import jit, random, simd
+from fastinfer._kernels import jit, machine, random, simd
 from fastinfer._kernels.jit import borrowing, inline
 from fastinfer._kernels.montecarlo.link import FADING, NOISE, Link
 from fastinfer._kernels.montecarlo.rules import Symbol, anywhere
@@ -130,6 +130,7 @@ def compiled(variant: Variant) -> Callable[..., None]:
 
     @jit.kernel(jit.type_of(Link()), jit.array(np.int64), int64, *outputs)
     def simulate(link: Link, bounds: Any, length: int, scratch: Any, sums: Any) -> None:
+        machine.align_frame()
         lane = simd.iota(np.uint32, LANES)
         for row in range(len(sums)):
             trials = bounds[row], bounds[row + 1] - bounds[row], length if blocks else 1
