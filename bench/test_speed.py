@@ -1,7 +1,6 @@
 """Time every registered case with pytest-benchmark, after checking that the results agree."""
 
 import math
-import os
 import time
 
 import pytest
@@ -10,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from bench import registry, startup
 from bench.registry import Missing, Rival
+from fastinfer._parallel import worker_count
 
 SHORTEST_ROUND = 2e-3
 
@@ -61,7 +61,7 @@ def test_case(request, case, size):
     if match.limit:
         measure("limit", *match.limit)
     if match.threaded:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        cores = worker_count(None)
         with threadpool_limits(cores):
             threaded = Rival(lambda: match.threaded(cores))
             measure("threaded", f"{cores} threads", threaded, lambda got: match.agree(ours, got))
