@@ -4,6 +4,7 @@ Numba's own thread layers kill forked children or threaded callers, and a pool k
 hangs after a fork.
 """
 
+import contextvars
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MAX_WORKERS = 1024
+_BRIEF = 2e9  # operations that LAPACK gets through in a fraction of a second
 
 
 def worker_count(workers: int | None) -> int:
@@ -57,3 +59,18 @@ def ordered_map(work: Callable[[T], R], blocks: Sequence[T], workers: int) -> It
 def run(work: Callable[[T], R], blocks: Sequence[T], workers: int) -> list[R]:
     """Return all the results of `ordered_map`."""
     return list(ordered_map(work, blocks, workers))
+
+
+def interruptibly(work: Callable[[], R], operations: float) -> R:
+    """Return ``work()``, one library call of so many `operations`, answering Ctrl-C meanwhile.
+
+    A long call runs on a thread of its own, so it must release the GIL. After Ctrl-C it runs on to
+    its end unseen, so it must write to nothing that outlives it.
+    """
+    if operations < _BRIEF:
+        return work()
+    pool = ThreadPoolExecutor(1)
+    try:
+        return pool.submit(contextvars.copy_context().run, work).result()  # keeps `np.errstate`
+    finally:
+        pool.shutdown(wait=False)

@@ -1,6 +1,8 @@
 import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -51,6 +53,27 @@ def python(start_python):
         return output
 
     return run
+
+
+@pytest.fixture
+def stops_on_ctrl_c():
+    """Require that a long call raises KeyboardInterrupt, before it has used a second more."""
+    if not hasattr(signal, "setitimer"):
+        pytest.skip("needs an interval timer")
+
+    def check(call, after=0.2):
+        previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, after)
+        start = time.thread_time()  # which a busy machine does not stretch
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                call()
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, previous)
+        assert time.thread_time() - start < after + 1
+
+    return check
 
 
 @pytest.fixture(autouse=True)

@@ -1,11 +1,11 @@
 """Calls that would run for minutes stop on Ctrl-C, and sizes that cannot fit are refused."""
 
-import signal
-import time
+import threading
 
 import numpy as np
 import pytest
 
+from fastinfer._parallel import interruptibly
 from fastinfer.adaptive import LMS, RLS, EchoCanceller, Equalizer, learning_curve
 from fastinfer.constellations import Constellation, psk, qam
 from fastinfer.detection import detect, llr
@@ -56,21 +56,27 @@ LONG = {
 }
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
 @pytest.mark.parametrize("name", LONG)
-def test_ctrl_c(name):
+def test_ctrl_c(name, stops_on_ctrl_c):
     LONG[name](0)
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, 0.2)
-    # This thread's processor time, which a busy machine does not stretch.
-    start = time.thread_time()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            LONG[name](1)
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
-    assert time.thread_time() - start < 1.2
+    stops_on_ctrl_c(lambda: LONG[name](1))
+
+
+def test_ctrl_c_does_not_wait_for_a_library_call(stops_on_ctrl_c):
+    released, ended = threading.Event(), threading.Event()
+
+    def work():
+        released.wait(60)
+        ended.set()
+
+    stops_on_ctrl_c(lambda: interruptibly(work, 1e12))
+    assert not ended.is_set()
+    released.set()
+
+
+def test_a_long_library_call_keeps_the_error_state_and_its_errors():
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        interruptibly(lambda: 1 / np.zeros(1), 1e12)
 
 
 @pytest.mark.parametrize(
