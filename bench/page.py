@@ -4,7 +4,8 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
-from bench import charts, runs
+from bench import charts, ranking, runs, survey
+from bench.formats import duration, ratio, size, table
 from bench.runs import Row, Run
 
 AREAS = {
@@ -54,7 +55,7 @@ def write(page: Path) -> None:
     lines = [METHOD, "## Machines", "", *map(_machine, saved), ""]
     skipped = {k: why for run in saved for k, why in run.skipped.items() if k not in rows}
     lines += [f"Not run: `{name}` ({why}).\n" for name, why in skipped.items()]
-    overview = {}
+    overview, surveyed = {}, by_area.pop(survey.AREA, [])
     for area in sorted(by_area, key=[*AREAS, *by_area].index):
         title, cases = AREAS.get(area, area), defaultdict(list)
         for row in by_area[area]:
@@ -69,6 +70,8 @@ def write(page: Path) -> None:
             lines += [f"![{title}](performance/{area}.png)", ""]
         for name, group in cases.items():
             lines += [f"### {name}", "", *_case(group), ""]
+    if surveyed:
+        lines += ranking.section(surveyed)
     if overview:
         charts.speedups(overview, folder / "overview.png")
     page.write_text("\n".join(lines), encoding="utf-8")
@@ -85,55 +88,22 @@ def _machine(run: Run) -> str:
 def _case(rows: list[Row]) -> list[str]:
     info = rows[0].info
     parameters = dict.fromkeys(name for r in rows for name in r.info["size"])
-    columns = {
-        ", ".join(parameters): [", ".join(map(_value, r.info["size"].values())) for r in rows]
-    }
-    columns[f"fastinfer, per {info['unit']}"] = [_time(r.ours) for r in rows]
-    columns["NumPy reference"] = [_time(r.reference) for r in rows]
+    columns = {", ".join(parameters): [", ".join(map(size, r.info["size"].values())) for r in rows]}
+    columns[f"fastinfer, per {info['unit']}"] = [duration(r.ours) for r in rows]
+    columns["NumPy reference"] = [duration(r.reference) for r in rows]
     for peer in dict.fromkeys(name for r in rows for name in r.peers):
-        columns[peer] = [_time(r.peers.get(peer)) for r in rows]
-    columns["Speed-up"] = [_ratio(r.speedup, r.speedup and r.speedup < 1) for r in rows]
+        columns[peer] = [duration(r.peers.get(peer)) for r in rows]
+    columns["Speed-up"] = [ratio(r.speedup, r.speedup and r.speedup < 1) for r in rows]
     limit = next((r.limit[0] for r in rows if r.limit), "")
-    columns[f"Limit: {limit}"] = [_ratio(r.limit and r.ours / r.limit[1]) for r in rows]
+    columns[f"Limit: {limit}"] = [ratio(r.limit and r.ours / r.limit[1]) for r in rows]
     threads = next((r.threaded[0] for r in rows if r.threaded), "")
-    columns[threads] = [_ratio(r.threaded and r.ours / r.threaded[1]) for r in rows]
-    columns = {name: cells for name, cells in columns.items() if any(cells)}
-    table = [
-        list(columns),
-        ["---", *["---:"] * (len(columns) - 1)],
-        *zip(*columns.values(), strict=True),
-    ]
+    columns[threads] = [ratio(r.threaded and r.ours / r.threaded[1]) for r in rows]
     notes = [info["note"], *(r.info.get("remark") for r in rows)]
     if len(gains := [r.speedup for r in rows if r.speedup]) > 3:
-        notes.append(f"The geometric mean of the speed-ups is {_ratio(geometric_mean(gains))}.")
+        notes.append(f"The geometric mean of the speed-ups is {ratio(geometric_mean(gains))}.")
     if missing := sorted({name for r in rows for name in r.info["missing"]}):
         notes.append(f"Missing on this machine: {', '.join(missing)}.")
     if info.get("start_up") and info["start_up"][0]:
         notes.append("Compiling takes {:.1f} s, and loading {:.2f} s.".format(*info["start_up"]))
     text = " ".join(filter(None, notes))
-    return [*([text, ""] if text else []), *(f"| {' | '.join(cells)} |" for cells in table)]
-
-
-def _value(value: object) -> str:
-    if isinstance(value, int) and value >= 100_000:
-        return f"{value:.3g}".replace("e+0", "e").replace("e+", "e")
-    return str(value)
-
-
-def _digits(value: float) -> str:
-    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
-
-
-def _time(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    units = (1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"), (1e-12, "ps")
-    scale, unit = next(
-        (u for u in units if seconds >= u[0] or (u[1] == "ns" and seconds >= 1e-10)), units[-1]
-    )
-    return f"{_digits(seconds / scale)} {unit}"
-
-
-def _ratio(value: float | None, bold: object = False) -> str:
-    stars = "**" if bold else ""
-    return f"{stars}{_digits(value)}x{stars}" if value else ""
+    return [*([text, ""] if text else []), *table(columns)]

@@ -38,6 +38,7 @@ class Match:
     limit: tuple[str, Rival] | None = None  # a physical limit, such as ("np.sort", ...)
     threaded: Callable[[int], Any] | None = None  # the public call on that many threads
     remark: Callable[[], str] | None = None  # measures a figure that no column holds
+    peak_bytes: Callable[[], int] | None = None  # measures the memory that our call takes
     once: bool = False  # each call is so long that its first run is the one timed
     close: Callable[[], None] = lambda: None
 
@@ -53,6 +54,7 @@ class Case:
 
 
 _CASES: list[Case] = []
+add = _CASES.append
 
 
 def case(
@@ -66,16 +68,14 @@ def case(
 
     def register(build: Callable[..., Match]) -> Callable[..., Match]:
         area = build.__module__.rpartition(".")[2]
-        _CASES.append(
-            Case(area, title, unit, sizes, build, " ".join((build.__doc__ or "").split()))
-        )
+        add(Case(area, title, unit, sizes, build, " ".join((build.__doc__ or "").split())))
         return build
 
     return register
 
 
 def cases() -> list[Case]:
-    package = importlib.import_module("bench.cases")
-    for module in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"bench.cases.{module.name}")
+    for package in "bench.cases", "bench.calls":
+        for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+            importlib.import_module(f"{package}.{module.name}")
     return _CASES

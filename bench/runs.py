@@ -17,10 +17,14 @@ class Row:
     threaded: tuple[str, float] | None = None
 
     @property
+    def best(self) -> tuple[str, float] | None:
+        """The name and time of the best alternative, be that a peer or the NumPy reference."""
+        rivals = [("NumPy", self.reference)] * bool(self.reference) + [*self.peers.items()]
+        return min(rivals, key=lambda rival: rival[1], default=None)
+
+    @property
     def speedup(self) -> float | None:
-        """Over the best alternative, be that a peer or the NumPy reference."""
-        times = [t for t in (self.reference, *self.peers.values()) if t]
-        return min(times) / self.ours if times else None
+        return self.best and self.best[1] / self.ours
 
 
 @dataclass

@@ -7,7 +7,7 @@ import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 from threadpoolctl import threadpool_limits
 
-from bench import registry, startup
+from bench import registry, startup, survey
 from bench.registry import Missing, Rival
 from fastinfer._parallel import worker_count
 
@@ -27,7 +27,7 @@ def test_case(request, case, size):
     except (ImportError, Missing) as error:
         pytest.skip(str(error))
     request.addfinalizer(match.close)
-    quick = request.config.getoption("quick")
+    quick = request.config.getoption("quick") or case.area == survey.AREA
     rivals, missing = {}, []
     if match.reference:
         rivals["reference", "NumPy reference"] = match.reference
@@ -55,7 +55,12 @@ def test_case(request, case, size):
         startup.first_and_cached(case) if wanted and case.area not in ("cluster", "cuda") else None
     )
     remark = match.remark and match.remark()
-    ours = measure("ours", "fastinfer", Rival(match.ours), start_up=start_up, remark=remark)
+    facts = {
+        "start_up": start_up,
+        "remark": remark,
+        "peak": match.peak_bytes and match.peak_bytes(),
+    }
+    ours = measure("ours", "fastinfer", Rival(match.ours), **facts)
     for (role, name), rival in rivals.items():
         measure(role, name, rival, lambda theirs: match.agree(ours, theirs))
     if match.limit:

@@ -1,0 +1,1 @@
+"""Every public call, for the survey: a module for each area."""
