@@ -58,9 +58,10 @@ class Moments:
 
     @property
     def cov(self) -> Array:
-        if self._state is None or self.count < 2:
-            raise ValueError(f"cov needs at least 2 samples, not {self.count}")
-        return self._state.matrix / (self.count - 1)
+        count = self.count
+        if self._state is None or count < 2:
+            raise ValueError(f"cov needs at least 2 samples, not {count}")
+        return self._state.matrix / (count - 1.0)
 
     def __repr__(self) -> str:
         variables = "" if self._state is None else f" of {len(self._state.matrix)} variables"

@@ -11,17 +11,17 @@ from fastinfer._checks import Array
 from fastinfer._kernels import jit
 from fastinfer._kernels import scatter as kernels
 from fastinfer._kernels.scatter import TILE
-from fastinfer._kernels.workspace import LINE, aligned_zeros
+from fastinfer._kernels.workspace import aligned_zeros
 from fastinfer.estimation._covariance import MAX_DIMENSION, gram
 
-_MOST_DIRECT_ITEMS = 8192  # so little takes less time than setting a kernel up
-_MOST_KERNEL_COLUMNS = 640 if jit.has_avx512() else 200  # BLAS is as fast from here on
-_CACHED_ITEMS = 2048
+_MOST_ROWS_AT_ONCE = 16 * kernels.BLOCK  # cancellation then costs what `_in_one_pass` allows
+_SINGLE_FROM = 48  # columns; for a few short rows, double precision is quicker
+_MOST_KERNEL_COLUMNS = 640 if jit.has_avx512() else 128  # BLAS is as fast from here on
 _SPAN_PRODUCTS = 1 << 26
 _BLAS_ROWS = 8192
 _BLAS_PRODUCTS = 1 << 34
-_FOLD_FROM = 8192
 _PILOT_ROWS = 32
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 _ONE_GROUP = np.empty(0, np.intp)
 
 
@@ -53,11 +53,17 @@ def scatter(
 
     Rows are centred before they are multiplied. `single` allows float32 products.
     """
+    count, width = X.shape
+    few = count <= _MOST_ROWS_AT_ONCE and width <= (
+        _SINGLE_FROM if single else _MOST_KERNEL_COLUMNS
+    )
+    if few and groups is None and X.dtype.kind != "c":
+        items, transposed = _readable(X) or _converted(X)
+        table = np.empty((width + 2, width))
+        if kernels.at_once(items.dtype, transposed)(items, table):
+            return Scatter(np.array([count]), table[:1], table[1:2], table[2:])
     with np.errstate(all="ignore"):
-        if groups is None and X.size <= _MOST_DIRECT_ITEMS:
-            found = _directly(X)
-        else:
-            found = _in_one_pass(X, groups, workers, single)
+        found = _in_one_pass(X, groups, workers, single)
     if single:
         sizes = np.abs(found.centres) + np.abs(found.offsets)
         if not np.isfinite(found.matrix).all() or ((sizes > 0) & (sizes < 1e-12)).any():
@@ -66,13 +72,6 @@ def scatter(
         _checks.finite(X, "X")
         raise ValueError("the variances of X overflow double precision; divide X by a constant")
     return found
-
-
-def _directly(X: Array) -> Scatter:
-    first = X[:1].astype(_wide_dtype(X))
-    gaps = np.subtract(X.T, first.T, order="C", dtype=first.dtype)
-    offsets = gaps.sum(axis=1, keepdims=True) / len(X)
-    return Scatter(np.array([len(X)]), first, offsets.T, gram(gaps - offsets))
 
 
 def _in_one_pass(X: Array, groups: Array | None, workers: int | None, single: bool) -> Scatter:
@@ -123,26 +122,14 @@ def _sums_about(
     """Return each group's sum of x - centre, and the sum of all their outer products."""
     parts = np.ascontiguousarray(centres).view(np.float64)
     width = parts.shape[1]
-    fold = TILE // width
-    if fold > 1 and groups is None and len(X) > _FOLD_FROM and X.flags.c_contiguous:
-        # Short rows would leave most of a vector empty, so lay several side by side.
-        rest, columns = len(X) % fold + fold, X.shape[1]
-        sums, products = _sums_about(centres, X[:rest], None, workers, single)
-        folded = X[rest:].reshape(-1, fold * columns)
-        wide_sums, wide = _sums_about(np.tile(centres, fold), folded, None, workers, single)
-        products = products + np.einsum("kikj", wide.reshape(fold, columns, fold, columns))
-        return sums + wide_sums.reshape(fold, columns).sum(axis=0), products
     dtype = np.dtype(np.float32 if single else np.float64)
-    lanes = LINE // dtype.itemsize
-    lines = -(-width // lanes)
-    lines += lines % 16 == 0  # rows of such a length would all fall in the same few cache sets
-    padded = np.zeros((len(parts), lines * lanes))
-    padded[:, :width] = parts
+    table = np.zeros((len(parts), width + -width % TILE))
+    table[:, :width] = parts
     groups = _ONE_GROUP if groups is None else groups
     if width <= _MOST_KERNEL_COLUMNS:
-        sums, products = _by_kernel(X, groups, padded, dtype, workers)
+        sums, products = _by_kernel(X, groups, table, dtype, workers)
     else:
-        sums, products = _by_blas(X, groups, padded, dtype)
+        sums, products = _by_blas(X, groups, table, dtype)
     sums, products = sums[:, :width], products[:width, :width]
     if X.dtype.kind == "c":
         cross = products[1::2, ::2]
@@ -151,27 +138,39 @@ def _sums_about(
     return sums, products
 
 
-def _call(factory: Any, X: Array, groups: Array, span: slice, *tables: Array) -> None:
+def _readable(X: Array) -> tuple[Array, bool] | None:
+    """Return X as the kernels take it, and whether that is transposed, if it needs no copy."""
+    flags = X.flags
+    if not (X.dtype in _FLOATS and flags.aligned and flags.forc):
+        return None
+    return (X.T, True) if flags.f_contiguous else (X, False)
+
+
+def _converted(X: Array) -> tuple[Array, bool]:
+    if X.dtype.kind != "c" and abs(X.strides[0]) < abs(X.strides[1]):
+        return _checks.array(X.T, "X", scan=False), True
+    X = _checks.array(X, "X", allow_complex=True, scan=False)
+    return X.view(X.real.dtype), False
+
+
+def _call(
+    factory: Any, dtype: np.dtype[Any], X: Array, groups: Array, span: slice, *tables: Array
+) -> None:
     """Run a kernel on a span of X, converting that span alone if the kernel cannot read it."""
-    start, stop = span.start, span.stop
-    if not (X.dtype.char in "fd" and X.dtype.isnative and X.flags.aligned and X.flags.forc):
-        X = _checks.array(X[span], "X", allow_complex=True, scan=False)
-        X, groups, start, stop = X.view(X.real.dtype), groups[span], 0, len(X)
-    transposed = not X.flags.c_contiguous
-    kernel = factory(X.dtype, transposed, tables[2].dtype)
-    kernel(X.T if transposed else X, groups, start, stop, *tables)
+    if (found := _readable(X)) is None:
+        found, groups, span = _converted(X[span]), groups[span], slice(0, span.stop - span.start)
+    items, transposed = found
+    factory(items.dtype, transposed, dtype)(items, groups, span.start, span.stop, *tables)
 
 
 def _by_kernel(
     X: Array, groups: Array, centres: Array, dtype: np.dtype[Any], workers: int | None
 ) -> tuple[Array, Array]:
     size = centres.shape[1]
-    rows = min(max(_CACHED_ITEMS // size, 64 if size < 96 else 128), len(X))
 
     def work(span: slice) -> Array:
         totals = np.zeros((size + len(centres), size))
-        block = aligned_zeros(rows * size, dtype).reshape(rows, size)
-        _call(kernels.products, X, groups, span, centres, totals[size:], block, totals[:size])
+        _call(kernels.products, dtype, X, groups, span, centres, totals[size:], totals[:size])
         return totals
 
     spans = _parallel.spans(len(X), max(_SPAN_PRODUCTS // (size * (size + 64)), 4096))
@@ -190,8 +189,8 @@ def _by_blas(X: Array, groups: Array, centres: Array, dtype: np.dtype[Any]) -> t
     size = centres.shape[1]
     sums, products = np.zeros_like(centres), np.zeros((size, size))
     rows = min(_BLAS_ROWS, _BLAS_PRODUCTS // size**2, len(X))
-    block = aligned_zeros(rows * size, dtype).reshape(rows, size)
-    for span in _parallel.spans(len(X), len(block)):
-        _call(kernels.centre, X, groups, span, centres, sums, block)
-        products += gram(block[: span.stop - span.start].T)
+    block = aligned_zeros(size * kernels.pitch(rows), dtype).reshape(size, -1)
+    for span in _parallel.spans(len(X), rows):
+        _call(kernels.centre, dtype, X, groups, span, centres, sums, block)
+        products += gram(block[:, : span.stop - span.start])
     return sums, products

@@ -20,7 +20,7 @@ def assert_matches(moments, X):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128, np.int16, ">f8"])
 @pytest.mark.parametrize(
     "shape",
-    [(2, 1), (3, 5), (9001, 1), (9001, 3), (1700, 8), (1031, 9), (300, 41), (70, 128), (70, 643)],
+    [(2, 1), (3, 5), (9001, 1), (9001, 3), (1700, 8), (4111, 9), (300, 41), (70, 128), (70, 643)],
 )
 def test_every_layout_matches_the_reference(dtype, shape):
     rng = np.random.default_rng(shape)
@@ -63,6 +63,21 @@ def test_data_is_centred_before_it_is_multiplied(dtype, offset, chunks):
 def test_a_misleading_sample_of_rows_costs_no_digits():
     x = np.random.default_rng(2).standard_normal(320_000)
     x[::10_000] += 1e6
+    assert Moments().update(x).cov[0, 0] == pytest.approx(x.var(ddof=1), rel=2e-14)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_every_short_table_is_read_to_its_last_row(order):
+    rng = np.random.default_rng(6)
+    for rows in [*range(2, 26), 255, 256, 257, 264, 4096, 4097]:
+        for columns in 1, 2, 3, 7, 8, 13:
+            X = np.asarray(rng.standard_normal((rows, columns)), order=order)
+            assert_matches(Moments().update(X), X)
+
+
+def test_a_misleading_first_block_costs_no_digits():
+    x = np.random.default_rng(2).standard_normal(4096)
+    x[:256] += 1e6
     assert Moments().update(x).cov[0, 0] == pytest.approx(x.var(ddof=1), rel=2e-14)
 
 
