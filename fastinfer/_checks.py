@@ -23,10 +23,9 @@ def unmasked(value: ArrayLike, name: str) -> Array:
     """Return `value` as an array of its own dtype, refusing what `np.asarray` would misread."""
     if type(value) is np.ndarray:
         return value
-    if hasattr(value, "nnz"):
+    if hasattr(type(value), "nnz"):
         raise TypeError(f"{name} is sparse; only dense data is supported (use {name}.toarray())")
-    mask = np.ma.getmask(value) if hasattr(value, "mask") else False
-    if isinstance(value, np.ndarray) and np.any(mask):
+    if isinstance(value, np.ndarray) and np.any(mask := np.ma.getmask(value)):
         raise ValueError(f"{name} is masked at index {first_index(mask)}; fill or drop such values")
     try:
         return np.asarray(value)
@@ -90,8 +89,8 @@ def finite(values: Array, name: str, *, allow_inf: bool = False) -> None:
     for start in range(0, flat.size, _SCAN_LENGTH):
         part = flat[start : start + _SCAN_LENGTH]
         good = ~np.isnan(part) if allow_inf else np.isfinite(part)
-        if not good.all():
-            at = start + int(good.argmin())
+        if not good[first := good.argmin()]:  # quicker than `all` on a short array
+            at = start + int(first)
             what = "NaN" if np.isnan(flat[at]) else "infinity"
             where = f" at index {_index(at, values.shape)}" if values.ndim else ""
             allowed = "numbers" if allow_inf else "finite numbers"
