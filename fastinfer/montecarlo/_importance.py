@@ -53,8 +53,7 @@ class ImportanceSampler(Sampler):
 
     def run(self, bounds: Sequence[int], length: int) -> list[Tally]:
         counts = np.zeros((len(bounds) - 1, self._most_rivals + 1, 3), np.int64)
-        noise = np.empty(self._pairs.points.shape[1])
-        importance.compiled()(self._pairs, np.array(bounds), noise, counts)
+        importance.compiled(self._pairs.points.shape[1] == 2)(self._pairs, np.array(bounds), counts)
         tallies = [Tally()] * len(counts)
         for row, beaten_by in np.argwhere(counts[:, :, 0]).tolist():
             draws, bits, squares = counts[row, beaten_by].tolist()

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastinfer._kernels import jit, random, simd
+from fastinfer._kernels import jit, machine, random, simd
 from fastinfer._kernels.jit import borrowing, inline, reduction
+from fastinfer._kernels.simd import Lanes, convert
 
+LANES = 32
 _PAIR, _TAIL, _NOISE = map(np.uint64, range(3))  # the streams
 
 
@@ -29,24 +31,80 @@ class Rivalry(NamedTuple):
 
 
 @inline
-def _normal_beyond(threshold: float, key: Any, counter: Any) -> float:
-    """Draw a standard normal given that it exceeds `threshold`, by rejection."""
+def _tail_draw(key: Any, counter: Lanes, attempt: int) -> tuple[Lanes, ...]:
+    """Return two standard normals, their squared radius, and a uniform."""
+    u, word, _, other = random.draw_polar(key, counter, attempt, _TAIL)
+    x, y = random.gaussian_pair(u, word)
+    return x, y, random.minus_two_log(u), random.uniform(other)
+
+
+@inline
+def _normal_beyond(threshold: float, key: Any, counter: Any, drawn: Any) -> float:
+    """Draw a standard normal given that it exceeds `threshold`, by rejection, from `drawn` on."""
+    x, y, square, share = drawn
     attempt = 0
     while True:
-        u, word, _, other = random.draw_polar(key, counter, attempt, _TAIL)
+        if threshold >= 0.5:  # Marsaglia's tail method
+            far = np.sqrt(threshold * threshold + square)
+            if share * far <= threshold:
+                return far
+        elif max(x, y) > threshold:
+            return np.float64(x if x > threshold else y)
         attempt += 1
-        if threshold < 0.5:
-            for x in random.gaussian_pair(u, word):
-                if x > threshold:
-                    return np.float64(x)
-        else:  # Marsaglia's tail method
-            x = np.sqrt(threshold * threshold + random.minus_two_log(u))
-            if random.uniform(other) * x <= threshold:
-                return x
+        x, y, square, share = _tail_draw(key, counter, attempt)
+
+
+@borrowing
+def _count_up_to(rising: Any, values: Lanes) -> Lanes:
+    """Count the entries that are at most each value; the last entry is greater than all."""
+    low, span = simd.splat_like(values, np.int32(0)), len(rising)
+    while span > 1:
+        half = span // 2
+        low = simd.select(simd.gather(rising, low + (half - 1)) <= values, low + half, low)
+        span -= half
+    return low
+
+
+@borrowing
+def _draw_ahead(pairs: Rivalry, first: int, chosen: Any, drawn: Any) -> None:
+    """Make what every trial needs, for `LANES` trials at once and a column for each.
+
+    `chosen` gets the signal and its rival; `drawn` a first try at the tail, and then the noise.
+    """
+    counter = simd.iota(np.uint64, LANES) + first
+    high, low, _, _ = random.draw(pairs.key, counter, 0, _PAIR)
+    share = (convert(high, np.float64) + convert(low >> 11, np.float64) * 2.0**-21) * 2.0**-32
+    pair = _count_up_to(pairs.cumulative, share)
+    simd.store(chosen, 0, _count_up_to(pairs.starts, pair) - 1)
+    simd.store(chosen, LANES, simd.gather(pairs.rivals, pair))
+    for row in range(0, len(drawn), 4):
+        if row:
+            four = random.draw_gaussians(pairs.key, counter, row - 4, _NOISE)
+        else:
+            four = _tail_draw(pairs.key, counter, 0)
+        for k in range(4):
+            simd.store(drawn, (row + k) * LANES, four[k])
+
+
+@borrowing
+def _push_past(pairs: Rivalry, sent: Any, rival: Any, trial: int, tail: Any, noise: Any) -> None:
+    """Replace the part of `noise` that points at the rival by one that passes their boundary."""
+    points = pairs.points
+    square = along = 0.0
+    for axis in range(len(noise)):
+        gap = points[rival, axis] - points[sent, axis]
+        square += gap * gap
+        along += gap * noise[axis]
+    distance = np.sqrt(square)
+    threshold = distance / 2 + (pairs.penalties[rival] - pairs.penalties[sent]) / distance
+    beyond = _normal_beyond(threshold, pairs.key, np.uint64(trial), tail)
+    push = (beyond - along / distance) / distance
+    for axis in range(len(noise)):
+        noise[axis] += push * (points[rival, axis] - points[sent, axis])
 
 
 @reduction
-def _excess(points: Any, rival: int, sent: int, noise: Any) -> float:
+def _excess(points: Any, rival: Any, sent: Any, noise: Any) -> float:
     """Return (|z - rival|^2 - |z - sent|^2) / 2 at z = sent + noise, without cancellation."""
     total = 0.0
     for axis in range(len(noise)):
@@ -56,37 +114,19 @@ def _excess(points: Any, rival: int, sent: int, noise: Any) -> float:
 
 
 @borrowing
-def _draw_noise(pairs: Rivalry, sent: int, rival: Any, counter: Any, noise: Any) -> None:
-    points = pairs.points
-    square = along = 0.0
-    for group in range(0, len(noise), 4):
-        normals = random.draw_gaussians(pairs.key, counter, group, _NOISE)
-        for axis in range(group, min(group + 4, len(noise))):
-            noise[axis] = normals[axis - group]
-            gap = points[rival, axis] - points[sent, axis]
-            square += gap * gap
-            along += gap * noise[axis]
-    distance = np.sqrt(square)
-    threshold = distance / 2 + (pairs.penalties[rival] - pairs.penalties[sent]) / distance
-    push = (_normal_beyond(threshold, pairs.key, counter) - along / distance) / distance
-    for axis in range(len(noise)):
-        noise[axis] += push * (points[rival, axis] - points[sent, axis])
-
-
-@borrowing
-def _judge(pairs: Rivalry, sent: int, chosen: Any, noise: Any) -> tuple[int, int]:
+def _judge(pairs: Rivalry, sent: Any, chosen: Any, noise: Any) -> tuple[int, int]:
     """Return S and the decision, which is found by walking to ever better neighbours."""
     beaten_by, decided, least = 1, chosen, np.inf
     at = sent
     while True:
-        for pair in range(pairs.starts[at], pairs.starts[at + 1]):
-            rival = pairs.rivals[pair]
+        for pair in range(np.uint32(pairs.starts[at]), np.uint32(pairs.starts[at + 1])):
+            rival = np.uint32(pairs.rivals[pair])
             excess = _excess(pairs.points, rival, sent, noise)
             lead = pairs.penalties[sent] - pairs.penalties[rival]
-            beaten_by += at == sent and rival != chosen and excess < lead
+            beaten_by += (at == sent) & (rival != chosen) & (excess < lead)
             # The likeliest signals have no penalty, so the faintest excess still parts them.
             metric = excess + pairs.penalties[rival]
-            if metric < least and rival != sent:
+            if (metric < least) & (rival != sent):
                 decided, least = rival, metric
         if decided == at or pairs.starts[at + 1] - pairs.starts[at] == len(pairs.points) - 1:
             return beaten_by, decided
@@ -94,21 +134,27 @@ def _judge(pairs: Rivalry, sent: int, chosen: Any, noise: Any) -> tuple[int, int
 
 
 @functools.cache
-def compiled() -> Callable[..., None]:
+def compiled(planar: bool) -> Callable[..., None]:
     """Return the kernel that adds (1, b, b^2) to counts[k, S] for each draw in segment k."""
     reals, indices = np.empty(0), np.empty(0, np.int32)
     example = Rivalry(np.uint64(0), np.empty((0, 0)), reals, indices, indices, reals)
-    outputs = jit.array(np.float64, writable=True), jit.array(np.int64, 3, writable=True)
 
-    @jit.kernel(jit.type_of(example), jit.array(np.int64), *outputs)
-    def sample(pairs: Rivalry, bounds: Any, noise: Any, counts: Any) -> None:
+    @jit.kernel(jit.type_of(example), jit.array(np.int64), jit.array(np.int64, 3, writable=True))
+    def sample(pairs: Rivalry, bounds: Any, counts: Any) -> None:
+        machine.align_frame()
+        noise = np.empty(2 if planar else pairs.points.shape[1])  # a constant unrolls its loops
+        chosen = np.empty((2, LANES), np.int32)
+        drawn = np.empty((4 + (len(noise) + 3) // 4 * 4, LANES), np.float32)
         for row in range(len(counts)):
-            for counter in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
-                high, low, _, _ = random.draw(pairs.key, counter, 0, _PAIR)
-                share = (high + (low >> np.uint32(11)) * 2.0**-21) * 2.0**-32
-                pair = _count_up_to(pairs.cumulative, share)
-                sent, rival = _count_up_to(pairs.starts, pair) - 1, np.int64(pairs.rivals[pair])
-                _draw_noise(pairs, sent, rival, counter, noise)
+            for trial in range(bounds[row], bounds[row + 1]):
+                lane = (trial - bounds[0]) % LANES
+                if lane == 0:
+                    _draw_ahead(pairs, trial, chosen, drawn)
+                sent, rival = np.uint32(chosen[0, lane]), np.uint32(chosen[1, lane])
+                for axis in range(len(noise)):
+                    noise[axis] = drawn[4 + axis, lane]
+                tail = drawn[0, lane], drawn[1, lane], drawn[2, lane], drawn[3, lane]
+                _push_past(pairs, sent, rival, trial, tail, noise)
                 beaten_by, decided = _judge(pairs, sent, rival, noise)
                 bits = np.int64(simd.popcount(np.uint32(sent ^ decided)))
                 counts[row, beaten_by, 0] += 1
@@ -116,14 +162,3 @@ def compiled() -> Callable[..., None]:
                 counts[row, beaten_by, 2] += bits * bits
 
     return sample
-
-
-@borrowing
-def _count_up_to(rising: Any, value: Any) -> int:
-    """Count the entries that are at most `value`, by a search with no branch to mispredict."""
-    low, span = 0, len(rising)
-    while span > 1:
-        half = span // 2
-        low += half * (rising[low + half - 1] <= value)
-        span -= half
-    return low + (rising[low] <= value)
