@@ -2,14 +2,17 @@
 
 import functools
 import math
-from collections.abc import Iterator
-from typing import Any
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
+
+T = TypeVar("T")
 
 MAX_POINTS = 1 << 16
 MAX_COORDINATES = 1 << 24
@@ -110,6 +113,21 @@ class Constellation:
         return f"<Constellation: {size} points in {dimensions}-D, {priors} priors>"
 
 
+def remembered(work: Callable[[Constellation], T]) -> Callable[[Constellation], T]:
+    """Keep the result of `work` while its constellation lives; it must not refer back to that."""
+    known: weakref.WeakKeyDictionary[Constellation, T] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(work)
+    def recall(c: Constellation) -> T:
+        try:
+            return known[c]
+        except (KeyError, TypeError):
+            pass
+        return known.setdefault(_checks.instance(c, "c", Constellation), work(c))
+
+    return recall
+
+
 def check_size(size: int, dimensions: int) -> None:
     """Refuse a constellation of this shape, before it is built, if it is out of range."""
     if not 2 <= size <= MAX_POINTS:
@@ -146,6 +164,7 @@ def _require_distinct(coordinates: Array) -> None:
             raise ValueError(f"points must be distinct: index {row} is a duplicate of {first}")
 
 
+@remembered
 def require_resolved(c: Constellation) -> None:
     """Refuse points that differ by no more than rounding, such as exp(0j) and exp(2j pi).
 

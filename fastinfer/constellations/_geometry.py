@@ -1,12 +1,13 @@
 """The structure that fast paths use, found in the points themselves: span, grid and ring."""
 
-import weakref
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
+from fastinfer import _parallel
 from fastinfer._checks import Array
-from fastinfer.constellations._constellation import Constellation
+from fastinfer.constellations._constellation import Constellation, remembered
 
 EXACT_SHAPE = 1e-10  # an error in the points grows about 500 times in a rate of 1e-100
 _LOOSEST = 1e-5  # admits points that were stored in single precision
@@ -50,16 +51,6 @@ class Geometry(NamedTuple):
     ring: Ring | None
 
 
-_known: weakref.WeakKeyDictionary[Constellation, Geometry] = weakref.WeakKeyDictionary()
-
-
-def geometry(c: Constellation) -> Geometry:
-    """Analyse `c`, once."""
-    if (found := _known.get(c)) is None:
-        found = _known[c] = _analyse(c)
-    return found
-
-
 def plane_table(points: Array, penalties: Array) -> Array:
     """Return the table that `nearest_in_plane` takes."""
     return np.column_stack([-2 * points, np.square(points).sum(axis=1), penalties])
@@ -83,7 +74,8 @@ def gray_mask(labels: Array) -> int | None:
     return mask if (np.bitwise_count(images) == 1).all() and (permuted == by_code).all() else None
 
 
-def _analyse(c: Constellation) -> Geometry:
+@remembered
+def geometry(c: Constellation) -> Geometry:
     origin = (c.coordinates.min(axis=0) + c.coordinates.max(axis=0)) / 2
     basis = _spanning_basis(c)
     points = c.coordinates - origin if basis is None else (c.coordinates - origin) @ basis
@@ -102,7 +94,8 @@ def _spanning_basis(c: Constellation) -> Array | None:
         return None
     gaps = c.coordinates[1:] - c.coordinates[0]
     used = gaps.any(axis=0)
-    _, spreads, directions = np.linalg.svd(gaps[:, used], full_matrices=False)
+    svd = functools.partial(np.linalg.svd, gaps[:, used], full_matrices=False)
+    _, spreads, directions = _parallel.interruptibly(svd, 10 * gaps.size * min(gaps.shape))
     # A direction this thin changes no squared distance in its first 14 digits.
     rank = int(np.count_nonzero(spreads > 1e-7 * c.min_distance))
     if rank == dimensions:
