@@ -216,7 +216,9 @@ def polynomial(x: Lanes, coefficients: tuple[Any, ...]) -> Lanes:
     return result
 
 
-def _element(context: Any, builder: Any, kind: Any, array: Any, index: Any, span: Any = 1) -> Any:
+def element_address(
+    context: Any, builder: Any, kind: Any, array: Any, index: Any, span: Any = 1
+) -> Any:
     """Address item `index` of a flattened array; `span` items from it are bounds-checked."""
     parts = context.make_array(kind)(context, builder, array)
     if index.type.width < 64:
@@ -233,7 +235,7 @@ def _load(array: Any, count: int) -> tuple[Any, Emit]:
     vector = Vector(array.dtype, count)
 
     def emit(context: Any, builder: Any, values: Any, index: Any) -> Any:
-        address = _element(context, builder, array, values, index, count)
+        address = element_address(context, builder, array, values, index, count)
         pointer = builder.bitcast(address, context.get_value_type(vector).as_pointer())
         return builder.load(pointer, align=array.dtype.bitwidth // 8)
 
@@ -253,7 +255,7 @@ def load_like(like: Lanes, array: Any, index: Any) -> Lanes:
 
 def _store(array: Any, _: Any, vector: Vector) -> tuple[Any, Emit] | None:
     def emit(context: Any, builder: Any, values: Any, index: Any, x: Any) -> None:
-        address = _element(context, builder, array, values, index, vector.lanes)
+        address = element_address(context, builder, array, values, index, vector.lanes)
         builder.store(x, builder.bitcast(address, x.type.as_pointer()), array.dtype.bitwidth // 8)
 
     return (types.none, emit) if array.mutable and vector.dtype == array.dtype else None
@@ -270,7 +272,9 @@ def _gather(array: Any, indices: Vector) -> tuple[Any, Emit]:
     def emit(context: Any, builder: Any, values: Any, where: Any) -> Any:
         result = ir.Constant(context.get_value_type(vector), ir.Undefined)
         for k in map(I32, range(vector.lanes)):
-            address = _element(context, builder, array, values, builder.extract_element(where, k))
+            address = element_address(
+                context, builder, array, values, builder.extract_element(where, k)
+            )
             result = builder.insert_element(result, builder.load(address), k)
         return result
 
@@ -338,7 +342,7 @@ def _partial(context: Any, builder: Any, kind: Any, vector: Vector, *values: Any
     array, index, count = values
     width = count.type(vector.lanes)
     count = builder.select(builder.icmp_signed("<", count, width), count, width)
-    address = _element(context, builder, kind, array, index, count)
+    address = element_address(context, builder, kind, array, index, count)
     counts = spread(context, builder, count, types.intp, Vector(types.int32, vector.lanes))
     mask = builder.icmp_signed("<", constant(range(vector.lanes)), counts)
     pointer = builder.bitcast(address, context.get_value_type(vector).as_pointer())
@@ -375,7 +379,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start fetching the cache line of an item. An index out of range does no harm."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        address = _element(context, builder, array, values[0], values[1], None)
+        address = element_address(context, builder, array, values[0], values[1], None)
         arguments = builder.bitcast(address, cgutils.voidptr_t), I32(0), I32(3), I32(1)
         kind = ir.FunctionType(ir.VoidType(), [value.type for value in arguments])
         call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")

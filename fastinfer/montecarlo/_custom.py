@@ -32,6 +32,7 @@ class CustomSampler(Sampler):
     stride = 128  # enough blocks to meet an event that spoils one in forty
     most_trials = 4096
     seconds_a_trial = 1.0  # unknown: start with one block
+    least_shared_seconds = 1e-4  # or threads spend longer handing over the GIL than they save
 
     def __init__(
         self,

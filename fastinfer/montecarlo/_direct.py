@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastinfer import _extras
-from fastinfer._kernels.montecarlo import direct
+from fastinfer._kernels.montecarlo import direct, rules, screened
 from fastinfer.montecarlo._links import Links
 from fastinfer.montecarlo._sampler import Sampler
 from fastinfer.montecarlo._tally import Tally
@@ -15,7 +15,7 @@ _MOST_SYMBOLS = {"cpu": 1 << 28, "cuda": 1 << 34}  # a task's sums then cannot o
 
 
 class DirectSampler(Sampler):
-    """Draws and decides every symbol in the fused kernel."""
+    """Draws every symbol, and counts the errors, in one kernel."""
 
     method = "direct"
     batch = 128
@@ -26,6 +26,8 @@ class DirectSampler(Sampler):
         self.length = self.unit = links.fading.block if links.fading else 1
         flags = len(link.labels) > 0, links.fading is not None, self.length > 1
         self._variant = direct.Variant(rule, links.source, *flags)
+        is_planar = rule in (rules.on_grid, rules.on_ring, rules.in_plane) and not links.fading
+        self._risky = links.risky_share(sigma) if is_planar else 1.0
         self.stride = max(self.batch, 4096 // self.length)
         self.seconds_a_trial = self.length * nanoseconds * 1e-9
         if device == "cuda":
@@ -34,11 +36,13 @@ class DirectSampler(Sampler):
         self.most_trials = max(self.batch, _MOST_SYMBOLS[device] // self.length)
 
     def run(self, bounds: Sequence[int], length: int) -> list[Tally]:
-        edges = np.array(bounds)
+        edges, sums = np.array(bounds), np.empty((len(bounds) - 1, 4), np.int64)
         if self._device == "cuda":
             sums = gpu().run(self._variant, self._link, edges, length, self._lane_scratch)
+        elif self._risky < screened.MOST_RISKY:
+            queue = np.zeros(screened.QUEUE, np.uint32)  # unused lanes must hold valid words too
+            screened.compiled(self._variant)(self._link, edges, self._risky, queue, sums)
         else:
-            sums = np.empty((len(bounds) - 1, 4), np.int64)
             scratch = np.empty(self._lane_scratch * direct.LANES, self._variant.scratch)
             direct.compiled(self._variant)(self._link, edges, length, scratch, sums)
         return [

@@ -12,6 +12,7 @@ from fastinfer._kernels.montecarlo import link as sources
 from fastinfer._kernels.montecarlo import rules
 from fastinfer._kernels.montecarlo.link import Link
 from fastinfer.constellations import Constellation
+from fastinfer.constellations._constellation import remembered
 from fastinfer.constellations._geometry import geometry, gray_mask, plane_table
 from fastinfer.montecarlo._channels import Rician
 
@@ -38,6 +39,13 @@ class Links:
         self.bits = (len(c) - 1).bit_length()
         uniform = sources.by_bits if c.bits_per_symbol else sources.by_scaling
         self.source = uniform if c.equiprobable else sources.by_priors
+
+    def risky_share(self, sigma: float) -> float:
+        """Bound the chance that noise in the plane is long enough to reach a decision boundary."""
+        sigma /= self._c.min_distance
+        clearance = 1 / (2 * sigma) - sigma * self._penalties.max()  # in sigmas
+        safe = min(0.99 * clearance - 20 * _BOUNDARY_ERROR, 10)  # whatever the rounding
+        return math.exp(-(max(safe, 0) ** 2) / 2)
 
     def setup(self, sigma: float) -> Setup:
         unclipped = sigma / self._c.min_distance
@@ -102,7 +110,7 @@ class Links:
 
     def _labelled(self, labels: Array) -> Link:
         link = self._in_order(labels.reshape(-1))
-        mask = gray_mask(labels) if self._c.bits_per_symbol else 0
+        mask = _gray_mask(self._c)
         if mask is None:
             return link._replace(labels=labels.reshape(-1).astype(np.uint32))
         return link._replace(gray_mask=np.uint32(mask))
@@ -129,6 +137,13 @@ class Links:
         counts = np.bincount(rows, minlength=len(self._points))
         terms = np.column_stack([axes.astype(np.uint32), weights]).reshape(-1)
         return np.insert(terms, 2 * (counts.cumsum() - counts), counts)
+
+
+@remembered
+def _gray_mask(c: Constellation) -> int | None:
+    shape = geometry(c)
+    regular = shape.grid or shape.ring
+    return gray_mask(regular.labels) if regular and c.bits_per_symbol else 0
 
 
 def _cost_in_space(points: Array) -> float:

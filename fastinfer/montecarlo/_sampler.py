@@ -16,6 +16,7 @@ class Sampler(abc.ABC):
     bits: int  # in a label
     seconds_a_trial: float  # a first guess, which only sizes the first task
     task_seconds = 0.02  # short enough for Ctrl-C and for threads to finish together
+    least_shared_seconds = 0.0  # trials quicker than this run best on one thread
     length = 1  # symbols in a trial
     unit = 1  # a trial's value in a tally when its SER is 1
     stride = 1  # the fewest trials between two looks at the interval

@@ -5,6 +5,7 @@ The clock sizes the tasks; it cannot change a result (see `_point`).
 
 import concurrent.futures
 import contextlib
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,7 @@ from fastinfer.montecarlo._tally import Tally
 _REMOTE_TASK_SECONDS = 0.4
 _WORTH_A_THREAD_SECONDS = 1e-3
 _TASKS_A_WORKER = 3
+_TIMED_ALONE = 2  # tasks; the first may compile
 _POLL_SECONDS = 0.1
 
 
@@ -77,6 +79,7 @@ class _Scheduler:
         self._active: list[Point] = []
         self.tasks: deque[_Task] = deque()
         self._workers, self._recount_at = 1, 0.0
+        self._timed, self._quickest_trial = 0, math.inf
 
     def done(self) -> float:
         return self._count - len(self._waiting) - sum(1 - point.progress for point in self._active)
@@ -86,7 +89,7 @@ class _Scheduler:
         if time.monotonic() >= self._recount_at:
             self._workers, self._recount_at = max(self._pool.workers(), 1), time.monotonic() + 5
         oldest_is_ready = self.tasks and self.tasks[0].future.done()
-        if not oldest_is_ready and len(self.tasks) < _TASKS_A_WORKER * self._workers:
+        if not oldest_is_ready and len(self.tasks) < self._most_tasks():
             point = next((point for point in self._active if point.unclaimed), None)
             if point:
                 self._submit(point)
@@ -100,6 +103,13 @@ class _Scheduler:
         if self.tasks:
             self._merge_oldest()
         return bool(self.tasks or self._waiting or self._active)
+
+    def _most_tasks(self) -> int:
+        if self._active and not self._pool.remote:
+            least = self._active[0].sampler.least_shared_seconds
+            if least and (self._timed < _TIMED_ALONE or self._quickest_trial < least):
+                return 1
+        return _TASKS_A_WORKER * self._workers
 
     def _submit(self, point: Point) -> None:
         remote, sampler = self._pool.remote, point.sampler
@@ -126,6 +136,8 @@ class _Scheduler:
         elif future.done() or concurrent.futures.wait([future], _POLL_SECONDS).done:
             tallies, seconds = future.result()
             point.seconds_a_trial = max(seconds, 1e-7) / trials
+            self._timed += 1
+            self._quickest_trial = min(self._quickest_trial, point.seconds_a_trial)
             point.merge(tallies, length)
             if point.outcome:
                 self._active.remove(point)

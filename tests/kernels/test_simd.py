@@ -2,7 +2,7 @@ import numba
 import numpy as np
 import pytest
 
-from fastinfer._kernels import simd
+from fastinfer._kernels import compact, simd
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -45,3 +45,19 @@ def test_bounds_checking_covers_vector_loads():
     assert read(np.ones(9), 1) == 8
     with pytest.raises(IndexError):
         read(np.ones(9), 2)
+
+
+@pytest.mark.parametrize("width", [8, compact._WIDTH])
+def test_append_keeps_the_chosen_lanes_in_order(width, monkeypatch):
+    monkeypatch.setattr(compact, "_WIDTH", width)  # 8 is the form for machines without AVX-512
+
+    @numba.njit
+    def below(x, limit, out):
+        held = 0
+        for i in range(0, len(x), 16):
+            held = compact.append(out, held, simd.load(x, i) < limit, simd.load(x, i))
+        return out[:held]
+
+    x = np.random.default_rng(0).random(4096, np.float32)
+    for limit in 0, 0.1, 0.5, 1:
+        np.testing.assert_array_equal(below(x, limit, np.empty_like(x)), x[x < limit])

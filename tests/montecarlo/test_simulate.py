@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,8 +11,10 @@ import pandas as pd
 import pytest
 
 from fastinfer import ConvergenceWarning
-from fastinfer.constellations import Constellation, orthogonal, pam, psk, qam
+from fastinfer._kernels.montecarlo import screened
+from fastinfer.constellations import Constellation, apsk, orthogonal, pam, psk, qam
 from fastinfer.montecarlo import Rayleigh, Rician, _direct, simulate
+from fastinfer.montecarlo._custom import CustomSampler
 from fastinfer.montecarlo._direct import DirectSampler
 from fastinfer.theory import error_rates, q
 
@@ -48,6 +51,42 @@ def test_any_cut_between_trials_gives_the_same_counts(monkeypatch):
     monkeypatch.setattr(_direct.DirectSampler, "batch", 7)
     monkeypatch.setattr(_direct.DirectSampler, "task_seconds", 0)
     assert simulate(qam(16), **options) == whole
+
+
+@pytest.mark.parametrize(
+    "c",
+    [
+        qam(64),
+        pam(2),
+        psk(5),
+        Constellation(np.random.default_rng(0).permutation(qam(16).points)),
+        Constellation(apsk(16).points, priors=np.arange(1, 17) ** 3 / 136**2),
+    ],
+)
+def test_skipping_symbols_that_cannot_be_wrong_changes_no_count(c, monkeypatch):
+    options = {"esn0_db": np.arange(-3, 27, 2), "symbols": 200_001, "rng": 1}
+    monkeypatch.setattr(screened, "MOST_RISKY", 0)
+    every = simulate(c, **options)
+    monkeypatch.setattr(screened, "MOST_RISKY", 2)
+    monkeypatch.setattr(DirectSampler, "batch", 12_345)  # tasks start on odd trials too
+    monkeypatch.setattr(DirectSampler, "task_seconds", 0)
+    assert simulate(c, **options) == every
+
+
+@pytest.mark.parametrize(("quick", "most_at_once"), [(1.0, 1), (1e-9, 2)])
+def test_only_a_slow_channel_function_is_shared_among_threads(quick, most_at_once, monkeypatch):
+    monkeypatch.setattr(CustomSampler, "least_shared_seconds", quick)
+    inside, counts = [], []
+
+    def channel(symbols, rng):
+        inside.append(None)
+        time.sleep(0.02)
+        counts.append(len(inside))
+        inside.pop()
+        return symbols
+
+    simulate(psk(2), ebn0_db=[0, 1], channel=channel, symbols=10**5, workers=2)
+    assert max(counts) == most_at_once
 
 
 @pytest.mark.parametrize("options", [{}, {"symbols": 10**5}])

@@ -51,7 +51,7 @@ def _fade(link: Link, u: Lanes, word: Lanes) -> Lanes:
 
 
 @borrowing
-def _wrong_bits(link: Link, labelled: bool, sent: Lanes, decided: Lanes) -> Lanes:
+def wrong_bits(link: Link, labelled: bool, sent: Lanes, decided: Lanes) -> Lanes:
     """Count the bits in which the labels of two positions differ."""
     apart = convert(sent ^ decided, np.uint32)
     differ = convert(apart ^ ((apart >> np.uint32(1)) & link.gray_mask), np.uint32)
@@ -107,10 +107,10 @@ def count_errors(
             x, y = random.gaussian_pair(u, a)
             other_x, other_y = random.gaussian_pair(v, b)
             symbol = Symbol(even, x, y, even_fade, even_trial, step)
-            bits = _wrong_bits(link, labelled, even, rule(link, symbol, fading, scratch))
+            bits = wrong_bits(link, labelled, even, rule(link, symbol, fading, scratch))
             even_counts = _add_symbol(even_counts, bits)
             symbol = Symbol(odd, other_x, other_y, odd_fade, even_trial + np.uint64(1), step)
-            bits = _wrong_bits(link, labelled, odd, rule(link, symbol, fading, scratch))
+            bits = wrong_bits(link, labelled, odd, rule(link, symbol, fading, scratch))
             odd_counts = _add_symbol(odd_counts, bits)
         # A trial before the first wraps round to a huge number, so one test serves both ends.
         place = convert(lane + lane + np.uint32((2 * start - skipped) & 0xFFFFFFFF), np.uint32)
