@@ -157,7 +157,20 @@ def distances(points: Array) -> Iterator[tuple[slice, Array]]:
         yield rows, np.sqrt(squares)
 
 
+def _along_a_slant(coordinates: Array) -> Array:
+    """Project onto a line: close points are close on any, and on a slanted one few others are."""
+    slant = np.sin(np.arange(1.0, coordinates.shape[1] + 1) ** 2)
+    slant /= math.sqrt(slant @ slant)
+    if len(slant) > 2:
+        return np.asarray((coordinates * slant).sum(axis=1))  # BLAS may round equal rows apart
+    return np.asarray(sum(map(np.multiply, coordinates.T, slant)))
+
+
 def _require_distinct(coordinates: Array) -> None:
+    if len(coordinates) > 64 and coordinates.shape[1] <= 8:
+        along = np.sort(_along_a_slant(coordinates))
+        if (along[1:] != along[:-1]).all():
+            return
     seen: dict[bytes, int] = {}
     for row, point in enumerate(coordinates):
         if (first := seen.setdefault(point.tobytes(), row)) != row:
@@ -172,9 +185,7 @@ def require_resolved(c: Constellation) -> None:
     """
     coordinates = c.coordinates
     tolerance = _RESOLUTION * np.ptp(coordinates, axis=0).max()
-    # Close points are close along any line, and on a slanted one few others are.
-    slant = np.sin(np.arange(1.0, coordinates.shape[1] + 1) ** 2)
-    along = (coordinates - coordinates[0]) @ (slant / np.linalg.norm(slant))
+    along = _along_a_slant(coordinates - coordinates[0])
     order = along.argsort(kind="stable")
     along = along[order]
     for lag in range(1, len(order)):

@@ -1,5 +1,7 @@
 """The named constellations. Each has unit energy and equal priors."""
 
+import functools
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -8,6 +10,8 @@ from fastinfer._checks import Array
 from fastinfer.constellations._constellation import MAX_POINTS, Constellation
 
 _MAX_ORTHOGONAL = 4096
+# A loop that calls ``detect(qam(16), ...)`` then analyses the points once. They cannot change.
+_shared = functools.lru_cache(16)
 
 # DVB-S2 (ETSI EN 302 307): each label's ring, its angle in degrees, and the default ring ratios.
 # fmt: off
@@ -35,7 +39,11 @@ def pam(M: int, *, gray: bool = True) -> Constellation:
     >>> pam(4).points * 5**0.5
     array([-3., -1.,  3.,  1.])
     """
-    size = _checks.integer(M, "M", 2, MAX_POINTS)
+    return _pam(_checks.integer(M, "M", 2, MAX_POINTS), _checks.choice(gray, "gray", (True, False)))
+
+
+@_shared
+def _pam(size: int, gray: bool) -> Constellation:
     return _unit_energy(_labelled(np.arange(1.0 - size, size, 2), gray))
 
 
@@ -45,7 +53,11 @@ def psk(M: int, *, gray: bool = True) -> Constellation:
     >>> psk(4).points
     array([ 1.+0.j,  0.+1.j,  0.-1.j, -1.+0.j])
     """
-    size = _checks.integer(M, "M", 2, MAX_POINTS)
+    return _psk(_checks.integer(M, "M", 2, MAX_POINTS), _checks.choice(gray, "gray", (True, False)))
+
+
+@_shared
+def _psk(size: int, gray: bool) -> Constellation:
     # Whole quarter turns are applied exactly, so that points on an axis lie on it.
     quarters, rest = np.divmod(4 * np.arange(size), size)
     points = np.array([1, 1j, -1, -1j])[quarters] * np.exp(0.5j * np.pi * rest / size)
@@ -63,12 +75,20 @@ def qam(M: int) -> Constellation:
     size = _checks.integer(M, "M", 4, MAX_POINTS)
     if size.bit_count() != 1:
         raise ValueError(f"M must be a power of two for QAM, not {size}")
+    return _qam(size)
+
+
+@_shared
+def _qam(size: int) -> Constellation:
     width = size.bit_length() - 1
-    signs = 1 - 2 * (np.arange(size) >> np.arange(width)[::-1, None] & 1)
-    x, y = _gray_levels(signs[0::2]), _gray_levels(signs[1::2])
+    # With an axis for each bit of the label, each part of a point varies along every other axis.
+    x, y = (
+        _gray_levels((width + 1 - part) // 2).reshape([2 - (k + part) % 2 for k in range(width)])
+        for part in (0, 1)
+    )
     if width % 2 and size > 8:
         x, y = _fold_into_cross(x, y)
-    return _unit_energy(x + 1j * y)
+    return _unit_energy((x + 1j * y).reshape(-1))
 
 
 def apsk(M: int, *, ratios: ArrayLike | None = None) -> Constellation:
@@ -107,18 +127,20 @@ def simplex(M: int) -> Constellation:
 
 
 def _labelled(points: Array, gray: bool) -> Array:
-    if not _checks.choice(gray, "gray", (True, False)) or len(points).bit_count() != 1:
+    if not gray or len(points).bit_count() != 1:
         return points
     positions = np.arange(len(points))
-    return points[np.argsort(positions ^ (positions >> 1))]
+    ordered = np.empty_like(points)
+    ordered[positions ^ (positions >> 1)] = points
+    return ordered
 
 
-def _gray_levels(signs: Array) -> Array:
-    """Map rows of bits, as signs, to odd integers: s0 (4 - s1 (2 - s2)) for three bits."""
-    levels = np.zeros(signs.shape[1], int)
-    for depth, sign in enumerate(signs[::-1]):
-        levels = sign * (2**depth - levels)
-    return levels
+def _gray_levels(bits: int) -> Array:
+    """Return each label's odd integer: with its bits as signs, s0 (4 - s1 (2 - s2)) for three."""
+    levels = [0]
+    for depth in range(bits):
+        levels = [sign * (2**depth - level) for sign in (1, -1) for level in levels]
+    return np.array(levels)
 
 
 def _fold_into_cross(x: Array, y: Array) -> tuple[Array, Array]:

@@ -9,6 +9,8 @@ from scipy import special
 from fastinfer import _checks
 from fastinfer._checks import Array
 
+_NEPERS_A_DECIBEL = np.log(10) / 20
+
 
 def q(x: ArrayLike) -> Any:
     """The probability that a standard normal exceeds `x`, accurate far into the tail.
@@ -16,7 +18,9 @@ def q(x: ArrayLike) -> Any:
     >>> print(f"{q(1):.6f} {q(20):.5e}")
     0.158655 2.75362e-89
     """
-    return special.ndtr(-_numbers(x, "x"))
+    values = _checks.array(x, "x", dtype=np.float64, scan=False)
+    _checks.finite(values, "x", allow_inf=True)
+    return special.ndtr(-values)
 
 
 def q_inverse(p: ArrayLike) -> Any:
@@ -39,17 +43,12 @@ def detection_probability(pfa: ArrayLike, *, snr_db: ArrayLike) -> Any:
     except ValueError:
         shapes = f"{threshold.shape} and {decibels.shape}"
         raise ValueError(f"pfa and snr_db must broadcast, not have shapes {shapes}") from None
-    return special.ndtr(10 ** (np.minimum(decibels, 1000) / 20) - threshold)
-
-
-def _numbers(value: ArrayLike, name: str) -> Array:
-    values = _checks.array(value, name, dtype=np.float64, scan=False)
-    _checks.finite(values, name, allow_inf=True)
-    return values
+    return special.ndtr(np.exp(np.minimum(decibels, 1000) * _NEPERS_A_DECIBEL) - threshold)
 
 
 def _probability(value: ArrayLike, name: str) -> Array:
-    values = _numbers(value, name)
-    if (outside := (values < 0) | (values > 1)).any():
-        raise ValueError(f"{name} must be from 0 to 1, not {values[outside][0]}")
+    values = _checks.array(value, name, dtype=np.float64, scan=False)
+    if np.count_nonzero(inside := (values >= 0) & (values <= 1)) < values.size:
+        _checks.finite(values, name, allow_inf=True)
+        raise ValueError(f"{name} must be from 0 to 1, not {values[~inside][0]}")
     return values

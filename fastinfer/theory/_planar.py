@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from fastinfer._checks import Array
+from fastinfer._parallel import spans
 from fastinfer.constellations._cells import Cells, cells
 from fastinfer.constellations._geometry import Grid, Ring
 
@@ -90,7 +91,13 @@ def _on_line(spacing: float, priors: Array, labels: Array, sigmas: Array) -> Arr
     swaps[:1, 0] = 2 * (size - 1)
     swaps[:, 1] = 2 * np.diff(_bits_apart(labels)) + ends[:-1]
     boundaries = spacing * (np.arange(size - 1) + 0.5)
-    return np.array([special.ndtr(-boundaries / sigma) @ swaps / size for sigma in sigmas])
+    parts = (special.ndtr(-boundaries / some) @ swaps / size for some in _batches(sigmas, size))
+    return np.concatenate([*parts])
+
+
+def _batches(sigmas: Array, terms: int) -> list[Array]:
+    """Cut `sigmas` into columns, so that one with so many `terms` for each stays in the cache."""
+    return [sigmas[rows, None] for rows in spans(len(sigmas), _SHADOWS_A_BATCH // terms + 1)]
 
 
 def _bits_apart(labels: Array) -> Array:
@@ -109,13 +116,13 @@ def on_ring(ring: Ring, sigmas: Array) -> Array:
     around = (apart + apart[::-1])[: size // 2 + 1]
     gained = np.diff(around) / size  # in mean wrong bits, from one offset to the next
     rays = np.pi * np.arange(1, size, 2) / size
-    rates = np.empty((len(sigmas), 2))
-    for row, radius in enumerate(abs(ring.first) / sigmas):
-        passed = 2 * _shadow(
-            radius * np.sin(rays), -radius * np.cos(rays), np.full_like(rays, np.inf)
-        )
-        rates[row] = passed[0], passed @ gained
-    return rates
+    parts = []
+    for some in _batches(sigmas, size):
+        radii = abs(ring.first) / some
+        heights = radii * np.sin(rays)
+        passed = 2 * _shadow(heights, -radii * np.cos(rays), np.full_like(heights, np.inf))
+        parts.append(np.column_stack([passed[:, 0], passed @ gained]))
+    return np.concatenate(parts)
 
 
 def _shadow(heights: Array, lows: Array, highs: Array) -> Array:
