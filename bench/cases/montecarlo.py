@@ -83,6 +83,7 @@ def komm_loop(c, n0, make, symbols=RIVAL_SYMBOLS):
         return min(timeit.repeat(lambda: run(block, 1 << 15), number=1, repeat=2))
 
     block = min((1 << 9, 1 << 11, 1 << 13, 1 << 15), key=seconds)
+    block = min(block, symbols)
     return Rival(lambda: run(block, symbols), symbols // block * block)
 
 
