@@ -104,8 +104,8 @@ def philox_alone():
     return "64 random bits", Rival(lambda: draw(10**6), 2 * 10**6)
 
 
-def direct_match(c, symbols, make=None, rival_symbols=RIVAL_SYMBOLS):
-    esn0_db, n0 = noise_level(c)
+def direct_match(c, symbols, make=None, rival_symbols=RIVAL_SYMBOLS, ser=0.05):
+    esn0_db, n0 = noise_level(c, ser)
     make = make or (lambda komm: komm.Constellation(c.points.reshape(len(c), -1)))
 
     def run(workers):
@@ -131,6 +131,19 @@ def direct_match(c, symbols, make=None, rival_symbols=RIVAL_SYMBOLS):
 def square_qam(M, symbols):
     """`simulate(symbols=...)` at an SER near 0.05; komm runs at its best block size."""
     return direct_match(qam(M), symbols, komm_qam(M))
+
+
+@case(
+    "Direct sampling, 16-QAM by error rate",
+    unit="symbol",
+    sizes=[{"ser": ser} for ser in (0.9, 0.3, 1e-2, 1e-4)],
+)
+def by_error_rate(ser):
+    """Only the symbols whose noise could reach a boundary are decided, so time falls with the SER.
+
+    The SER given is the union bound.
+    """
+    return direct_match(qam(16), 10**7, komm_qam(16), ser=ser)
 
 
 @case(

@@ -91,7 +91,8 @@ class Constellation:
         if len(self) > 512 and points.shape[1] <= 8:
             from scipy.spatial import KDTree
 
-            return float(KDTree(points).query(points, k=2)[0][:, 1].min())
+            tree, blocks = KDTree(points), _parallel.spans(len(self), 4096)
+            return min(float(tree.query(points[rows], k=2)[0][:, 1].min()) for rows in blocks)
         return min(float(block[block > 0].min()) for _, block in distances(points))
 
     @property
