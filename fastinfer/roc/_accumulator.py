@@ -1,5 +1,6 @@
 """The ROC of a stream, at fixed thresholds."""
 
+import functools
 from typing import Any, Self
 
 import numpy as np
@@ -7,11 +8,14 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.roc import order
+from fastinfer._kernels.roc import order, sums
 from fastinfer.roc._bins import Bins
-from fastinfer.roc._sample import CHUNK, Sample, checked_weights, column, numeric_classes
+from fastinfer.roc._labels import CHUNK
+from fastinfer.roc._pieces import COUNTING
+from fastinfer.roc._sample import Sample, checked_weights, column
 
 MAX_THRESHOLDS = 10_000_000
+_NO_COUNTS = np.empty(0)
 
 
 class ROCAccumulator:
@@ -56,41 +60,45 @@ class ROCAccumulator:
         workers: int | None = None,
     ) -> Self:
         """Add a batch of labels and scores."""
-        threads = _parallel.worker_count(workers)
         labels, scores = column(y_true, "y_true"), column(y_score, "y_score")
-        _checks.same_length(y_true=labels, y_score=scores)
-        if not len(labels):
+        threads = _parallel.worker_count(workers)
+        if not len(labels) and not len(scores):
             if sample_weight is not None:
                 checked_weights(sample_weight, labels)
             return self
-        classes: list[Any] = [False, True]
-        if self._pos_label is None:
-            classes = sorted(numeric_classes(labels))
-        positive = classes[-1] if self._pos_label is None else self._pos_label
-        sample = Sample(labels, scores, sample_weight, positive)
+        sample = Sample(labels, scores, sample_weight, self._pos_label)
         size = self._bins.slot_count
 
-        def count(rows: slice) -> Array:
-            values = sample.scores(rows)
-            if sample.levels is not None:
-                values = sample.levels[values].astype(np.float64)
-            slots = self._bins.slots(values, sample.marks(rows))
-            if slots is None:
-                sample.refuse_nan()
-            if sample.weights is not None:
-                return np.bincount(slots, sample.weights[rows], size)
-            counts = np.zeros(size, np.int64)
-            order.tally()(slots, counts)
+        def count(chunks: list[slice]) -> Array:
+            counts = np.zeros(size)
+            for rows in chunks:
+                values = sample.scores(rows)
+                if sample.levels is not None:
+                    values = sample.levels[values].astype(np.float64)
+                slots = self._bins.slots(sample, values, rows)
+                if sample.weights is None:
+                    order.tally(None)(slots, None, counts)
+                else:
+                    order.tally(sample.weights.dtype)(slots, sample.weights[rows], counts)
             return counts
 
-        chunks = _parallel.spans(sample.size, max(CHUNK, size))
-        total = sum(_parallel.ordered_map(count, chunks, threads), np.zeros(size))
-        return self._add(dict(zip(classes[::-1], (total[1::2], total[::2]), strict=False)))
+        chunks = _parallel.spans(sample.size, CHUNK)
+        task = max(COUNTING, size) // CHUNK  # long enough to repay its own histogram
+        if len(chunks) < 2 * task:
+            total = count(chunks)
+        else:
+            shares = [chunks[span] for span in _parallel.spans(len(chunks), task)]
+            with np.errstate(over="ignore"):
+                total = functools.reduce(np.add, _parallel.ordered_map(count, shares, threads))
+        classes = sample.labels.classes() if self._pos_label is None else [False, True]
+        halves = (total[::2], total[1::2]) if len(classes) == 2 else (total[::2] + total[1::2],)
+        return self._add(dict(zip(classes, halves, strict=True)))
 
     def merge(self, other: "ROCAccumulator") -> Self:
         """Add the counts of another accumulator with the same thresholds, which stays as it is."""
         _checks.instance(other, "other", ROCAccumulator)
-        if not np.array_equal(self._bins.edges, other._bins.edges):
+        ours, theirs = self._bins.edges, other._bins.edges
+        if len(ours) != len(theirs) or np.count_nonzero(ours != theirs):
             raise ValueError(
                 f"other must have the same thresholds: {other.thresholds} is not {self.thresholds}"
             )
@@ -105,12 +113,14 @@ class ROCAccumulator:
 
         If a score fell below every threshold, a last point, (1, 1) at -inf, closes the curve.
         """
-        sums = [np.append(0, self._counts[label][::-1].cumsum()) for label in sorted(self._counts)]
-        if len(sums) < 2 or not (sums[0][-1] and sums[1][-1]):
+        histograms = [self._counts[label] for label in sorted(self._counts)]
+        edges = self._bins.edges
+        fpr, tpr, cuts = (np.empty(len(edges) + 2) for _ in range(3))
+        if len(histograms) < 2 or not all(map(sums.rates(), histograms, (fpr, tpr))):
             raise ValueError("y_true must hold both classes, but has had at most one class so far")
-        stop = None if any(counts[0] for counts in self._counts.values()) else -1
-        fpr, tpr = (values[:stop] / values[-1] for values in sums)
-        return fpr, tpr, np.concatenate([[np.inf], self._bins.edges[::-1], [-np.inf]])[:stop]
+        cuts[0], cuts[1:-1], cuts[-1] = np.inf, edges[::-1], -np.inf
+        stop = None if histograms[0][0] or histograms[1][0] else -1
+        return fpr[:stop], tpr[:stop], cuts[:stop]
 
     def auc(self) -> float:
         """Return the area under `curve`: scores between the same thresholds count as tied."""
@@ -128,9 +138,10 @@ class ROCAccumulator:
                 f"y_true must hold two classes over all batches, not {labels}; "
                 "give pos_label to set one against the rest"
             )
-        with np.errstate(over="ignore"):
-            totals = {k: np.add(self._counts.get(k, 0), counts.get(k, 0)) for k in labels}
-            if any(values.sum() == np.inf for values in totals.values()):
+        totals = self._counts.copy()
+        for label, values in counts.items():
+            total = totals[label] = np.array(values)
+            if not sums.add()(self._counts.get(label, _NO_COUNTS), total):
                 raise ValueError("the sum of sample_weight overflows; divide it by a constant")
         self._counts = totals
         return self

@@ -1,18 +1,16 @@
-"""The area under the ROC: full and partial, for two classes or more."""
+"""`roc_auc_score`, which reduces any number of classes to problems of two."""
 
 import itertools
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastinfer import _checks
+from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.roc import sweep
-from fastinfer.roc._curve import curve, height
-from fastinfer.roc._pieces import Piece, Pieces
-from fastinfer.roc._sample import Sample, check_labels, checked_weights, column, unrounded
+from fastinfer.roc._binary import area
+from fastinfer.roc._labels import distinct, matches
+from fastinfer.roc._sample import Sample, checked_weights, column, unrounded
 
 MAX_OVO_CLASSES = 2000
 _AVERAGES = "macro", "weighted", "micro", "samples", None
@@ -50,9 +48,11 @@ def roc_auc_score(
     _checks.choice(multi_class, "multi_class", ("raise", "ovr", "ovo"))
     _checks.choice(average, "average", _AVERAGES)
     limit = 1.0 if max_fpr is None else _checks.number(max_fpr, "max_fpr", above=0, at_most=1)
+    if workers is not None:
+        _parallel.worker_count(workers)
     scores = unrounded(y_score, "y_score")
     if scores.ndim != 2 or scores.shape[1] < 2:
-        return _area(Sample(y_true, scores, sample_weight, pos_label), limit, workers)
+        return area(Sample(y_true, scores, sample_weight, pos_label), limit, workers)
 
     truth = _checks.unmasked(y_true, "y_true")
     if scores.dtype.kind == "f":
@@ -60,7 +60,7 @@ def roc_auc_score(
     if truth.shape == scores.shape:
         if truth.dtype.kind == "f":
             _checks.finite(truth, "y_true", allow_inf=True)
-        marks = Sample(truth.reshape(-1), scores.reshape(-1), None, pos_label).marks()
+        marks = Sample(truth.reshape(-1), scores.reshape(-1), None, pos_label).labels.marks()
         members = marks.reshape(truth.shape) != 0
         return _each_column(
             members, scores, _weights(sample_weight, truth), average, limit, workers
@@ -80,71 +80,6 @@ def roc_auc_score(
     return _each_column(members, scores, weights, average, limit, workers)
 
 
-def _area(sample: Sample, limit: float, workers: int | None) -> float:
-    pieces = Pieces(sample, workers, sample.weights)
-    if limit == 1:
-        return _counted(pieces) if sample.weights is None else _weighted(sample, pieces)
-    if sample.weights is None:
-        mean_height = _counted_up_to(pieces, limit)
-    else:
-        fpr, tpr, _ = curve(sample, pieces)
-        stop = fpr.searchsorted(limit, "right")
-        heights = np.append(tpr[:stop], height(fpr, tpr, limit))
-        mean_height = float(np.trapezoid(heights, np.append(fpr[:stop] / limit, 1)))
-    return (1 + (mean_height - limit / 2) / (1 - limit / 2)) / 2
-
-
-def _twice_wins(piece: Piece) -> int:
-    """Count twice the pairs that a piece's positives win, and once those that they tie."""
-    negatives, positives = piece.sort()
-    within: int = sweep.placement_sum(negatives.dtype, False)(negatives, positives, 0.0)
-    return within + 2 * piece.false_below * len(positives)
-
-
-def _counted(pieces: Pieces) -> float:
-    return sum(pieces.map(_twice_wins)) / (2 * pieces.negatives * pieces.positives)
-
-
-def _counted_up_to(pieces: Pieces, limit: float) -> float:
-    """Return the curve's mean height up to `limit`, sorting only the pieces that reach there."""
-    width = limit * pieces.negatives
-
-    def twice_area(piece: Piece) -> float:
-        room = width - (pieces.negatives - piece.false_below - piece.negatives)
-        if room <= 0 or not piece.negatives:
-            return 0.0
-        negatives, positives = piece.sort()
-        true_from_here = pieces.positives - piece.true_below
-        area = 0.0
-        if room < len(negatives):  # the limit cuts the segment of the scores tied at `edge`
-            edge = negatives[-1 - math.floor(room)]
-            low, high = negatives.searchsorted(edge), negatives.searchsorted(edge, "right")
-            under, up_to = positives.searchsorted(edge), positives.searchsorted(edge, "right")
-            negatives = negatives[high:]
-            part = room - len(negatives)
-            area = part * (2 * (true_from_here - up_to) + (up_to - under) * part / (high - low))
-        losses = sweep.placement_sum(negatives.dtype, False)(positives, negatives, 0.0)
-        return float(area + (2 * true_from_here * len(negatives) - losses))
-
-    return math.fsum(pieces.map(twice_area)) / (2 * width * pieces.positives)
-
-
-def _weighted(sample: Sample, pieces: Pieces) -> float:
-    def measure(piece: Piece) -> Any:
-        kernel = sweep.weighted_area(sample.dtype, piece.payload.dtype)
-        return kernel(
-            piece.scores, piece.marks, piece.argsort(), piece.payload, sample.weight_scale
-        )
-
-    area = false = true = 0.0
-    for within, negatives, positives in pieces.map(measure):
-        area += within + false * positives
-        false += negatives
-        true += positives
-    sample.require_classes(false, true)
-    return min(area / false / true, 1.0)
-
-
 def _weights(sample_weight: ArrayLike | None, truth: Array) -> Array | None:
     if sample_weight is None:
         return None
@@ -154,14 +89,15 @@ def _weights(sample_weight: ArrayLike | None, truth: Array) -> Array | None:
 
 def _members(truth: Array, labels: ArrayLike | None, count: int) -> Array:
     """Return the (N, K) table of which sample is in which class."""
-    check_labels(truth)
-    classes = np.unique(truth) if labels is None else column(labels, "labels")
-    if len(classes) != count or len(set(classes.tolist())) != count:
+    found = distinct(truth)
+    classes = sorted(found) if labels is None else column(labels, "labels").tolist()
+    if len(classes) != count or len(set(classes)) != count:
         source = "y_true" if labels is None else "labels"
         raise ValueError(
-            f"{source} must hold one class for each of y_score's {count} columns, not {classes}"
+            f"{source} must hold one class for each of y_score's {count} columns, "
+            f"not {np.array(classes)}"
         )
-    members = np.array([truth == label for label in classes])
+    members = np.array([matches(truth, label) for label in classes])
     if not (known := members.any(axis=0)).all():
         at = _checks.first_index(~known)
         raise ValueError(f"y_true has {truth[at]} at index {at}, which is not in labels")
@@ -180,12 +116,12 @@ def _each_column(
 ) -> Any:
     if average == "micro":
         pooled = None if weights is None else weights.repeat(scores.shape[1])
-        return _area(Sample(members.ravel(), scores.ravel(), pooled), limit, workers)
+        return area(Sample(members.ravel(), scores.ravel(), pooled), limit, workers)
     if average == "samples":
-        areas = [_area(Sample(*row), limit, workers) for row in zip(members, scores, strict=True)]
+        areas = [area(Sample(*row), limit, workers) for row in zip(members, scores, strict=True)]
         return float(np.average(areas, weights=weights))
     columns = zip(members.T, scores.T, strict=True)
-    areas = [_area(Sample(marks, values, weights), limit, workers) for marks, values in columns]
+    areas = [area(Sample(marks, values, weights), limit, workers) for marks, values in columns]
     if average is None:
         return np.array(areas)
     return float(
@@ -213,7 +149,7 @@ def _each_pair(
         marks = np.zeros(len(values), bool)
         marks[len(rows[k]) :] = True
         both = None if weights is None else np.append(weights[rows[k]], weights[rows[j]])
-        areas.append(_area(Sample(marks, values, both), limit, workers))
+        areas.append(area(Sample(marks, values, both), limit, workers))
         shares.append(sizes[j] + sizes[k] if average == "weighted" else 1)
     return float(np.average(areas, weights=shares))
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from fastinfer._checks import Array
 from fastinfer._kernels.roc import order
+from fastinfer.roc._sample import Sample
 
 _CELL_BITS = 14
 
@@ -27,13 +28,13 @@ class Bins:
         strides = 1 << np.arange(int(crowds.max()).bit_length())[::-1]
         self._strides = strides[strides > slack].astype(np.uint32)
 
-    def slots(self, scores: Array, marks: Array) -> Array | None:
-        """Return twice each score's bin, plus 1 where it is marked; or None if a score is NaN."""
+    def slots(self, sample: Sample, scores: Array, rows: slice) -> Array:
+        """Return twice the bin of `scores`, which are `rows` of a sample; plus 1 if positive."""
         slots = np.empty(len(scores), np.uint32)
         if order.cells(scores.dtype)(scores, self._grid, slots):
-            return None
+            sample.refuse_nan()
         refine = order.refine(scores.dtype, self.edges.dtype)
-        refine(scores, marks, self.edges, self._table, self._strides, slots)
+        refine(scores, sample.labels.marks(rows), self.edges, self._table, self._strides, slots)
         return slots
 
 

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._kernels.roc import sweep
-from fastinfer.roc._pieces import Piece, Pieces
+from fastinfer.roc._piece import Piece, argsort
+from fastinfer.roc._pieces import SORTING, Pieces
 from fastinfer.roc._sample import Sample
 
 
@@ -49,21 +50,19 @@ def curve(sample: Sample, pieces: Pieces, corners_only: bool = False) -> tuple[A
 
     def trace(piece: Piece) -> slice:
         """Write a piece's points where they would belong if no scores were tied."""
-        false_above = pieces.negatives - piece.false_below - piece.negatives
-        true_above = pieces.positives - piece.true_below - (len(piece.scores) - piece.negatives)
-        start = 1 + false_above + true_above
+        start = 1 + piece.false_above + piece.true_above
         out = false[start:], true[start:], cuts[start:]
         if weighted:
-            ordered = piece.scores, piece.marks, piece.argsort(), piece.payload
+            ordered = piece.scores, piece.negatives, argsort(piece.scores), piece.payload
             kernel = sweep.weighted_curve(sample.dtype, piece.payload.dtype)
             count = kernel(*ordered, sample.weight_scale, *out)
         else:
-            counts = np.array([false_above, true_above, *totals], np.int64)
+            counts = piece.false_above, piece.true_above, *totals
             count = sweep.curve(sample.dtype)(*piece.sort(), counts, *out)
         return slice(start, start + count)
 
     end = 1
-    for written in pieces.map(trace, falling=True):
+    for written in pieces.map(trace, SORTING):
         rows = slice(end, end + written.stop - written.start)
         if rows != written:
             for values in columns:
@@ -74,11 +73,8 @@ def curve(sample: Sample, pieces: Pieces, corners_only: bool = False) -> tuple[A
         end = rows.stop
 
     if corners_only and end > 3:
-        keep = np.ones(end, bool)
-        keep[2:-1] = np.logical_or(np.diff(false[1:end], 2), np.diff(true[1:end], 2))
-        kept = np.flatnonzero(keep)
-        false, true, cuts = (values.take(kept) for values in columns)
-    elif end <= sample.size:
+        end = sweep.corners()(false, true, cuts, end)
+    if end <= sample.size:
         for values in columns:
             values.resize(end, refcheck=False)  # no view of it is left
     if as_sums:

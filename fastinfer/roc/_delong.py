@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from statistics import NormalDist
 from typing import Any, TypeAlias
 
@@ -10,12 +11,13 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer._kernels.roc import sweep
+from fastinfer._kernels.roc import sums
 from fastinfer._results import Result
-from fastinfer.roc._pieces import Piece, Pieces
+from fastinfer.roc._piece import Piece
+from fastinfer.roc._pieces import SORTING, Pieces
 from fastinfer.roc._sample import Sample
 
-# Of one class's placements: their number, their sum, and their summed squared deviations.
+# Of one class's credits: their number, their sum, and their summed squared deviations.
 Moments: TypeAlias = tuple[int, int, float]
 _NORMAL = NormalDist()
 
@@ -63,24 +65,9 @@ def auc_interval(
     pieces = Pieces(sample, workers)
     n0, n1 = pieces.negatives, pieces.positives
     sample.require_classes(n0, n1, least=2)
-    total, spread = (
-        sweep.placement_sum(sample.dtype, False),
-        sweep.placement_sum(sample.dtype, True),
+    false, true = _pooled(
+        pieces, lambda piece: _credits(piece, np.empty(len(piece.scores), np.int64))
     )
-
-    def moments(piece: Piece) -> tuple[Moments, Moments]:
-        negatives, positives = piece.sort()
-        false, true = len(negatives), len(positives)
-        wins = total(negatives, positives, 0.0)
-        losses = 2 * false * true - wins
-        false_squares = spread(positives, negatives, losses / (false or 1))
-        true_squares = spread(negatives, positives, wins / (true or 1))
-        return (
-            (false, losses + 2 * piece.true_below * false, false_squares),
-            (true, wins + 2 * piece.false_below * true, true_squares),
-        )
-
-    false, true = functools.reduce(_pool_classes, pieces.map(moments))
     auc, variance = true[1] / (2 * n0 * n1), _variance(false[2], true[2], n0, n1)
     margin = z * math.sqrt(variance)
     return AUCInterval(auc, variance, max(auc - margin, 0.0), min(auc + margin, 1.0))
@@ -106,17 +93,18 @@ def compare_auc(
     """
     z = _normal_quantile(confidence)
     first = Sample(y_true, score_a, None, pos_label, "score_a")
-    marks = first.marks()
-    second = Sample(marks.view(bool), score_b, name="score_b")
-    gaps = np.zeros(first.size)
-    rows = np.arange(first.size, dtype=np.int64)
-    n0, n1 = _add_placements(first, rows, 1.0, gaps, workers)
-    _add_placements(second, rows, -1.0, gaps, workers)
-    moments = sweep.class_moments()
-    mean = moments(gaps, marks, True, 0.0)[0] / n1
-    false_squares = moments(gaps, marks, False, moments(gaps, marks, False, 0.0)[0] / n0)[1]
-    variance = _variance(false_squares, moments(gaps, marks, True, mean)[1], n0, n1)
-    difference, deviation = mean / (2 * n0), math.sqrt(variance)
+    second = Sample(first.labels.marks().view(bool), score_b, name="score_b")
+    second, first_credits = _in_order_of(first, second, workers)
+    pieces = Pieces(second, workers, first_credits)
+    n0, n1 = pieces.negatives, pieces.positives
+
+    def gaps(piece: Piece) -> Array:
+        credits = _credits(piece, np.empty_like(piece.payload))
+        return np.subtract(piece.payload, credits, out=credits)
+
+    false, true = _pooled(pieces, gaps)
+    variance = _variance(false[2], true[2], n0, n1)
+    difference, deviation = true[1] / (2 * n0 * n1), math.sqrt(variance)
     if deviation:
         statistic = difference / deviation
     else:
@@ -126,26 +114,38 @@ def compare_auc(
     return AUCComparison(statistic, pvalue, difference, variance, low, high)
 
 
-def _add_placements(
-    sample: Sample, rows: Array, sign: float, out: Array, workers: int | None
-) -> tuple[int, int]:
-    """Add `sign` times each sample's placement to `out`, and return the sizes of the classes."""
-    pieces = Pieces(sample, workers, rows)
-    sample.require_classes(pieces.negatives, pieces.positives, least=2)
-    kernel = sweep.placements(sample.dtype)
-
-    def place(piece: Piece) -> None:
-        below = np.array([piece.false_below, piece.true_below], np.int64)
-        kernel(piece.scores, piece.marks, piece.argsort(), piece.payload, below, sign, out)
-
-    list(pieces.map(place))
-    return pieces.negatives, pieces.positives
+def _credits(piece: Piece, out: Array) -> Array:
+    """Count for each score twice its rightly ordered pairs in the whole sample, and its ties."""
+    piece.credit(out)
+    if piece.true_above:
+        out[: piece.negatives] += 2 * piece.true_above
+    if piece.false_below:
+        out[piece.negatives :] += 2 * piece.false_below
+    return out
 
 
-def _pool_classes(
-    a: tuple[Moments, Moments], b: tuple[Moments, Moments]
-) -> tuple[Moments, Moments]:
-    return _pool(a[0], b[0]), _pool(a[1], b[1])
+def _in_order_of(first: Sample, second: Sample, workers: int | None) -> tuple[Sample, Array]:
+    """Return `second` and the credits of `first`, both in the order in which those are found."""
+    carried = second.scores()
+    if carried.dtype.kind == "f":
+        _checks.finite(carried, second.name, allow_inf=True)
+    pieces = Pieces(first, workers, carried)
+    first.require_classes(pieces.negatives, pieces.positives, least=2)
+    credits, labels = np.empty(first.size, np.int64), np.ones(first.size, bool)
+
+    def fill(piece: Piece) -> None:
+        start = piece.false_above + piece.true_above
+        labels[start : start + piece.negatives] = False
+        _credits(piece, credits[start : start + len(piece.scores)])
+
+    list(pieces.map(fill, SORTING))
+    return Sample(labels, pieces.payload), credits
+
+
+def _pooled(pieces: Pieces, values: Callable[[Piece], Array]) -> list[Moments]:
+    """Return the moments of `values` over the negatives and over the positives."""
+    each = pieces.map(lambda piece: sums.moments()(values(piece), piece.negatives), SORTING)
+    return [functools.reduce(_pool, parts) for parts in zip(*each, strict=True)]
 
 
 def _pool(a: Moments, b: Moments) -> Moments:
@@ -156,7 +156,7 @@ def _pool(a: Moments, b: Moments) -> Moments:
 
 
 def _variance(false_squares: float, true_squares: float, n0: int, n1: int) -> float:
-    """Return DeLong's variance from each class's squared deviations of its placements."""
+    """Return DeLong's variance from each class's squared deviations of its credits."""
     return false_squares / (4 * n1**2 * n0 * (n0 - 1)) + true_squares / (4 * n0**2 * n1 * (n1 - 1))
 
 

@@ -1,138 +1,141 @@
-"""Cut a sample by score into pieces that fit the cache and can be sorted on separate threads."""
+"""Cut a sample by score into pieces that fit the cache and can be judged on separate threads."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from fastinfer import _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.roc import order
+from fastinfer._kernels.roc import buckets, order, sums
 from fastinfer.roc._bins import Bins
-from fastinfer.roc._sample import CHUNK, Sample
+from fastinfer.roc._labels import CHUNK
+from fastinfer.roc._piece import NOTHING, Piece
+from fastinfer.roc._sample import Sample
 
+T = TypeVar("T")
 R = TypeVar("R")
 
 ONE_PIECE = 1 << 18  # up to this many scores, cutting costs more than it saves
-ONE_THREAD = 3 << 18  # and up to this many, so does handing pieces to threads
 PIECE = 1 << 15
+# How many scores make a task for a thread: about a millisecond of sorting, or of lighter work.
+SORTING, COUNTING = 1 << 18, 1 << 20
 _MAX_PIECES = 2048
+_HUGE_PIECE = 1 << 23  # only ties make one, and it would hold up Ctrl-C
 _PROBES_PER_PIECE = 16
-_PIECES_PER_TASK = 8
 _PAGE_ITEMS = 1 << 14  # finer than a huge page
 
 
-class Piece(NamedTuple):
-    """The scores in one interval; ties share a piece.
-
-    With no payload they are a private copy, negatives first, for `sort`. With one they may be the
-    user's own, for `argsort`, and `marks` tells the classes apart.
-    """
-
-    scores: Array
-    negatives: int
-    false_below: int  # the negatives in lower pieces
-    true_below: int
-    marks: Array
-    payload: Array
-
-    def sort(self) -> tuple[Array, Array]:
-        """Sort each class in place, and return the two."""
-        negatives, positives = self.scores[: self.negatives], self.scores[self.negatives :]
-        negatives.sort()
-        positives.sort()
-        return negatives, positives
-
-    def argsort(self) -> Array:
-        """Sort keys that hold the index, which is several times faster than `np.argsort`."""
-        scores = self.scores
-        keys = np.empty(len(scores), np.int64)
-        index_mask = (1 << len(scores).bit_length()) - 1
-        order.pack(scores.dtype)(scores, index_mask, keys)
-        keys.sort()
-        return keys if order.unpack(scores.dtype)(scores, index_mask, keys) else scores.argsort()
-
-
-_NOTHING = np.empty(0)
+def area_at_once(sample: Sample) -> float | None:
+    """Return the whole area of a short sample by one kernel, or None if it takes pieces."""
+    if sample.size > ONE_PIECE or sample.dtype.kind != "f":
+        return None
+    scores, marks, weights = sample.scores(), sample.labels.marks(), sample.weights
+    if weights is None:
+        wins, false, true = buckets.twice_wins(sample.dtype)(scores, marks, 0, NOTHING, 1.0)
+    else:
+        kernel = buckets.twice_wins(sample.dtype, weights.dtype)
+        wins, false, true = kernel(scores, marks, 0, weights, sample.weight_scale)
+    return min(wins / (2 * false * true), 1.0) if wins >= 0 and false * true else None
 
 
 class Pieces:
-    """The pieces of a sample, from the lowest scores up. Both classes must be present."""
+    """The pieces of a sample, from the highest scores down. Both classes must be present.
 
-    def __init__(self, sample: Sample, workers: int | None, payload: Array | None = None) -> None:
-        if sample.size <= ONE_PIECE:
-            if workers is not None:
-                _parallel.worker_count(workers)
-            self.workers = 1
-            self.pieces = [split(sample, payload)]
+    In that order they lie end to end, and so do their payloads, in `payload`.
+    """
+
+    def __init__(
+        self, sample: Sample, workers: int | None, payload: Array | None = None, whole: int = 1
+    ) -> None:
+        """`whole` multiplies the size up to which there is one piece."""
+        if sample.size <= whole * ONE_PIECE:
+            self.workers = 1 if workers is None else _parallel.worker_count(workers)
+            last = _split(sample, payload)
+            self.payload, self.pieces = last.payload, [last]
         else:
-            threads = _parallel.worker_count(workers)
-            self.workers = threads if sample.size > ONE_THREAD else 1
-            self.pieces = _deal(sample, payload, self.workers)
-        top = self.pieces[-1]
-        self.negatives = top.false_below + top.negatives
+            self.workers = _parallel.worker_count(workers)
+            self.payload, self.pieces = _deal(sample, payload, self.workers)
+            last = self.pieces[-1]
+        self.negatives = last.false_above + last.negatives
         self.positives = sample.size - self.negatives
-        sample.require_classes(self.negatives, self.positives)
+        if not 0 < self.negatives < sample.size:
+            sample.require_classes(self.negatives, self.positives)
 
-    def map(self, work: Callable[[Piece], R], *, falling: bool = False) -> Iterator[R]:
-        """Yield ``work(piece)`` for each piece, in order."""
-        pieces = self.pieces[::-1] if falling else self.pieces
-        if self.workers == 1:
-            return map(work, pieces)
-        tasks = [pieces[span] for span in _parallel.spans(len(pieces), _PIECES_PER_TASK)]
-        done = _parallel.ordered_map(lambda task: [*map(work, task)], tasks, self.workers)
-        return itertools.chain.from_iterable(done)
+    def map(self, work: Callable[[Piece], R], task: int, stop: int | None = None) -> Iterator[R]:
+        """Yield ``work(piece)`` for the pieces before `stop`, `task` scores to a thread's task."""
+        pieces, size = self.pieces[:stop], self.negatives + self.positives
+        if size > ONE_PIECE and max(len(piece.scores) for piece in self.pieces) > _HUGE_PIECE:
+            return (piece.interruptibly(work) for piece in pieces)
+        return in_tasks(work, pieces, task * len(self.pieces) // size, self.workers)
+
+    def sizes(self, scale: float) -> list[tuple[float, float]]:
+        """Return each piece's negatives and positives: their number, or their scaled weight."""
+        if not len(self.payload):
+            return [(piece.negatives, piece.positives) for piece in self.pieces]
+        weigh = sums.weights(self.payload.dtype)
+        return [weigh(piece.payload, piece.negatives, scale) for piece in self.pieces]
 
 
-def split(sample: Sample, payload: Array | None) -> Piece:
+def in_tasks(work: Callable[[T], R], items: Sequence[T], count: int, workers: int) -> Iterator[R]:
+    """Yield ``work(item)`` in order, using threads only if two can be given `count` items each."""
+    count = max(count, 1)
+    if workers == 1 or len(items) < 2 * count:
+        return map(work, items)
+    tasks = [items[span] for span in _parallel.spans(len(items), count)]
+    done = _parallel.ordered_map(lambda task: [*map(work, task)], tasks, workers)
+    return itertools.chain.from_iterable(done)
+
+
+def _split(sample: Sample, payload: Array | None) -> Piece:
     """Return the whole sample as one piece."""
-    scores, marks = sample.scores(), sample.marks()
-    out = np.empty(sample.size, sample.dtype) if payload is None else scores
-    negatives = order.split(sample.dtype, payload is None)(scores, marks, out)
+    out = np.empty(sample.size, sample.dtype)
+    moved = None if payload is None else np.empty(sample.size, payload.dtype)
+    split = order.split(sample.dtype, None if payload is None else payload.dtype)
+    negatives = split(sample.scores(), sample.labels.marks(), out, payload, moved)
     if negatives < 0:
         sample.refuse_nan()
-    return Piece(out, negatives, 0, 0, marks, _NOTHING if payload is None else payload)
+    return Piece(out, negatives, NOTHING if moved is None else moved)
 
 
-def _deal(sample: Sample, payload: Array | None, workers: int) -> list[Piece]:
+def _deal(sample: Sample, payload: Array | None, workers: int) -> tuple[Array, list[Piece]]:
     """Count what each chunk has for each piece and class, then copy it straight there."""
     bins = Bins(_quantiles(sample), slack=2)
     chunks = _parallel.spans(sample.size, CHUNK)
-    cursors = np.zeros((len(chunks), bins.slot_count), np.int64)
+    tallies = np.zeros((len(chunks), bins.slot_count))
     scores = np.empty(sample.size, sample.dtype)
-    moved = _NOTHING if payload is None else np.empty_like(payload)
-    marks = np.ones(len(moved), np.uint8)
-
-    def read(k: int) -> tuple[Array, Array]:
-        values = sample.scores(chunks[k])
-        slots = bins.slots(values, sample.marks(chunks[k]))
-        return (values, slots) if slots is not None else sample.refuse_nan()
+    moved = NOTHING if payload is None else np.empty_like(payload)
 
     def count(k: int) -> None:
-        order.tally()(read(k)[1], cursors[k])
+        slots = bins.slots(sample, sample.scores(chunks[k]), chunks[k])
+        order.tally(None)(slots, None, tallies[k])
         # Touch the pages now, or the first `copy` would fault in all of them and hold up Ctrl-C.
         scores[chunks[k]][::_PAGE_ITEMS] = moved[chunks[k]][::_PAGE_ITEMS] = 0
 
     def copy(k: int) -> None:
-        values, slots = read(k)
+        values = sample.scores(chunks[k])
+        slots = bins.slots(sample, values, chunks[k])
         if payload is not None:
             order.scatter(moved.dtype)(payload[chunks[k]], slots, cursors[k].copy(), moved)
         order.scatter(sample.dtype)(values, slots, cursors[k], scores)
 
-    _parallel.run(count, range(len(chunks)), workers)
-    counts = cursors.sum(axis=0)
-    cursors[:] = cursors.cumsum(axis=0) - cursors + (counts.cumsum() - counts)
-    _parallel.run(copy, range(len(chunks)), workers)
+    list(in_tasks(count, range(len(chunks)), COUNTING // CHUNK, workers))
+    cursors = tallies.astype(np.int64)
+    counts = cursors.sum(axis=0).reshape(-1, 2)[::-1]
+    starts = (counts.cumsum().reshape(-1, 2) - counts)[::-1].ravel()
+    cursors[:] = cursors.cumsum(axis=0) - cursors + starts
+    list(in_tasks(copy, range(len(chunks)), COUNTING // CHUNK, workers))
 
-    pieces, false, true = [], 0, 0
-    for negatives, positives in counts.reshape(-1, 2).tolist():
+    pieces, false, true, all_negatives = [], 0, 0, int(counts[:, 0].sum())
+    for negatives, positives in counts.tolist():
         if negatives + positives:
             rows = slice(false + true, false + true + negatives + positives)
-            marks[rows][:negatives] = 0
-            pieces.append(Piece(scores[rows], negatives, false, true, marks[rows], moved[rows]))
+            pieces.append(piece := Piece(scores[rows], negatives, moved[rows]))
+            piece.false_above, piece.true_above = false, true
             false, true = false + negatives, true + positives
-    return pieces
+            piece.false_below = all_negatives - false
+    return moved, pieces
 
 
 def _quantiles(sample: Sample) -> Array:

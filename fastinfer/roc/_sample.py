@@ -1,18 +1,17 @@
 """Labels, scores and weights as users give them, read a chunk at a time so as to copy little."""
 
 import math
-import numbers
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastinfer import _checks, _parallel
+from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._kernels.roc import order
+from fastinfer.roc._labels import Labels, kernel_ready
 
 MAX_SAMPLES = 1 << 31  # twice the number of pairs fits in an int64
-CHUNK = 1 << 17
 _FLOATS = frozenset(map(np.dtype, "fd"))
 
 # The dtype in which the kernels hold each kind of score exactly.
@@ -26,6 +25,10 @@ _WORKING = {
 class Sample:
     """Labels, scores and optional weights of one length. NaN scores are found as they are read."""
 
+    levels: Array | None = None  # where set, the scores are indices into it
+    weights: Array | None = None
+    weight_scale = 1.0
+
     def __init__(
         self,
         y_true: ArrayLike,
@@ -34,31 +37,21 @@ class Sample:
         pos_label: Any = None,
         name: str = "y_score",
     ) -> None:
-        self.name = name
-        self.labels, self._scores = column(y_true, "y_true"), column(unrounded(y_score, name), name)
-        self.size = len(self._scores)
-        if len(self.labels) != self.size:
-            _checks.same_length(y_true=self.labels, **{name: self._scores})
+        labels, scores = column(y_true, "y_true"), column(unrounded(y_score, name), name)
+        self.name, self._scores, self._pos_label = name, scores, pos_label
+        self.size = len(scores)
+        if len(labels) != self.size:
+            _checks.same_length(y_true=labels, **{name: scores})
         if not 0 < self.size <= MAX_SAMPLES:
             raise ValueError(f"{name} must hold from 1 to {MAX_SAMPLES} scores, not {self.size}")
-        self.levels: Array | None = None  # where set, the scores are indices into it
-        self.dtype = _WORKING.get(self._scores.dtype) or self._adapt_scores()
-        self.weights: Array | None = None
+        self.dtype = _WORKING.get(scores.dtype) or self._adapt_scores()
         if sample_weight is not None:
-            self.weights, self.weight_scale = checked_weights(sample_weight, self.labels)
-        self._pos_label = pos_label
-        self._marks: Array | None = None
-        self._find_positives()
+            self.weights, self.weight_scale = checked_weights(sample_weight, labels)
+        self.labels = Labels(labels, pos_label)
 
     def scores(self, rows: slice | None = None) -> Array:
         """Return scores as the kernels take them."""
-        return _kernel_ready(self._scores if rows is None else self._scores[rows], self.dtype)
-
-    def marks(self, rows: slice | None = None) -> Array:
-        """Return bytes that are nonzero for the positives."""
-        if self._marks is not None:
-            return self._marks if rows is None else self._marks[rows]
-        return np.asarray(self.labels[rows or slice(None)] == self._pos_label).view(np.uint8)
+        return kernel_ready(self._scores if rows is None else self._scores[rows], self.dtype)
 
     def refuse_nan(self) -> NoReturn:
         _checks.finite(self._scores, self.name, allow_inf=True)
@@ -95,24 +88,6 @@ class Sample:
             self.levels, self._scores = np.unique(scores, return_inverse=True)
         return np.dtype(np.int64)
 
-    def _find_positives(self) -> None:
-        labels = self.labels
-        if self._pos_label is None and labels.flags.c_contiguous:
-            if labels.dtype.kind == "b":
-                self._marks = labels.view(np.uint8)
-                return
-            if self.size <= CHUNK and labels.dtype.kind in "iu" and labels.dtype.isnative:
-                marks = np.empty(self.size, np.uint8)
-                if not order.mark(labels.dtype)(_kernel_ready(labels, labels.dtype), marks):
-                    self._marks = marks
-                    return
-        if self._pos_label is None:
-            self._pos_label = max(numeric_classes(labels))
-        else:
-            check_labels(labels, self._pos_label)
-        if labels.dtype.kind not in "biuf":  # slow to compare, so do it once
-            self._marks = self.marks()
-
 
 def column(value: ArrayLike, name: str) -> Array:
     """Return a 1-D array of the value's own dtype; a single column counts as one."""
@@ -127,8 +102,10 @@ def column(value: ArrayLike, name: str) -> Array:
 def unrounded(scores: ArrayLike, name: str) -> Array:
     """Return scores as an array. NumPy would round a list's large integers to suit the rest."""
     values = _checks.unmasked(scores, name)
-    listed = isinstance(scores, list | tuple) and values.dtype == np.float64
-    if listed and np.abs(values).max(initial=0, where=np.isfinite(values)) >= 2.0**53:
+    if values is scores or not isinstance(scores, list | tuple) or values.dtype != np.float64:
+        return values
+    large = np.abs(values) >= 2.0**53
+    if np.count_nonzero(large) and np.isfinite(values[large]).any():
         return np.array(scores, object)
     return values
 
@@ -139,7 +116,7 @@ def checked_weights(sample_weight: ArrayLike, labels: Array) -> tuple[Array, flo
     weights = column(sample_weight, name)
     if weights.dtype not in _FLOATS:
         weights = _checks.array(weights, name, scan=False)
-    weights = _kernel_ready(weights, weights.dtype)
+    weights = kernel_ready(weights, weights.dtype)
     if len(weights) != len(labels):
         _checks.same_length(y_true=labels, sample_weight=weights)
     greatest = order.greatest_weight(weights.dtype)(weights)
@@ -150,56 +127,11 @@ def checked_weights(sample_weight: ArrayLike, labels: Array) -> tuple[Array, flo
     return weights, math.ldexp(1.0, min(-math.frexp(greatest)[1], 1000))
 
 
-def numeric_classes(labels: Array) -> list[Any]:
-    """Return the one or two numbers that `labels` holds, in order of appearance."""
-    if labels.dtype.kind == "O":
-        check_labels(labels)
-        if all(isinstance(label, numbers.Real | np.bool_) for label in set(labels)):
-            labels = np.array(labels.tolist())
-    if labels.dtype.kind == "c":
-        raise TypeError(f"y_true must hold real numbers or text, not {labels.dtype}")
-    if labels.dtype.kind not in "biuf":
-        raise ValueError(
-            f"y_true holds labels such as {labels[:1].tolist()[0]!r}; "
-            "name the positive one with pos_label"
-        )
-    first = second = labels[0]
-    for rows in _parallel.spans(len(labels), CHUNK):
-        part = labels[rows]
-        others = part != first
-        if second == first:
-            second = part[others.argmax()]
-        others &= part != second
-        if others.any():
-            check_labels(labels)
-            raise ValueError(
-                f"y_true must hold two classes, but has {first}, {second} and "
-                f"{part[others.argmax()]}; give pos_label to set one against the rest, "
-                "or a column of scores for each class to roc_auc_score"
-            )
-    return [first.item()] if second == first else [first.item(), second.item()]
-
-
-def check_labels(labels: Array, pos_label: Any = None) -> None:
-    """Refuse missing labels, which would otherwise pass for negatives."""
-    _checks.present(labels, "y_true")
-    kind = labels.dtype.kind
-    if pos_label is not None:
-        if np.ndim(pos_label):
-            raise TypeError(f"pos_label must be one label, not {pos_label!r}")
-        given = np.asarray(pos_label).dtype.kind
-        if kind != "O" and not any({kind, given} <= set(family) for family in ("biuf", "UT", kind)):
-            raise ValueError(f"pos_label is {pos_label!r}, but y_true holds {labels.dtype} labels")
-
-
 def _unboxed(scores: Array, name: str) -> Array:
     """Return Python numbers as floats, unless that would round one."""
+    if set(map(type, scores.tolist())) <= {float, np.float64}:
+        return scores.astype(np.float64)
     floats = _checks.array(scores, name, scan=False)
     _checks.finite(floats, name, allow_inf=True)
     exact = np.array([x.item() if isinstance(x, np.generic) else x for x in scores], object)
     return floats if (floats == exact).all() else exact
-
-
-def _kernel_ready(values: Array, dtype: np.dtype[Any]) -> Array:
-    values = np.ascontiguousarray(values, dtype)
-    return values if values.flags.aligned else values.copy()

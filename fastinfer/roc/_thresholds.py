@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastinfer import _checks
-from fastinfer._checks import Array
+from fastinfer._kernels.roc import sweep
 from fastinfer._results import Result
 from fastinfer.roc._curve import curve
-from fastinfer.roc._pieces import Pieces, split
+from fastinfer.roc._pieces import Pieces
 from fastinfer.roc._sample import Sample
+
+_ERRORS = 1 - np.eye(2)
+_SELECTION = 64  # with no sort to speed up, cutting pays only for this many times more scores
 
 
 class OperatingPoint(Result):
@@ -55,22 +58,20 @@ def neyman_pearson(
         confidence = _checks.number(confidence, "confidence", above=0, below=1)
         _checks.number(pfa, "pfa (with a confidence)", above=0)
     sample = Sample(y_true, y_score, None, pos_label)
-    piece = split(sample, None)
-    negatives, positives = np.split(piece.scores, [piece.negatives])
-    n = len(negatives)
-    sample.require_classes(n, len(positives))
+    pieces = Pieces(sample, 1, whole=_SELECTION)
+    n = pieces.negatives
     if confidence is None or limit == 1:
-        alarms = bisect.bisect_right(range(n + 1), limit, key=lambda k: k / n) - 1
+        alarms = round(limit * n)
+        alarms -= alarms / n > limit
     else:
         alarms = _guaranteed_alarms(n, limit, confidence)
     if alarms == n:
         return OperatingPoint(-math.inf, 1.0, 1.0)
-    negatives.partition(n - 1 - alarms)
-    barred = negatives[n - 1 - alarms]
-    false = np.count_nonzero(negatives[n - alarms :] > barred)
-    true = np.count_nonzero(positives > barred)
+    piece = next(p for p in pieces.pieces if p.false_above + p.negatives > alarms)
+    barred, (false, _), (true, _) = piece.interruptibly(lambda p: p.cut(alarms - p.false_above))
     threshold = _just_above(barred if sample.levels is None else sample.levels[barred])
-    return OperatingPoint(threshold, int(false) / n, int(true) / len(positives))
+    pd = (piece.true_above + true) / pieces.positives
+    return OperatingPoint(threshold, (piece.false_above + false) / n, pd)
 
 
 def cheapest_point(
@@ -92,7 +93,7 @@ def cheapest_point(
     >>> r.threshold, r.pfa, r.pd, r.risk
     (0.35, 0.5, 1.0, 0.25)
     """
-    table = 1 - np.eye(2) if costs is None else _checks.array(costs, "costs", dtype=np.float64)
+    table = _ERRORS if costs is None else _checks.array(costs, "costs", dtype=np.float64)
     if table.shape != (2, 2):
         raise ValueError(f"costs must have shape (2, 2), not {table.shape}")
     chances = None if priors is None else _checks.probabilities(priors, "priors")
@@ -101,19 +102,18 @@ def cheapest_point(
     sample = Sample(y_true, y_score, sample_weight, pos_label)
     pieces = Pieces(sample, workers, sample.weights)
     fpr, tpr, thresholds = curve(sample, pieces)
-    if chances is None:
-        sizes: Array = np.array([pieces.negatives, pieces.positives])
-        if sample.weights is not None:
-            weights = sample.weights.astype(np.float64) * sample.weight_scale
-            sizes = np.bincount(sample.marks() != 0, weights)
-        chances = sizes / sizes.sum()
-    slopes = chances * (table[:, 1] - table[:, 0])
-    added = slopes[0] * fpr
-    added += slopes[1] * tpr
-    best = int(np.argmax(added <= added.min() + 1e-15 * np.abs(slopes).sum()))
+    if chances is not None:
+        null, signal = chances.tolist()
+    else:
+        false, true = map(math.fsum, zip(*pieces.sizes(sample.weight_scale), strict=True))
+        null, signal = false / (false + true), true / (false + true)
+    (rejection, alarm), (miss, hit) = table.tolist()
+    slopes = null * (alarm - rejection), signal * (hit - miss)
+    slack = 1e-15 * (abs(slopes[0]) + abs(slopes[1]))
+    best = sweep.first_least()(fpr, tpr, *slopes, slack)
     pfa, pd = float(fpr[best]), float(tpr[best])
-    risk = chances @ (table * [[1 - pfa, pfa], [1 - pd, pd]]).sum(axis=1)
-    return CheapestPoint(float(thresholds[best]), pfa, pd, float(risk))
+    risk = null * (rejection * (1 - pfa) + alarm * pfa) + signal * (miss * (1 - pd) + hit * pd)
+    return CheapestPoint(float(thresholds[best]), pfa, pd, risk)
 
 
 def _guaranteed_alarms(n: int, pfa: float, confidence: float) -> int:
@@ -136,7 +136,7 @@ def _just_above(score: Any) -> Any:
     """Return the next value in the score's own dtype, where a comparison will not round it back."""
     if isinstance(score, int | np.integer):
         return int(score) + 1
-    if not isinstance(score, np.floating):
-        score = np.float64(score)
+    if isinstance(score, float) or not isinstance(score, np.floating):
+        return math.nextafter(score, math.inf)
     with np.errstate(over="ignore", under="ignore"):
         return np.nextafter(score, score.dtype.type(np.inf)).item()

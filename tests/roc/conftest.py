@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from fastinfer.roc import _accumulator, _pieces
+from fastinfer.roc import _accumulator, _labels, _pieces, _thresholds
 
 # Ways for a score to be awkward, each from normal draws.
 SCORES = {
@@ -16,6 +16,9 @@ SCORES = {
     "infinite": lambda x: np.where(abs(x) > 1, np.copysign(np.inf, x), x),
     "ulps": lambda x: 1 + np.round(x * 40) * 2.0**-52,
     "few ulps": lambda x: np.where(abs(x) < 0.1, 1 + np.round(x * 99) * 2.0**-52, x),
+    "few values": lambda x: np.sign(x) + (x > 2) * 1e-9,  # crowded cells, some of one value
+    "odds": lambda x: 1 / (1 + np.exp(-np.clip(8 * x, -700, 700))),
+    "outlier": lambda x: np.append(x[:-1], 1e12),  # crowds all the rest into one cell
     "subnormal": lambda x: np.round(x * 9) * 5e-324,
     "wide": lambda x: np.sinh(np.clip(x * 150, -700, 700)),
     "int64": lambda x: np.round(x * 30).astype(np.int64) + 2**60,
@@ -29,9 +32,12 @@ SCORES = {
 def cutting(request, monkeypatch):
     """Run a test as it stands, and again with small samples cut up as large ones are."""
     if request.param == "in pieces":
-        for name, value in {"ONE_PIECE": 40, "ONE_THREAD": 0, "PIECE": 32, "CHUNK": 100}.items():
-            monkeypatch.setattr(_pieces, name, value)
-        monkeypatch.setattr(_accumulator, "CHUNK", 100)
+        small = {"ONE_PIECE": 40, "PIECE": 32, "CHUNK": 100, "SORTING": 64, "COUNTING": 100}
+        for name, value in small.items():
+            for module in _accumulator, _labels, _pieces:
+                if hasattr(module, name):
+                    monkeypatch.setattr(module, name, value)
+        monkeypatch.setattr(_thresholds, "_SELECTION", 1)
 
 
 @pytest.fixture(params=SCORES)

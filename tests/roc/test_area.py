@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 
 from fastinfer.reference import roc as reference
-from fastinfer.roc import roc_auc_score, roc_curve
+from fastinfer.roc import _pieces, roc_auc_score, roc_curve
 
 Y = [0, 1, 0, 1]
 
@@ -122,6 +122,17 @@ def test_a_known_signal_in_gaussian_noise():
     assert area == pytest.approx(reference.auc(y == 1, scores), abs=1e-12)
 
 
+@pytest.mark.parametrize("digits", [0, 2, 9])
+def test_long_sorted_runs_and_a_piece_that_is_all_ties(digits, monkeypatch):
+    monkeypatch.setattr(_pieces, "_HUGE_PIECE", 50_000)
+    rng = np.random.default_rng(digits)
+    y, scores = rng.random(300_001) < 0.6, np.sort(rng.standard_normal(300_001)).round(digits)
+    for limit in 0.3, 1:
+        for weights in None, rng.random(len(y)):
+            area = roc_auc_score(y, scores, sample_weight=weights, max_fpr=limit)
+            assert area == pytest.approx(reference.auc(y, scores, weights, limit), abs=1e-11)
+
+
 def test_workers_change_nothing(cutting):
     rng = np.random.default_rng(1)
     y, scores, weights = rng.random(5000) < 0.4, rng.random(5000).round(3), rng.random(5000)
@@ -135,7 +146,7 @@ def test_workers_change_nothing(cutting):
 def test_the_area_needs_one_copy_of_the_scores(dtype, digits):
     y = np.arange(4_000_000) % 2
     scores = np.random.default_rng(0).random(len(y)).round(digits).astype(dtype)
-    roc_auc_score(y[:600_000], scores[:600_000])
+    roc_auc_score(y, scores)  # so that compiling is not counted
     tracemalloc.start()
     roc_auc_score(y, scores, workers=1)
     peak = tracemalloc.get_traced_memory()[1]

@@ -51,6 +51,22 @@ def test_labels_of_every_kind(call, cutting):
     assert same(call(~Y, SCORES, pos_label=False), expected)
 
 
+@pytest.mark.parametrize("names", [("well", "sick"), (-1, 2**70), (False, 1.5)])
+def test_long_columns_of_objects(names):
+    y, scores = np.tile(Y, 9), np.tile(SCORES, 9)
+    labels = np.array(names, object)[y * 1]  # the same two objects over and over
+    options = {"pos_label": "sick"} if "sick" in names else {}
+    for given in (
+        labels,
+        pd.Categorical(labels),
+        np.array([pickle.loads(pickle.dumps(label)) for label in labels], object),
+    ):
+        assert roc.roc_auc_score(given, scores, **options) == roc.roc_auc_score(y, scores)
+    labels[~y] = None
+    with pytest.raises(ValueError, match="index 1"):
+        roc.roc_auc_score(labels, scores, **options)
+
+
 @pytest.mark.parametrize("call", CALLS)
 def test_arrays_of_every_kind(call, cutting):
     expected = call(Y, SCORES)
@@ -131,3 +147,15 @@ def test_bad_options_are_named(call, options):
 @pytest.mark.parametrize("last", [2**63, float("inf")])
 def test_large_integers_in_a_mixed_list_keep_their_order(last):
     assert roc.roc_auc_score([0, 1, 0, 1], [2**60 + 1, 2**60 + 2, 2**60 + 3, last]) == 0.75
+
+
+def test_nan_in_the_second_scores_is_named(cutting):
+    with pytest.raises(ValueError, match="score_b has NaN at index 131"):
+        roc.compare_auc(Y, SCORES, changed(SCORES, 131, np.nan))
+
+
+@pytest.mark.parametrize("call", [roc.roc_auc_score, partial(roc.neyman_pearson, pfa=0.1)])
+def test_ctrl_c(call, stops_on_ctrl_c):
+    y, scores = np.tile(Y[:100], 10**6), np.broadcast_to(np.float32(1), 10**8)
+    call(y[: 5 * 10**6], scores[: 5 * 10**6])
+    stops_on_ctrl_c(lambda: call(y, scores), after=0.01)

@@ -1,1 +1,1 @@
-"""Kernels of `fastinfer.roc`: putting scores in order, and sweeping a threshold over them."""
+"""Kernels of `fastinfer.roc`: putting scores in order, and counting pairs and points."""

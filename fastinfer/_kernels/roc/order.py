@@ -5,11 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels.jit import array, inline, kernel, scalar
+from fastinfer._kernels.jit import array, borrowing, inline, kernel, scalar, type_of
 from fastinfer._kernels.simd import prefetch
 
 _MAGNITUDE = (1 << 63) - 1
+_RUN = 256
 _ONE = np.uint64(1)
+
+
+def _optional(dtype: Any, writable: bool = False) -> Any:
+    return type_of(None) if dtype is None else array(dtype, writable=writable)
 
 
 @inline
@@ -20,43 +25,54 @@ def _ordered_bits(x: Any, tiny: Any) -> Any:
     return -magnitude if bits < 0 else magnitude
 
 
-@functools.cache
-def split(dtype: Any, copying: bool) -> Any:
-    """Count the unmarked scores, or return -1 if a score is NaN.
+@borrowing
+def split_by_marks(scores: Any, marks: Any, out: Any, payload: Any, moved: Any) -> Any:
+    """Copy the unmarked scores to the front of `out` and the marked ones to its back.
 
-    If `copying`, those go to the front of `out`, and the marked ones to its back.
+    Return how many are unmarked, or -1 if a score is NaN. A payload moves in the same way.
     """
+    front, last = np.uint64(0), np.uint64(len(scores) - 1)
+    for i in range(len(scores)):
+        # Writing to both ends needs no branch: the wrong one is overwritten later.
+        back = last - np.uint64(i) + front
+        out[front] = out[back] = scores[i]
+        if payload is not None:
+            moved[front] = moved[back] = payload[i]
+        front += np.uint64(marks[i] == 0)
+    missing = False
+    for i in range(len(scores)):
+        missing |= scores[i] != scores[i]
+    return -1 if missing else np.int64(front)
 
-    @kernel(array(dtype), array(np.uint8), array(dtype, writable=copying))
-    def split(scores: Any, marks: Any, out: Any) -> Any:
-        front, last = np.uint64(0), np.uint64(len(scores) - 1)
-        for i in range(len(scores)):
-            if copying:
-                # Writing to both ends needs no branch: the wrong one is overwritten later.
-                out[front] = out[last - np.uint64(i) + front] = scores[i]
-            front += np.uint64(marks[i] == 0)
-        missing = False
-        for i in range(len(scores)):
-            missing |= scores[i] != scores[i]
-        return -1 if missing else np.int64(front)
+
+@functools.cache
+def split(dtype: Any, payload_dtype: Any) -> Any:
+    loads = _optional(payload_dtype), _optional(payload_dtype, writable=True)
+
+    @kernel(array(dtype), array(np.uint8), array(dtype, writable=True), *loads, borrows=True)
+    def split(scores: Any, marks: Any, out: Any, payload: Any, moved: Any) -> Any:
+        return split_by_marks(scores, marks, out, payload, moved)
 
     return split
 
 
 @functools.cache
 def mark(dtype: Any) -> Any:
-    """Mark the greatest label; return how many labels are neither that nor the least."""
+    """Mark the greater of two labels. Return both, rising, and whether there is a third or NaN."""
 
-    @kernel(array(dtype), array(np.uint8, writable=True))
+    @kernel(array(dtype), array(np.uint8, writable=True), borrows=True)
     def mark(labels: Any, marks: Any) -> Any:
-        low = high = labels[0]
+        first = second = labels[0]
         for i in range(len(labels)):
-            low, high = min(low, labels[i]), max(high, labels[i])
-        others = 0
+            if labels[i] != first:
+                second = labels[i]
+                break
+        low, high = (first, second) if first < second else (second, first)
+        others = False
         for i in range(len(labels)):
             marks[i] = labels[i] == high
-            others += (labels[i] != high) & (labels[i] != low)
-        return others
+            others |= (labels[i] != high) & (labels[i] != low)
+        return low, high, others
 
     return mark
 
@@ -65,7 +81,7 @@ def mark(dtype: Any) -> Any:
 def cells(dtype: Any) -> Any:
     """Map scores to cells of a grid that is even in their logarithm; tell whether one is NaN."""
 
-    @kernel(array(dtype), array(np.int64), array(np.uint32, writable=True))
+    @kernel(array(dtype), array(np.int64), array(np.uint32, writable=True), borrows=True)
     def cells(scores: Any, grid: Any, out: Any) -> Any:
         tiny, low, high, shift = grid[0], grid[1], grid[2], np.uint64(grid[3])
         missing = False
@@ -94,6 +110,7 @@ def refine(dtype: Any, edge_dtype: Any) -> Any:
         indices,
         indices,
         array(np.uint32, writable=True),
+        borrows=True,
     )
     def refine(scores: Any, marks: Any, edges: Any, table: Any, strides: Any, slots: Any) -> None:
         for i in range(len(scores)):
@@ -109,12 +126,35 @@ def refine(dtype: Any, edge_dtype: Any) -> Any:
     return refine
 
 
+@borrowing
+def _share_a_bin(slots: Any) -> Any:
+    """Tell a run of sorted or tied scores, where each step through memory waits for the last."""
+    differences = slots[0] ^ slots[-1]
+    for i in range(len(slots) if differences < 2 else 0):
+        differences |= slots[i] ^ slots[0]
+    return differences < 2
+
+
 @functools.cache
-def tally() -> Any:
-    @kernel(array(np.uint32), array(np.int64, writable=True))
-    def tally(slots: Any, counts: Any) -> None:
-        for i in range(len(slots)):
-            counts[slots[i]] += 1
+def tally(weight_dtype: Any) -> Any:
+    """Add each score's weight to its slot, or 1 if there is no `weight_dtype`."""
+    weighted = weight_dtype is not None
+
+    @kernel(
+        array(np.uint32), _optional(weight_dtype), array(np.float64, writable=True), borrows=True
+    )
+    def tally(slots: Any, weights: Any, counts: Any) -> None:
+        for start in range(0, len(slots), _RUN):
+            run = slots[start : start + _RUN]
+            if not weighted and _share_a_bin(run):
+                marked = 0
+                for i in range(len(run)):
+                    marked += run[i] & 1
+                counts[run[0] & ~1] += len(run) - marked
+                counts[run[0] | 1] += marked
+                continue
+            for i in range(len(run)):
+                counts[run[i]] += weights[np.uint64(start + i)] if weighted else 1.0
 
     return tally
 
@@ -128,26 +168,43 @@ def scatter(dtype: Any) -> Any:
         array(np.uint32),
         array(np.int64, writable=True),
         array(dtype, writable=True),
+        borrows=True,
     )
     def scatter(values: Any, slots: Any, cursors: Any, out: Any) -> None:
-        for i in range(len(slots)):
-            slot = slots[i]
-            at = cursors[slot]
-            cursors[slot] = at + 1
-            out[np.uint64(at)] = values[i]
-            prefetch(out, at + 16)  # the processor cannot follow this many streams
+        for start in range(0, len(slots), _RUN):
+            run, moving = slots[start : start + _RUN], values[start:]
+            if _share_a_bin(run):
+                plain, marked = cursors[run[0] & ~1], cursors[run[0] | 1]
+                for i in range(len(run)):
+                    mark = np.int64(run[i] & 1)
+                    out[np.uint64(plain + (marked - plain & -mark))] = moving[i]
+                    plain, marked = plain + 1 - mark, marked + mark
+                cursors[run[0] & ~1], cursors[run[0] | 1] = plain, marked
+                continue
+            for i in range(len(run)):
+                at = cursors[run[i]]
+                cursors[run[i]] = at + 1
+                out[np.uint64(at)] = moving[i]
+                prefetch(out, at + 16)  # the processor cannot follow this many streams
 
     return scatter
 
 
 @functools.cache
 def pack(dtype: Any) -> Any:
-    """Make sort keys: the leading bits of each score, then its index under `index_mask`."""
+    """Make sort keys: the leading bits of each score, then its index under `index_mask`.
 
-    @kernel(array(dtype), scalar(np.int64), array(np.int64, writable=True))
-    def pack(scores: Any, index_mask: Any, keys: Any) -> None:
+    Tell whether they rise already, as those of equal scores do.
+    """
+
+    @kernel(array(dtype), scalar(np.int64), array(np.int64, writable=True), borrows=True)
+    def pack(scores: Any, index_mask: Any, keys: Any) -> Any:
         for i in range(len(scores)):
             keys[i] = (_ordered_bits(scores[i], 0) & ~index_mask) | i
+        rising = 1
+        while rising < len(keys) and keys[rising - 1] < keys[rising]:
+            rising += 1
+        return rising == len(keys)
 
     return pack
 
@@ -159,7 +216,7 @@ def unpack(dtype: Any) -> Any:
     Such scores are few, so insertion does it; if they prove many, give up and return False.
     """
 
-    @kernel(array(dtype), scalar(np.int64), array(np.int64, writable=True))
+    @kernel(array(dtype), scalar(np.int64), array(np.int64, writable=True), borrows=True)
     def unpack(scores: Any, index_mask: Any, keys: Any) -> Any:
         budget = 2 * len(keys)
         greatest = scores[keys[0] & index_mask]
@@ -186,7 +243,7 @@ def unpack(dtype: Any) -> Any:
 def greatest_weight(dtype: Any) -> Any:
     """Return the greatest weight; the result is not finite if any is negative, NaN or infinite."""
 
-    @kernel(array(dtype))
+    @kernel(array(dtype), borrows=True)
     def greatest_weight(weights: Any) -> Any:
         top = np.uint64(0)
         for i in range(len(weights)):

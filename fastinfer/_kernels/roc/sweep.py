@@ -1,7 +1,7 @@
 """Sweep a threshold over ordered scores.
 
-A score's placement among others is twice the number below it plus the number equal to it. The AUC
-is the mean placement of the positives among the negatives, over twice the number of negatives.
+A score's placement among others is twice the number below it plus the number equal to it. Kernels
+that take `negatives` as a number read the scores of that class first, and then the positives.
 """
 
 import functools
@@ -10,27 +10,27 @@ from typing import Any
 import numpy as np
 
 from fastinfer._kernels import simd
-from fastinfer._kernels.jit import array, inline, kernel, scalar
+from fastinfer._kernels.jit import array, inline, kernel, scalar, type_of
 
 _BLOCK = 8
-_INDICATOR = np.sign(np.arange(256.0))
 _ONE = np.uint64(1)
-_REAL, _MARKS, _INDICES = scalar(np.float64), array(np.uint8), array(np.int64)
+_ZERO_ONE = np.arange(2.0)
+_REAL, _COUNT, _INDICES = scalar(np.float64), scalar(np.int64), array(np.int64)
 _OUT = array(np.float64, writable=True)
 
 
 @functools.cache
-def placement_sum(dtype: Any, squared: bool) -> Any:
-    """Sum the placements of sorted `b` among sorted `a`, or their squared gaps from `centre`.
+def placements(dtype: Any, storing: bool) -> Any:
+    """Sum the placements of sorted `b` among sorted `a`; if `storing`, write them to `out` too.
 
     This is a merge of blocks: compare a block of each in all pairs, then leave the block that ends
     lower. Blocks of `a` already left lie wholly below the next block of `b`.
     """
 
-    @kernel(array(dtype), array(dtype), _REAL)
-    def placement_sum(a: Any, b: Any, centre: Any) -> Any:
+    @kernel(array(dtype), array(dtype), array(np.int64, writable=True), borrows=True)
+    def placements(a: Any, b: Any, out: Any) -> Any:
         zero = simd.iota(np.int64, _BLOCK) * 0
-        places, sums, squares = zero, zero, simd.convert(zero, np.float64)
+        places = sums = zero
         i = j = tie_end = 0
         while i + _BLOCK <= len(a) and j + _BLOCK <= len(b):
             block = simd.load_like(zero, b, j)
@@ -49,30 +49,29 @@ def placement_sum(dtype: Any, squared: bool) -> Any:
                 places += simd.select(block == b_last, tie_end - i - _BLOCK, zero)
             done = int(a_last >= b_last)
             finished = places & -done
-            if squared:
-                gap = (simd.convert(places, np.float64) - centre) * np.float64(done)
-                squares += gap * gap
+            if storing:
+                simd.store(out, j, places)
             sums += finished
             places += (2 * i & -done) - finished
             i += _BLOCK - _BLOCK * done
             j += _BLOCK * done
-        total, total_square = simd.total(sums), simd.total(squares)
-        low = i
+        total, low = simd.total(sums), i
         while low > 0 and j < len(b) and a[low - 1] >= b[j]:
             low -= 1
         high = low
-        for score in b[j:]:
+        for k in range(j, len(b)):
+            score = b[np.uint64(k)]
             while low < len(a) and a[np.uint64(low)] < score:
                 low += 1
             high = max(low, high)
             while high < len(a) and a[np.uint64(high)] <= score:
                 high += 1
             total += low + high
-            if squared:
-                total_square += (low + high - centre) ** 2
-        return total_square if squared else total
+            if storing:
+                out[np.uint64(k)] = low + high
+        return total
 
-    return placement_sum
+    return placements
 
 
 @functools.cache
@@ -82,7 +81,7 @@ def curve(dtype: Any) -> Any:
     `counts` holds the negatives and positives above these scores, then the totals of each.
     """
 
-    @kernel(array(dtype), array(dtype), array(np.int64), _OUT, _OUT, _OUT)
+    @kernel(array(dtype), array(dtype), type_of((0, 0, 0, 0)), _OUT, _OUT, _OUT, borrows=True)
     def curve(negatives: Any, positives: Any, counts: Any, fpr: Any, tpr: Any, cuts: Any) -> Any:
         i, j = np.uint64(len(negatives)), np.uint64(len(positives))
         false, true = counts[0] + len(negatives), counts[1] + len(positives)
@@ -108,44 +107,52 @@ def curve(dtype: Any) -> Any:
 
 
 @inline
-def _kept(weight: Any, mark: Any) -> Any:
-    """Return `weight` if marked and otherwise zero, in a form that never compiles to a branch."""
-    return weight * _INDICATOR[mark]
+def _if_positive(weight: Any, index: Any, negatives: Any) -> Any:
+    """Return `weight` or zero, in a form that never compiles to a branch."""
+    return weight * _ZERO_ONE[np.uint64(index >= negatives)]
 
 
 @functools.cache
-def weighted_area(dtype: Any, weight_dtype: Any) -> Any:
-    """Return the weight of rightly ordered pairs (half for a tie), of negatives and of positives.
+def weighted_wins(dtype: Any, weight_dtype: Any) -> Any:
+    """Return twice the area under the curve of summed weights, until the negatives' reach `room`.
 
-    `marks` is nonzero for the positives, and `order` sorts the scores.
+    `order` sorts the scores.
     """
 
-    @kernel(array(dtype), _MARKS, _INDICES, array(weight_dtype), _REAL)
-    def weighted_area(scores: Any, marks: Any, order: Any, weights: Any, scale: Any) -> Any:
-        area = false = true = false_below = true_tied = 0.0
-        previous = scores[order[0]]
-        for index in order:
+    @kernel(array(dtype), _COUNT, _INDICES, array(weight_dtype), _REAL, _REAL, borrows=True)
+    def weighted_wins(
+        scores: Any, negatives: Any, order: Any, weights: Any, scale: Any, room: Any
+    ) -> Any:
+        area = true = true_above = false_tied = 0.0
+        previous = scores[order[-1]]
+        for index in order[::-1]:
             score, weight = scores[np.uint64(index)], weights[np.uint64(index)] * scale
             if score != previous:
-                area += true_tied * (false + false_below)
-                previous, false_below, true_tied = score, false, 0.0
-            positive = _kept(weight, marks[np.uint64(index)])
-            false += weight - positive
+                if false_tied > room:
+                    break
+                area += false_tied * (true + true_above)
+                room -= false_tied
+                previous, true_above, false_tied = score, true, 0.0
+            positive = _if_positive(weight, index, negatives)
+            false_tied += weight - positive
             true += positive
-            true_tied += positive
-        return (area + true_tied * (false + false_below)) / 2, false, true
+        if false_tied > room:
+            return area + room * (2 * true_above + (true - true_above) * (room / false_tied))
+        return area + false_tied * (true + true_above)
 
-    return weighted_area
+    return weighted_wins
 
 
 @functools.cache
 def weighted_curve(dtype: Any, weight_dtype: Any) -> Any:
-    """Like `curve`, on the input of `weighted_area`; it writes sums of weights, not rates."""
+    """Like `curve`, on the input of `weighted_wins`; it writes sums of weights, not rates."""
 
-    @kernel(array(dtype), _MARKS, _INDICES, array(weight_dtype), _REAL, _OUT, _OUT, _OUT)
+    @kernel(
+        array(dtype), _COUNT, _INDICES, array(weight_dtype), _REAL, _OUT, _OUT, _OUT, borrows=True
+    )
     def weighted_curve(
         scores: Any,
-        marks: Any,
+        negatives: Any,
         order: Any,
         weights: Any,
         scale: Any,
@@ -160,7 +167,7 @@ def weighted_curve(dtype: Any, weight_dtype: Any) -> Any:
             if weight == 0:
                 continue
             weight *= scale
-            positive = _kept(weight, marks[np.uint64(index)])
+            positive = _if_positive(weight, index, negatives)
             false += weight - positive
             true += positive
             points += np.uint64((score != previous) | (points == 0))
@@ -173,57 +180,38 @@ def weighted_curve(dtype: Any, weight_dtype: Any) -> Any:
 
 
 @functools.cache
-def placements(dtype: Any) -> Any:
-    """Add `sign` times each score's placement among the other class to ``out[rows]``.
+def corners() -> Any:
+    """Drop, in place, each point after the second that lies midway between its neighbours.
 
-    `below` counts the negatives and positives under these scores.
+    There must be at least three. Return how many are left.
     """
 
-    @kernel(array(dtype), _MARKS, _INDICES, _INDICES, _INDICES, _REAL, _OUT)
-    def placements(
-        scores: Any, marks: Any, order: Any, rows: Any, below: Any, sign: Any, out: Any
-    ) -> None:
-        false, true = below[0], below[1]
-        local = np.empty(len(order))
-        start = 0
-        while start < len(order):
-            score = scores[np.uint64(order[start])]
-            stop, tied_true = start + 1, np.int64(marks[np.uint64(order[start])] != 0)
-            while stop < len(order) and scores[np.uint64(order[stop])] == score:
-                tied_true += marks[np.uint64(order[stop])] != 0
-                stop += 1
-            tied_false = stop - start - tied_true
-            among_false, among_true = 2 * false + tied_false, 2 * true + tied_true
-            for k in range(start, stop):
-                index = order[np.uint64(k)]
-                place = among_true + (among_false - among_true) * (marks[np.uint64(index)] != 0)
-                local[np.uint64(index)] = place
-            false, true, start = false + tied_false, true + tied_true, stop
-        for i in range(len(order)):
-            simd.prefetch(out, rows[min(i + 32, len(order) - 1)])
-            out[np.uint64(rows[i])] += sign * local[i]
+    @kernel(_OUT, _OUT, _OUT, _COUNT, borrows=True)
+    def corners(false: Any, true: Any, cuts: Any, count: Any) -> Any:
+        kept, x, y = np.uint64(2), false[2], true[2]
+        across, up = x - false[1], y - true[1]
+        for i in range(np.uint64(3), np.uint64(count)):
+            next_x, next_y = false[i], true[i]
+            false[kept], true[kept], cuts[kept] = x, y, cuts[i - _ONE]
+            kept += np.uint64((next_x - x != across) | (next_y - y != up))
+            x, y, across, up = next_x, next_y, next_x - x, next_y - y
+        false[kept], true[kept], cuts[kept] = x, y, cuts[count - 1]
+        return np.int64(kept) + 1
 
-    return placements
+    return corners
 
 
 @functools.cache
-def class_moments() -> Any:
-    """Return the sums of (value - centre) and of its square over the rows that have `mark`."""
+def first_least() -> Any:
+    """Return the first index at which a x + b y is within `slack` of its least."""
 
-    @kernel(array(np.float64), array(np.uint8), scalar(np.bool_), _REAL)
-    def class_moments(values: Any, marks: Any, mark: Any, centre: Any) -> Any:
-        sums = squares = simd.splat(0.0)
-        whole = len(values) - len(values) % _BLOCK
-        for i in range(0, whole, _BLOCK):
-            chosen = simd.convert(simd.load_like(sums, marks, i), np.int64) != 0
-            gap = simd.select(chosen == mark, simd.load(values, i) - centre, 0.0)
-            sums += gap
-            squares += gap * gap
-        total, total_square = simd.total(sums), simd.total(squares)
-        for i in range(whole, len(values)):
-            if (marks[i] != 0) == mark:
-                total += values[i] - centre
-                total_square += (values[i] - centre) ** 2
-        return total, total_square
+    @kernel(array(np.float64), array(np.float64), _REAL, _REAL, _REAL, borrows=True)
+    def first_least(x: Any, y: Any, a: Any, b: Any, slack: Any) -> Any:
+        least, first = np.inf, np.uint64(0)
+        for i in range(len(x)):
+            least = simd.minimum(a * x[i] + b * y[i], least)
+        while a * x[first] + b * y[first] > least + slack:
+            first += _ONE
+        return np.int64(first)
 
-    return class_moments
+    return first_least
