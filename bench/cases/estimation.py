@@ -163,12 +163,20 @@ def pca(rows, columns, dtype, dependent=False):
 @case(
     "PCA, ten components",
     unit="row",
-    sizes=[{"rows": r, "columns": c} for r, c in [(200, 2000), (500, 5000), (3000, 1500)]],
+    sizes=[
+        *({"rows": r, "columns": c} for r, c in [(200, 2000), (500, 5000), (3000, 1500)]),
+        *({"rows": 3000, "columns": 1500, "spectrum": kind} for kind in ("1/k", "flat")),
+    ],
 )
-def pca_leading(rows, columns):
-    """At these shapes scikit-learn's default is randomised, and approximate; fastinfer is exact."""
+def pca_leading(rows, columns, spectrum="gap"):
+    """At these shapes scikit-learn's default is randomised, and approximate; fastinfer is exact.
+    Ten variances stand far above the rest unless a spectrum is named. On a flat one, that of
+    noise, scikit-learn's variances are several per cent too low."""
     X = _table(rows, columns)
-    X[:, :10] *= 50
+    if spectrum == "gap":
+        X[:, :10] *= 50
+    else:
+        X /= X.std(axis=0) * np.arange(1, columns + 1) ** (0.5 if spectrum == "1/k" else 0)
 
     def sklearn():
         from sklearn import decomposition
@@ -179,7 +187,8 @@ def pca_leading(rows, columns):
         rows,
         lambda: PCA(10, workers=1).fit(X).explained_variance_,
         peers={"scikit-learn": sklearn},
-        agree=_within(1e-6),
+        agree=_within(0.1 if spectrum == "flat" else 1e-6),
+        threaded=lambda workers: PCA(10, workers=workers).fit(X).explained_variance_,
     )
 
 

@@ -4,7 +4,7 @@ X is C-ordered and holds a sample in each row or, if `transposed`, in each colum
 each sample its row of `centres` and `sums`; if it is empty, all have the first. Centred samples go
 to a block with a row for each variable, so that each product is a dot product of two rows.
 
-The tables have room for a multiple of `TILE` variables; those past the last hold rubbish.
+The tables have room for a multiple of `LANES` variables; those past the last hold rubbish.
 """
 
 import functools
@@ -17,9 +17,9 @@ from numba.extending import intrinsic
 from fastinfer._kernels import jit, machine, simd
 from fastinfer._kernels.learning.rows import aligned_zeros, padded
 from fastinfer._kernels.shuffle import transpose
+from fastinfer._kernels.tables import LANES, doubles
 from fastinfer._kernels.vector import Vector, constant
 
-TILE = 8  # doubles in a vector
 BLOCK = 256  # samples
 _REGISTER_BYTES, _HEIGHT = (64, 4) if jit.has_avx512() else (32, 2)  # all sums stay in registers
 _TABLE = jit.array(np.float64, 2, writable=True)
@@ -43,22 +43,17 @@ def _totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @jit.borrowing
-def _doubles(X: Any, at: int) -> Any:
-    return simd.convert(simd.load_like(simd.splat(0.0), X, at), np.float64)
-
-
-@jit.borrowing
 def _square(X: Any, at: int, stride: int, last: int) -> Any:
     """Return eight vectors that lie `stride` apart; those after number `last` repeat it."""
     return (
-        _doubles(X, at),
-        _doubles(X, at + stride * min(1, last)),
-        _doubles(X, at + stride * min(2, last)),
-        _doubles(X, at + stride * min(3, last)),
-        _doubles(X, at + stride * min(4, last)),
-        _doubles(X, at + stride * min(5, last)),
-        _doubles(X, at + stride * min(6, last)),
-        _doubles(X, at + stride * min(7, last)),
+        doubles(X, at),
+        doubles(X, at + stride * min(1, last)),
+        doubles(X, at + stride * min(2, last)),
+        doubles(X, at + stride * min(3, last)),
+        doubles(X, at + stride * min(4, last)),
+        doubles(X, at + stride * min(5, last)),
+        doubles(X, at + stride * min(6, last)),
+        doubles(X, at + stride * min(7, last)),
     )
 
 
@@ -70,41 +65,41 @@ def _fill(
     centres, sums, block = tables
     width, size, length = X.shape[0 if transposed else 1], centres.shape[1], block.shape[1]
     # A vector of a row runs on into the next, so the last few rows are read by items.
-    whole = (count if transposed else max(min(count, len(X) - start - 7 // width - 1), 0)) & -TILE
+    whole = (count if transposed else max(min(count, len(X) - start - 7 // width - 1), 0)) & -LANES
     real, square = block.dtype.type, machine.registers(simd.splat(0.0))
-    for j in range(0, width, 1 if transposed and not len(groups) else TILE):
+    for j in range(0, width, 1 if transposed and not len(groups) else LANES):
         total = simd.splat(0.0)
         if transposed and not len(groups):
             mean = centres[0, j]
-            for n in range(0, whole, TILE):
-                x = _doubles(X, j * X.shape[1] + start + n) - mean
+            for n in range(0, whole, LANES):
+                x = doubles(X, j * X.shape[1] + start + n) - mean
                 total += x
                 simd.store(block, j * length + first + n, simd.convert(x, real))
             sums[0, j] += simd.total(total)
             continue
         centre = simd.load(centres, j)
-        for n in range(0, whole, TILE):
+        for n in range(0, whole, LANES):
             if transposed:
                 rows = transpose(_square(X, j * X.shape[1] + start + n, X.shape[1], width - 1 - j))
             else:
-                rows = _square(X, (start + n) * width + j, width, TILE)
+                rows = _square(X, (start + n) * width + j, width, LANES)
             if len(groups):
                 for k, x in enumerate(rows):
                     at = groups[np.uint64(start + n + k)] * size + j
                     gap = x - simd.load(centres, at)
-                    simd.store(square, k * TILE, gap)
+                    simd.store(square, k * LANES, gap)
                     simd.store(sums, at, simd.load(sums, at) + gap)
             else:
                 for k, x in enumerate(rows):
-                    simd.store(square, k * TILE, x - centre)
-            rows = _square(square, 0, TILE, TILE)
+                    simd.store(square, k * LANES, x - centre)
+            rows = _square(square, 0, LANES, LANES)
             total += rows[0] + rows[1] + rows[2] + rows[3] + (rows[4] + rows[5] + rows[6] + rows[7])
             for k, x in enumerate(transpose(rows)):
                 simd.store(block, (j + k) * length + first + n, simd.convert(x, real))
         if not len(groups):
             simd.store(sums, j, simd.load(sums, j) + total)
     for j in range(width if whole < padded(count) else 0):
-        for n in range(whole, padded(count), TILE):
+        for n in range(whole, padded(count), LANES):
             simd.store(block, j * length + first + n, simd.convert(simd.splat(0.0), real))
         for n in range(whole, count):
             group = groups[start + n] if len(groups) else 0
@@ -234,7 +229,7 @@ def at_once(dtype: np.dtype[Any], transposed: bool) -> Callable[..., bool]:
     @jit.kernel(jit.array(dtype, 2), _TABLE)
     def at_once(X: Any, result: Any) -> bool:
         width, count = result.shape[1], X.shape[1 if transposed else 0]
-        size = (width + TILE - 1) & -TILE
+        size = (width + LANES - 1) & -LANES
         table, block = np.zeros((size + 2, size)), _block(size, count, result)
         centres, sums, out, groups = table[:1], table[1:2], table[2:], np.empty(0, np.intp)
         zero = simd.splat_like(simd.iota(np.float64, lanes), 0.0)

@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit, simd
+from fastinfer._kernels import jit, machine, simd
+from fastinfer._kernels.learning.rows import aligned_zeros, padded
 
 LAG_GROUP = 4 if jit.has_avx512() else 2  # as many as keep their sums in registers
+SPARE_LAGS = 3
+_BLOCK = 1024
 
 
 @jit.borrowing
-def _correlate_group(x: Any, d: Any, start: int, stop: int, lag: int, sums: Any) -> None:
-    """Add a group of lags of both correlations. Each unaligned load serves two products."""
+def _correlate_group(x: Any, d: Any, start: int, stop: int, lag: int) -> Any:
+    """Return a group of lags of both correlations. Each unaligned load serves two products."""
     a0 = a1 = a2 = a3 = c0 = c1 = c2 = c3 = simd.splat(0.0)
     for n in range(start, stop, simd.lanes(x)):
         now, wanted = simd.load(x, n), simd.load(d, n)
@@ -26,40 +29,65 @@ def _correlate_group(x: Any, d: Any, start: int, stop: int, lag: int, sums: Any)
             a2, c2 = simd.fma(now, past, a2), simd.fma(wanted, past, c2)
             past = simd.load(x, n - lag - 3)
             a3, c3 = simd.fma(now, past, a3), simd.fma(wanted, past, c3)
-    for k, pair in enumerate(((a0, c0), (a1, c1), (a2, c2), (a3, c3))):
-        if k < LAG_GROUP:
-            sums[0, lag + k] += simd.total(pair[0])
-            sums[1, lag + k] += simd.total(pair[1])
+    return (a0, c0), (a1, c1), (a2, c2), (a3, c3)
+
+
+@jit.borrowing
+def _add_lag(products: Any, lag: int, interleaved: bool, sums: Any) -> None:
+    """Add the products at a lag, which counts real numbers, to the real view of the sums.
+
+    In interleaved complex signals lag 2k gives the real part of lag k. The imaginary part is the
+    odd lanes at lag 2k + 1 less the even lanes at lag 2k - 1.
+    """
+    if interleaved and lag & 1:
+        odd = (simd.iota(np.intp, 8) & 1) == 1
+        sums[lag + 2] -= simd.total(simd.select(odd, 0.0, products))
+        products = simd.select(odd, products, 0.0)
+    if lag >= 0:
+        sums[lag] += simd.total(products)
 
 
 @functools.cache
 def correlate(dtype: np.dtype[Any]) -> Callable[..., float]:
-    """Return a kernel that adds x[n] x[n-k] to sums[0, k] and d[n] x[n-k] to sums[1, k].
+    """Return a kernel that adds x[n] and d[n], times conj(x[n-k]), to column k of `sums`.
 
-    It sums over start <= n < stop in double precision and returns the sum of d[n]^2. The number
-    of lags is a multiple of `LAG_GROUP`. The two rows of `work` are as long as the lags plus a
-    block, in whole vectors: a block and its past are copied there, to stay in the nearest cache.
+    It sums over start <= n < stop in double precision and returns the sum of |d[n]|^2. The last
+    `SPARE_LAGS` of the sums are rubbish. A block and its past are copied, to stay in the cache.
     """
     signal, index = jit.array(dtype), jit.scalar(np.intp)
-    table = jit.array(np.float64, 2, writable=True)
+    parts = 2 if dtype.kind == "c" else 1
+    table = jit.array(np.promote_types(dtype, np.float64), 2, writable=True)
 
-    @jit.kernel(signal, signal, index, index, table, table)
-    def correlate(x: Any, d: Any, start: int, stop: int, sums: Any, work: Any) -> float:
-        inputs, targets = work[0], work[1]
-        width, lags = simd.lanes(inputs), sums.shape[1]
-        past = -(-lags // width) * width
+    @jit.kernel(signal, signal, index, index, table)
+    def correlate(signal: Any, target: Any, start: int, stop: int, sums: Any) -> float:
+        x, d, start, stop = (
+            machine.reals(signal, 0),
+            machine.reals(target, 0),
+            parts * start,
+            parts * stop,
+        )
+        totals = machine.reals(sums[0], 0), machine.reals(sums[1], 0)
+        lags = parts * (sums.shape[1] - SPARE_LAGS)
+        past, block = padded(lags + LAG_GROUP), min(_BLOCK, padded(stop - start))
+        inputs = aligned_zeros(past + block + 1, totals[0])
+        targets = aligned_zeros(past + block, totals[0])
         energy = simd.splat(0.0)
-        for first in range(start, stop, len(inputs) - past):
-            count = min(len(inputs) - past, stop - first)
+        for first in range(start, stop, block):
+            count = min(block, stop - first)
             for k in range(past):
                 inputs[past - 1 - k] = x[first - 1 - k] if k < first else 0.0
             _widen(x[first : first + count], inputs[past:])
             _widen(d[first : first + count], targets[past:])
-            for n in range(past, past + count, width):
+            for n in range(past, past + count, simd.lanes(inputs)):
                 wanted = simd.load(targets, n)
                 energy = simd.fma(wanted, wanted, energy)
-            for lag in range(0, lags, LAG_GROUP):
-                _correlate_group(inputs, targets, past, past + count, lag, sums)
+            for lag in range(1 - parts, lags, LAG_GROUP):
+                for k, pair in enumerate(
+                    _correlate_group(inputs, targets, past, past + count, lag)
+                ):
+                    if k < LAG_GROUP:
+                        _add_lag(pair[0], lag + k, parts == 2, totals[0])
+                        _add_lag(pair[1], lag + k, parts == 2, totals[1])
         return simd.total(energy)
 
     return correlate
@@ -97,34 +125,41 @@ def _extend(forward: Any, backward: Any, weights: Any, reflection: Any, step: An
 def levinson(dtype: np.dtype[Any]) -> Callable[..., bool]:
     """Return a kernel that takes Levinson's recursion through orders start <= m < stop.
 
-    The rows of `work` are the autocorrelation reversed, the cross-correlation, the forward
-    predictor, the backward predictor (aligned to the right, so that it never has to shift) and
-    the weights. `state` is the prediction error and the sum of |predictor|^2 / error over the
-    orders, which is the trace of the matrix's inverse. The kernel returns False as soon as that
-    passes `limit` or the matrix proves not to be positive definite.
+    It solves (R + loading r[0] I) w = p, for r[0] > 0, scaled to a unit diagonal. The rows of
+    `work`, zero at first, are the weights, r reversed, the forward predictor, the backward one
+    (aligned to the right, so that it never has to shift), and the prediction error beside the sum
+    of |predictor|^2 / error over the orders, which is the trace of the matrix's inverse.
+
+    The kernel returns False as soon as that passes `limit`, or the matrix proves not to be positive
+    definite, or a weight is not finite.
     """
-    index = jit.scalar(np.intp)
+    given, index, real = jit.array(dtype), jit.scalar(np.intp), jit.scalar(np.float64)
 
     @jit.kernel(
-        jit.array(dtype, 2, writable=True),
-        jit.array(np.float64, writable=True),
-        index,
-        index,
-        jit.scalar(np.float64),
+        given, given, jit.array(dtype, 2, writable=True), index, index, real, real, borrows=True
     )
-    def levinson(work: Any, state: Any, start: int, stop: int, limit: float) -> bool:
-        lags, cross, forward, backward, weights = work[0], work[1], work[2], work[3], work[4]
-        last = len(lags) - 1
-        for m in range(start, stop):
+    def levinson(
+        r: Any, p: Any, work: Any, start: int, stop: int, loading: float, limit: float
+    ) -> bool:
+        weights, lags, forward, backward, state = work[0], work[1], work[2], work[3], work[4]
+        last, power = len(r) - 1, r[0].real * (1 + loading)
+        if start == 0:
+            for k in range(len(r)):
+                lags[last - k] = r[k] / power
+            weights[0] = p[0] / power
+            forward[0] = backward[last] = state[0] = state[1] = 1
+        error, trace = state[0].real, state[1].real
+        for m in range(max(start, 1), stop):
             predicted, filtered, norm = _residuals(lags[last - m : last], forward, weights)
-            reflection = predicted * (-1 / state[0])
+            reflection = predicted * (-1 / error)
             shrink = 1 - (reflection * reflection.conjugate()).real
-            state[0] *= shrink
-            state[1] += norm / state[0]
-            if not (shrink > 0 and state[1] < limit):
+            error *= shrink
+            trace += norm / error
+            if not (shrink > 0 and trace < limit):
                 return False
-            step = (cross[m] - filtered) * (1 / state[0])
+            step = (p[m] / power - filtered) * (1 / error)
             _extend(forward, backward[last - m :], weights, reflection, step)
-        return True
+        state[0], state[1] = error, trace
+        return bool(abs(weights[stop - 1]) < np.inf)
 
     return levinson

@@ -7,8 +7,7 @@ from fastinfer import _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels import toeplitz
 
-_MOST_DIRECT_LAGS = 48 * toeplitz.LAG_GROUP  # beyond this, transforms take fewer operations
-_DIRECT_BLOCK = 1024
+_MOST_DIRECT_LAGS = 48 * toeplitz.LAG_GROUP  # of real signals; transforms are quicker beyond
 _DIRECT_SPAN = 1 << 19
 _TRANSFORM_SPAN = 1 << 15
 
@@ -16,14 +15,15 @@ _TRANSFORM_SPAN = 1 << 15
 def correlation_sums(x: Array, d: Array, lags: int) -> tuple[Array, Array, float]:
     """Return the sums of x[n] conj(x[n-k]), of d[n] conj(x[n-k]) and of |d[n]|^2, as doubles."""
     dtype = np.promote_types(x.dtype, d.dtype)
-    if dtype.kind == "c" or lags > _MOST_DIRECT_LAGS:
-        return _by_transforms(x, d, lags, np.promote_types(dtype, np.float64))
+    wide = np.promote_types(dtype, np.float64)
+    if lags * (3 if dtype.kind == "c" else 1) > _MOST_DIRECT_LAGS:
+        with np.errstate(all="ignore"):
+            return _by_transforms(x, d, lags, wide)
     x, d = x.astype(dtype, copy=False), d.astype(dtype, copy=False)
-    sums = np.zeros((2, lags + -lags % toeplitz.LAG_GROUP))
-    work = np.empty((2, lags + -lags % 8 + min(_DIRECT_BLOCK, len(x) + -len(x) % 8)))
-    kernel = toeplitz.correlate(dtype)
-    spans = _parallel.spans(len(x), _DIRECT_SPAN)
-    energy = sum(kernel(x, d, span.start, span.stop, sums, work) for span in spans)
+    sums, kernel = np.zeros((2, lags + toeplitz.SPARE_LAGS), wide), toeplitz.correlate(dtype)
+    energy = 0.0
+    for start in range(0, len(x), _DIRECT_SPAN):
+        energy += kernel(x, d, start, min(start + _DIRECT_SPAN, len(x)), sums)
     return sums[0, :lags], sums[1, :lags], energy
 
 

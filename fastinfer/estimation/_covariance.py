@@ -8,12 +8,15 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
-from fastinfer import _checks
+from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
+from fastinfer._kernels import covariance as kernels
 from fastinfer._kernels import mahalanobis
-from fastinfer._kernels.workspace import aligned_zeros
+from fastinfer.estimation import _linalg
+from fastinfer.estimation._linalg import adjoint, gram, product
+from fastinfer.estimation._rows import readable
 
 MAX_DIMENSION = 8192
 EPS = 2.0**-52
@@ -21,38 +24,27 @@ _SINGLE_EPS = 2.0**-23
 _MOST_KERNEL_RANK = 512  # BLAS is as fast from here on
 
 
-@functools.cache
-def lapack(name: str, dtype: np.dtype[Any]) -> Any:
-    """Return a LAPACK routine. SciPy's wrappers take longer than a small problem does."""
-    from scipy.linalg import get_lapack_funcs
-
-    return get_lapack_funcs(name, dtype=dtype)
-
-
 def rounding(*given: Array) -> float:
     """Return the relative rounding error of the least precise array."""
-    return _SINGLE_EPS if any(a.dtype.char in "fF" for a in given) else EPS
+    for values in given:
+        if values.dtype.char in "fF":
+            return _SINGLE_EPS
+    return EPS
 
 
 def double(values: Array) -> Array:
-    return values.astype(np.promote_types(values.dtype, np.float64), copy=False)
+    return (
+        values
+        if values.dtype.char in "dD"
+        else values.astype(np.promote_types(values.dtype, float))
+    )
 
 
-def like(values: Array, signal: DTypeLike) -> Array:
+def like(values: Array, signal: np.dtype[Any]) -> Array:
     """Return `values` in the precision of `signal`, keeping any imaginary part."""
-    if np.dtype(signal).char not in "fF":
+    if signal.char not in "fF":
         return values
     return values.astype(np.complex64 if values.dtype.kind == "c" else np.float32)
-
-
-def adjoint(matrix: Array) -> Array:
-    return matrix.conj().T
-
-
-def gram(root: Array) -> Array:
-    """Return ``root root'``, exactly Hermitian."""
-    product = root @ adjoint(root)
-    return product if root.dtype.kind == "f" else (product + adjoint(product)) / 2
 
 
 def square(value: ArrayLike, name: str) -> Array:
@@ -68,25 +60,14 @@ def square(value: ArrayLike, name: str) -> Array:
     return matrix
 
 
-def vector(value: ArrayLike, name: str, length: int) -> Array:
+def vector(value: ArrayLike | None, name: str, length: int) -> Array:
     """Return a new vector of `length` numbers in double precision; one number serves for all."""
+    if value is None:
+        return np.zeros(length)
     values = _checks.array(value, name, ndim=(0, 1), allow_complex=True, dtype=np.float64)
     if values.ndim and len(values) != length:
         raise ValueError(f"{name} must have length {length}, not {len(values)}")
-    return np.full(length, values)
-
-
-def rows(value: ArrayLike, name: str, width: int) -> tuple[Array, bool]:
-    """Return vectors of `width` entries as rows, and whether a lone vector was given.
-
-    With a width of 1, a 1-D array is that many samples.
-    """
-    values = _checks.array(value, name, ndim=(0, 1, 2), allow_complex=True)
-    if width == 1 and values.ndim < 2:
-        return values.reshape(-1, 1), values.size == 1
-    if values.shape[-1:] != (width,):
-        raise ValueError(f"{name} must have shape ({width},) or (N, {width}), not {values.shape}")
-    return values.reshape(-1, width), values.ndim == 1
+    return values.copy() if values.ndim else np.full(length, values)
 
 
 class Covariance:
@@ -106,38 +87,38 @@ class Covariance:
         self.name, self.size = name, len(matrix)
         self.noise = 16 * self.size * EPS + 2 * math.sqrt(self.size) * self.eps
         self.slack = math.sqrt(self.eps)  # what an honest but careless computation may be off by
-        matrix = double(matrix)
-        self.deviations = self._deviations(matrix) if scale is None else scale
-        self.scale = np.where(self.deviations > 0, self.deviations, 1.0)
-        with np.errstate(over="ignore"):
-            unit = matrix / self.scale / self.scale[:, None]
-        if scale is None:
-            self._check_entries(matrix, unit)
-        self.matrix = matrix / 2 + adjoint(matrix) / 2
-        self._factor((unit + adjoint(unit)) / 2)
+        matrix, scales = np.ascontiguousarray(double(matrix)), np.empty((2, self.size))
+        self.deviations, self.scale = scales[0], scales[1]
+        self.matrix, unit = np.empty_like(matrix), np.empty_like(matrix)
+        if scale is not None:
+            scales[0] = scale
+        arguments = matrix, self.slack if scale is None else 0.0, scales, self.matrix, unit
+        kernel = kernels.standardise(matrix.dtype)
+        if (
+            not _parallel.interruptibly(lambda: kernel(*arguments), 100 * matrix.size)
+            and scale is None
+        ):
+            self._name_flaw(matrix)
+        self._factor(unit.T)
 
     def _refuse(self, reason: str) -> ValueError:
         return ValueError(f"{self.name} is not a covariance matrix: {reason}")
 
-    def _deviations(self, matrix: Array) -> Array:
+    def _name_flaw(self, matrix: Array) -> None:
         variances = matrix.diagonal().real
-        if variances.min() <= 0:
-            if (negative := variances < 0).any():
-                i = negative.argmax()
-                raise self._refuse(
-                    f"variance {i} is negative ({variances[i]:g}), so it is not positive "
-                    "semidefinite"
-                )
-            if (stray := (matrix != 0) & (variances == 0)[:, None]).any():
-                at = _checks.first_index(stray)
-                raise self._refuse(
-                    f"entry {at} is {matrix[at]:g} beside a variance of 0, so it is not positive "
-                    "semidefinite"
-                )
-        return np.asarray(np.sqrt(variances))
-
-    def _check_entries(self, matrix: Array, unit: Array) -> None:
-        with np.errstate(invalid="ignore"):
+        if (negative := variances < 0).any():
+            i = int(negative.argmax())
+            raise self._refuse(
+                f"variance {i} is negative ({variances[i]:g}), so it is not positive semidefinite"
+            )
+        if (stray := (matrix != 0) & (variances == 0)[:, None]).any():
+            at = _checks.first_index(stray)
+            raise self._refuse(
+                f"entry {at} is {matrix[at]:g} beside a variance of 0, so it is not positive "
+                "semidefinite"
+            )
+        with np.errstate(over="ignore", invalid="ignore"):
+            unit = matrix / self.scale / self.scale[:, None]
             uneven = np.abs(unit - adjoint(unit)) > self.slack
         if uneven.any():
             i, j = divmod(int(uneven.argmax()), self.size)
@@ -154,20 +135,17 @@ class Covariance:
             )
 
     def _factor(self, unit: Array) -> None:
-        factor, pivots, rank, _ = lapack("pstrf", unit.dtype)(unit, tol=self.noise, lower=True)
-        if unit.diagonal().real.max() <= self.noise:  # LAPACK takes the first pivot regardless
-            rank = 0
-        self.rank: int = rank
-        self.order = pivots.astype(np.intp) - 1
+        """Factor the correlation matrix, given its lower triangle."""
+        self._lower, self.order = _linalg.pivoted_cholesky(unit, self.noise)
+        self.rank = rank = int(self._lower.shape[1])
         self.free, self.tied = self.order[:rank], self.order[rank:]
-        self._lower = np.tril(factor[:, :rank])
         if rank == self.size:
             return
-        tied = self._lower[rank:]
-        rest = unit[np.ix_(self.tied, self.tied)] - tied @ adjoint(tied)
+        tied, half = self._lower[rank:], unit[np.ix_(self.tied, self.tied)]
+        rest = half + adjoint(half) - np.diag(half.diagonal()) - gram(tied)
         # A small pivot magnifies errors, so a large remainder is only grounds for suspicion.
         if np.abs(rest).max() > self.slack:
-            lowest, *_, highest = np.linalg.eigvalsh(unit).repeat(2)
+            lowest, highest = _linalg.eigenvalues(unit)[[0, -1]]
             if lowest < -self.slack * max(highest, 1) ** 0.5:
                 raise self._refuse(
                     "it is not positive semidefinite; scaled to unit variances, it has the "
@@ -178,7 +156,7 @@ class Covariance:
     @functools.cached_property
     def root(self) -> Array:
         """A, of shape (size, rank)."""
-        root = np.empty_like(self._lower)
+        root = np.empty_like(self._lower, order="C")
         root[self.order] = self._lower * self.scale[self.order, None]
         return np.asarray(root)
 
@@ -188,26 +166,23 @@ class Covariance:
         # Left in, rounding would tie a variable in large units to one in small units.
         return np.where(np.abs(links) > self.noise, links, 0)
 
-    @property
+    @functools.cached_property
     def links(self) -> Array:
         """The matrix that gives the tied variables from the free ones."""
         return np.asarray(self._links * self.scale[self.tied, None] / self.scale[self.free])
 
-    @property
+    @functools.cached_property
     def log_determinant(self) -> float:
         """The logarithm of the product of the eigenvalues that are not zero."""
         pivots = self._lower.diagonal().real * self.scale[self.free]
         if 0 < self.rank < self.size:
-            stretch = np.linalg.qr(np.vstack([self.links, np.eye(self.rank)]), mode="r")
+            stretch = _linalg.qr(np.vstack([self.links, np.eye(self.rank)]), "r")
             pivots = np.append(pivots, np.abs(np.diagonal(stretch)))
         return 2 * float(np.log(pivots).sum())
 
     def _substitute(self, columns: Array, *, transposed: bool = False) -> Array:
-        if not columns.size:
-            return columns
-        solve = lapack("trtrs", np.promote_types(self._lower.dtype, columns.dtype))
         lower = self._lower[: self.rank]
-        return np.asarray(solve(lower, columns, lower=True, trans=2 * transposed)[0])
+        return _linalg.substitute(lower, columns, lower=True, transposed=transposed)
 
     def whiten(self, columns: Array) -> Array:
         """Solve A z = x for each column x, which should lie in the range of K."""
@@ -216,10 +191,13 @@ class Covariance:
     def squared_distances(self, X: Array, mean: Array) -> Array:
         """Return |z|^2 for each row x of X, where A z = x - mean."""
         if mean.dtype.kind == "c" or self.rank > _MOST_KERNEL_RANK:
-            white = self.whiten((X - mean).T)
+            with np.errstate(invalid="ignore"):  # the caller reports an infinity
+                white = self.whiten((X - mean).T)
             return np.asarray(np.einsum("ij,ij->j", white, white.conj()).real)
-        result, solved = np.empty(len(X)), aligned_zeros(self.rank * mahalanobis.BATCH)
-        mahalanobis.squares(X.dtype)(X, self.free, mean, self._free_root, solved, result)
+        (items, transposed), result = readable(X), np.empty(len(X))
+        mahalanobis.squares(items.dtype, transposed)(
+            items, self.free, mean, self._free_root, result
+        )
         return result
 
     @functools.cached_property
@@ -230,17 +208,21 @@ class Covariance:
         """Tell which columns lie off the range of K, given the magnitudes of their entries."""
         sizes = np.broadcast_to(sizes, columns.shape)
         links = self.links
-        miss = np.abs(columns[self.tied] - links @ columns[self.free])
-        allowed = sizes[self.tied] + np.abs(links) @ sizes[self.free]
+        miss = np.abs(columns[self.tied] - product(links, columns[self.free]))
+        allowed = sizes[self.tied] + product(np.abs(links), sizes[self.free])
         return np.asarray((miss > 8 * math.sqrt(self.noise) * allowed).any(axis=0))
 
     def solve(self, columns: Array) -> Array:
         """Solve K x = b for each column b. Of many solutions, take the least in standard units."""
-        free = self._substitute(self.whiten(columns), transposed=True)
+        return self.solve_whitened(self.whiten(columns))
+
+    def solve_whitened(self, white: Array) -> Array:
+        """Like `solve`, given ``whiten(b)``."""
+        free = self._substitute(white, transposed=True)
         if self.rank < self.size:
             free = np.vstack([free, np.zeros((len(self.tied), free.shape[1]))])
-            span = np.linalg.qr(np.vstack([np.eye(self.rank), self._links]))[0]
-            free = span @ (adjoint(span) @ free)
+            span = _linalg.qr(np.vstack([np.eye(self.rank), self._links]))[0]
+            free = product(span, product(adjoint(span), free))
         solution = np.empty_like(free)
         solution[self.order] = free / self.scale[self.order, None]
         return solution

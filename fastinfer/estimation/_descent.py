@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from fastinfer import DivergenceError, _checks
 from fastinfer._checks import Array
 from fastinfer.estimation._covariance import Covariance, square, vector
+from fastinfer.estimation._linalg import eigenvalues, product
 
 MAX_PATH_NUMBERS = 1 << 28
 _LONGEST_STRIDE = 4096
@@ -33,11 +34,12 @@ def steepest_descent(
     matrix = Covariance(square(corr_x, "corr_x"), "corr_x").matrix
     size = len(matrix)
     cross = vector(np.atleast_1d(_checks.unmasked(corr_xy, "corr_xy")), "corr_xy", size)
-    first = vector(0 if start is None else start, "start", size)
+    first = vector(start, "start", size)
     step = _checks.number(step, "step", above=0)
     iterations = _checks.integer(iterations, "iterations", 0, MAX_PATH_NUMBERS // size)
-    largest = float(np.linalg.eigvalsh(matrix)[-1])
-    if step * largest >= 2:
+    # No eigenvalue exceeds the trace, which often settles the matter.
+    largest = sum(matrix.diagonal().real.tolist())
+    if step * largest >= 2 and step * (largest := float(eigenvalues(matrix)[-1])) >= 2:
         raise DivergenceError(
             f"steepest descent diverges from iteration 1 with step {step:g}: the error is "
             f"multiplied by {1 - step * largest:.6g} each time. A step of {1 / largest:.6g} is "
@@ -50,8 +52,8 @@ def steepest_descent(
     pull, push, stride, known = step * matrix.T, step * cross, 1, 1
     while known <= iterations:
         earlier = path[known - stride : min(known, len(path) - stride)]
-        path[known : known + stride] = earlier + (push - earlier @ pull)
+        path[known : known + stride] = earlier + (push - product(earlier, pull))
         known += stride
         if stride < _LONGEST_STRIDE and 2 * stride <= known < iterations - 2 * size:
-            pull, push, stride = 2 * pull - pull @ pull, 2 * push - push @ pull, 2 * stride
+            pull, push, stride = 2 * pull - product(pull, pull), 2 * push - push @ pull, 2 * stride
     return path

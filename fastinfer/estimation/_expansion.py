@@ -1,12 +1,16 @@
 """The Karhunen-Loeve expansion."""
 
+import functools
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._results import Result
-from fastinfer.estimation._covariance import EPS, Covariance, lapack, like, rows, square, vector
+from fastinfer.estimation import _linalg
+from fastinfer.estimation._covariance import EPS, Covariance, like, square, vector
+from fastinfer.estimation._rows import ZERO, affine, rows
 
 _LARGE = 128
 
@@ -27,21 +31,25 @@ class KLExpansion(Result):
 
     def whiten(self, x: ArrayLike) -> Array:
         """Return the coordinates scaled to unit variance; those without variance are zero."""
+        return self._project(x, self._whitener)
+
+    @functools.cached_property
+    def _whitener(self) -> Array:
         deviations = np.sqrt(self.eigenvalues)
-        return self._project(x, self.eigenvectors / np.where(deviations > 0, deviations, np.inf))
+        return np.asarray(self.eigenvectors / np.where(deviations > 0, deviations, np.inf))
 
     def inverse_transform(self, coordinates: ArrayLike) -> Array:
         """Return mean + E coordinates. Coordinates left off the end count as zero."""
         given = _checks.unmasked(coordinates, "coordinates")
-        width = min(given.shape[-1] if given.ndim else 1, len(self.mean))
-        values, lone = rows(given, "coordinates", width or 1)
-        x = like(values @ self.eigenvectors[:, :width].T + self.mean, values.dtype)
+        width = min(given.shape[-1] if given.ndim else 1, len(self.mean)) or 1
+        values, lone = rows(given, "coordinates", width)
+        axes = self.eigenvectors[:, :width].T
+        x = like(affine(values, "coordinates", ZERO, axes, self.mean), values.dtype)
         return x[0] if lone else x
 
     def _project(self, x: ArrayLike, axes: Array) -> Array:
         values, lone = rows(x, "x", len(self.mean))
-        centred = values - self.mean if self.mean.any() else values
-        coordinates = like(centred @ axes.conj(), values.dtype)
+        coordinates = like(affine(values, "x", self.mean, axes.conj(), ZERO), values.dtype)
         return coordinates[0] if lone else coordinates
 
 
@@ -56,7 +64,7 @@ def kl_expansion(cov: ArrayLike, *, mean: ArrayLike | None = None) -> KLExpansio
     (array([8., 2.]), array([ 1., -1.]))
     """
     covariance = Covariance(square(cov, "cov"), "cov")
-    centre = vector(0 if mean is None else mean, "mean", covariance.size)
+    centre = vector(mean, "mean", covariance.size)
     values, vectors = principal_axes(covariance.matrix, covariance.size, covariance.eps)
     values[covariance.rank :] = 0
     return KLExpansion(values, vectors, centre)
@@ -65,7 +73,7 @@ def kl_expansion(cov: ArrayLike, *, mean: ArrayLike | None = None) -> KLExpansio
 def principal_axes(matrix: Array, wanted: int, eps: float = EPS) -> tuple[Array, Array]:
     """Return at least the `wanted` largest eigenvalues of a covariance, and their eigenvectors."""
     size = len(matrix)
-    if (varying := matrix.diagonal() != 0).any() and not varying.all():
+    if 0 < np.count_nonzero(varying := matrix.diagonal() != 0) < size:
         # A constant variable is an axis by itself, exactly.
         core = matrix[np.ix_(varying, varying)]
         values, inner = principal_axes(core, min(wanted, len(core)), eps)
@@ -94,11 +102,9 @@ def leading_eigenpairs(matrix: Array, wanted: int) -> tuple[Array, Array]:
     """Like `principal_axes`, but as LAPACK finds them: small eigenvalues may be all rounding."""
     size = len(matrix)
     if size > _LARGE and wanted < size / 8:
-        from scipy.linalg import eigh
-
-        values, vectors = eigh(matrix, subset_by_index=(size - wanted, size - 1))
+        values, vectors = _linalg.last_eigenpairs(matrix, wanted)
     else:
-        values, vectors = np.linalg.eigh(matrix)
+        values, vectors = _linalg.eigh(matrix)
     return np.maximum(values[::-1], 0), vectors[:, ::-1]
 
 
@@ -108,15 +114,14 @@ def _graded_axes(covariance: Covariance, *, steep: bool) -> tuple[Array, Array]:
     QR iteration keeps the small singular values of such a matrix to nearly all their digits.
     Divide and conquer is faster, and enough unless the fall is `steep`.
     """
-    from scipy.linalg import svd
-
     core = covariance.matrix[np.ix_(covariance.free, covariance.free)]
-    factor, pivots, rank, _ = lapack("pstrf", core.dtype)(core, tol=0.0, lower=True)
+    factor, order = _linalg.pivoted_cholesky(np.tril(core), 0.0)
     lower = np.zeros_like(core)
-    lower[pivots - 1, :rank] = np.tril(factor)[:, :rank]
-    root = np.vstack([lower, covariance.links @ lower])
+    lower[order, : factor.shape[1]] = factor
+    root = np.vstack([lower, _linalg.product(covariance.links, lower)])
     falling = np.argsort(-np.abs(root).max(axis=1), kind="stable")
-    left, spreads, _ = svd(root[falling], lapack_driver="gesvd" if steep else "gesdd")
+    root = root[falling]
+    left, spreads = _linalg.svd_by_qr_iteration(root) if steep else _linalg.svd(root, full=True)[:2]
     vectors = np.empty_like(left)
     vectors[covariance.order[falling]] = left
     return spreads**2, vectors

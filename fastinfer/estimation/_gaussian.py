@@ -1,5 +1,6 @@
 """Gaussian vectors."""
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -13,14 +14,14 @@ from fastinfer.estimation._covariance import (
     EPS,
     MAX_DIMENSION,
     Covariance,
-    gram,
     like,
     rounding,
-    rows,
     square,
     vector,
 )
+from fastinfer.estimation._linalg import gram, product
 from fastinfer.estimation._mmse import regress
+from fastinfer.estimation._rows import ZERO, affine, rows
 from fastinfer.estimation._scatter import samples, scatter
 
 MAX_SAMPLED_NUMBERS = 1 << 31
@@ -39,28 +40,40 @@ class Gaussian(Result):
     mean: Array
     cov: Array
     if TYPE_CHECKING:  # not fields
-        _covariance: Covariance
-        _scale: Array  # the deviations, or those it was derived from, whose rounding it inherits
+        _eps: float  # the rounding error in `cov`
+        _inherited: Array | float  # the deviations of what it was derived from
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
-        self._adopt(mean, Covariance(square(cov, "cov"), "cov"))
+        covariance = Covariance(square(cov, "cov"), "cov")
+        centre = vector(_checks.unmasked(mean, "mean"), "mean", covariance.size)
+        self._adopt(centre, covariance.matrix, _covariance=covariance, _inherited=0)
 
-    def _adopt(self, mean: ArrayLike, covariance: Covariance, scale: Array | float = 0) -> None:
-        centre = vector(mean, "mean", covariance.size)
-        centre = centre.astype(np.promote_types(centre.dtype, covariance.matrix.dtype))
-        centre.flags.writeable = covariance.matrix.flags.writeable = False
-        scale = np.maximum(covariance.deviations, scale)
-        vars(self).update(mean=centre, cov=covariance.matrix, _covariance=covariance, _scale=scale)
+    def _adopt(self, mean: Array, cov: Array, **hidden: Any) -> None:
+        mean = mean.astype(np.promote_types(mean.dtype, cov.dtype))
+        mean.setflags(write=False)
+        cov.setflags(write=False)
+        vars(self).update(hidden, mean=mean, cov=cov)
 
     @classmethod
     def _derived(
         cls, mean: Array, cov: Array, eps: float = EPS, scale: Array | float = 0
     ) -> "Gaussian":
-        if not np.isfinite(cov).all():
+        """Take a `cov` that is valid by construction, and so need not be factored yet."""
+        if not math.isfinite(cov.diagonal().real.max()):
             raise ValueError("the covariance overflows double precision; choose larger units")
+        _checks.finite(mean, "mean")
         derived = object.__new__(cls)
-        derived._adopt(mean, Covariance(cov, "cov", eps), scale)
+        derived._adopt(mean, cov, _eps=eps, _inherited=scale)
         return derived
+
+    @functools.cached_property
+    def _covariance(self) -> Covariance:
+        return Covariance(self.cov, "cov", self._eps)
+
+    @functools.cached_property
+    def _scale(self) -> Array:
+        """The deviations, or those it was derived from, whose rounding it inherits."""
+        return np.asarray(np.maximum(self._covariance.deviations, self._inherited))
 
     @classmethod
     def fit(cls, X: ArrayLike) -> "Gaussian":
@@ -69,7 +82,7 @@ class Gaussian(Result):
         if not len(X):
             raise ValueError("X must hold at least 1 sample, not 0")
         found = scatter(X)
-        return cls._derived(found.centres[0] + found.offsets[0], found.matrix / len(X))
+        return cls._derived(found.mean, found.matrix / len(X))
 
     @property
     def rank(self) -> int:
@@ -102,10 +115,14 @@ class Gaussian(Result):
         points, lone = rows(given, "x", len(self.mean))
         self._require_same_field(points, "x")
         covariance, squares = self._covariance, np.empty(len(points))
+        if singular := len(covariance.tied):
+            _checks.finite(points, "x")
         for span in _parallel.spans(len(points), max(_BLOCK_ITEMS // len(self.mean), 512)):
             squares[span] = covariance.squared_distances(points[span], self.mean)
-            if self.rank < len(self.mean):
+            if singular:
                 squares[span][self._off_support(covariance, points[span])] = np.inf
+        if len(squares) and not math.isfinite(squares[squares.argmax()]):  # NaN counts as greatest
+            _checks.finite(points, "x")
         result = like(finish(squares), points.dtype)
         return result[0] if lone else result
 
@@ -126,11 +143,11 @@ class Gaussian(Result):
             1 if size is None else _checks.integer(size, "size", 0, MAX_SAMPLED_NUMBERS // width)
         )
         generator = _checks.generator(rng)
-        mixing = self._covariance.root.T / math.sqrt(parts)
+        mixing = np.divide(self._covariance.root.T, math.sqrt(parts), order="C")
         draws = np.empty((count, width), self.mean.dtype)
         for span in _parallel.spans(count, max(_BLOCK_ITEMS // width, 512)):
             white = generator.standard_normal((span.stop - span.start, self.rank * parts))
-            np.add(white.view(self.mean.dtype) @ mixing, self.mean, out=draws[span])
+            draws[span] = affine(white.view(self.mean.dtype), "", ZERO, mixing, self.mean)
         return draws[0] if size is None else draws
 
     def transform(self, H: ArrayLike, b: ArrayLike | None = None) -> "Gaussian":
@@ -142,12 +159,12 @@ class Gaussian(Result):
                 f"H must have {len(self.mean)} columns and 1 to {MAX_DIMENSION} rows, "
                 f"not shape {given.shape}"
             )
-        shift = vector(0 if b is None else b, "b", len(H))
+        shift = vector(b, "b", len(H))
         self._require_same_field(H, "H")
         self._require_same_field(shift, "b")
         with np.errstate(over="ignore", invalid="ignore"):
-            root = H @ self._covariance.root
-            root[np.abs(root) < 8 * EPS * (np.abs(H) @ np.abs(self._covariance.root))] = 0
+            root = product(H, self._covariance.root)
+            root[np.abs(root) < 8 * EPS * product(np.abs(H), np.abs(self._covariance.root))] = 0
             return self._derived(H @ self.mean + shift, gram(root), scale=np.abs(H) @ self._scale)
 
     def marginal(self, indices: ArrayLike) -> "Gaussian":
@@ -155,29 +172,29 @@ class Gaussian(Result):
         kept = self._indices(indices)
         if not len(kept):
             raise ValueError("indices must name at least one coordinate")
-        cov = self.cov[np.ix_(kept, kept)]
+        cov = self.cov[kept[:, None], kept]
         return self._derived(self.mean[kept], cov, self._covariance.eps, self._scale[kept])
 
     def condition(self, indices: ArrayLike, values: ArrayLike) -> "Gaussian":
         """Return the distribution of the remaining coordinates, given `values` for those named."""
         seen = self._indices(indices)
-        rest = np.delete(np.arange(len(self.mean)), seen)
+        rest = np.flatnonzero(np.bincount(seen, minlength=len(self.mean)) == 0)
         if not len(rest):
             raise ValueError("indices must leave at least one coordinate")
-        observed = vector(values, "values", len(seen))
+        observed = vector(_checks.unmasked(values, "values"), "values", len(seen))
         self._require_same_field(observed, "values")
         if not len(seen):
             return self
         eps = self._covariance.eps
-        known = Covariance(self.cov[np.ix_(seen, seen)], "cov", eps)
+        known = Covariance(self.cov[seen[:, None], seen], "cov", eps)
         as_given = like(observed, np.asarray(values).dtype)
-        if self._off_support(known, as_given[None], seen)[0]:
+        if len(known.tied) and self._off_support(known, as_given[None], seen)[0]:
             raise ValueError(
                 f"values {observed} cannot occur: those coordinates are constant or "
                 "linearly dependent, and these values lie off their support"
             )
         gain, error = regress(
-            known, self.cov[np.ix_(rest, seen)], self.cov[np.ix_(rest, rest)], eps
+            known, self.cov[rest[:, None], seen], self.cov[rest[:, None], rest], eps
         )
         mean = self.mean[rest] + gain @ (observed - self.mean[seen])
         return self._derived(mean, error, scale=self._scale[rest])
@@ -191,6 +208,6 @@ class Gaussian(Result):
         if (beyond := (given < -size) | (given >= size)).any():
             raise ValueError(f"indices must be from 0 to {size - 1}, not {given[beyond][0]}")
         chosen = given.astype(np.intp) % size
-        if len(np.unique(chosen)) < len(chosen):
+        if len(set(chosen.tolist())) < len(chosen):
             raise ValueError(f"indices must not repeat, as {given} do")
         return chosen

@@ -6,17 +6,9 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._results import Result
-from fastinfer.estimation._covariance import (
-    Covariance,
-    adjoint,
-    double,
-    gram,
-    like,
-    rounding,
-    rows,
-    square,
-    vector,
-)
+from fastinfer.estimation._covariance import Covariance, double, like, rounding, square, vector
+from fastinfer.estimation._linalg import adjoint, eigh, gram
+from fastinfer.estimation._rows import affine, rows
 
 
 class MMSEEstimator(Result):
@@ -36,8 +28,7 @@ class MMSEEstimator(Result):
 
     def __call__(self, x: ArrayLike) -> Array:
         values, lone = rows(x, "x", len(self._mean_x))
-        centred = values - self._mean_x if self._mean_x.any() else values
-        y = like(centred @ self.gain.T + self._mean_y, values.dtype)
+        y = like(affine(values, "x", self._mean_x, self.gain.T, self._mean_y), values.dtype)
         y = y[:, 0] if self._scalar else y
         return y[0] if lone else y
 
@@ -90,15 +81,15 @@ def _estimator(
             f"{cross_name} must have shape {shape}, a row for each y and a column for each x, "
             f"not {cross.shape}"
         )
-    centre_x = vector(0 if mean_x is None else mean_x, "mean_x", x.size)
-    centre_y = vector(0 if mean_y is None else mean_y, "mean_y", y.size)
+    centre_x = vector(mean_x, "mean_x", x.size)
+    centre_y = vector(mean_y, "mean_y", y.size)
     eps = max(x.eps, y.eps, rounding(cross))
     cross = double(cross).reshape(shape)
     clash = ValueError(
         f"{cross_name} is too large for {x_name} and {y_name}: together they are not positive "
         "semidefinite, so no variables have these moments"
     )
-    if x.outside(adjoint(cross), np.outer(x.deviations, y.deviations)).any():
+    if len(x.tied) and x.outside(adjoint(cross), np.outer(x.deviations, y.deviations)).any():
         raise clash
     try:
         gain, error = regress(x, cross, y.matrix, eps)
@@ -110,13 +101,13 @@ def _estimator(
 
 def regress(x: Covariance, cross: Array, cov_y: Array, eps: float) -> tuple[Array, Array]:
     """Return the gain K_yx K_x^-1 and the covariance of the error, cleared of rounding."""
-    gain = adjoint(x.solve(adjoint(cross)))
-    error = cov_y - gram(adjoint(x.whiten(adjoint(cross))))
+    white = x.whiten(adjoint(cross))
+    gain, error = adjoint(x.solve_whitened(white)), cov_y - gram(adjoint(white))
     deviations = np.sqrt(cov_y.diagonal().real)
     scale = np.hypot(deviations, np.linalg.norm(gain * x.deviations, axis=1))
     left = Covariance(error, "the error's covariance", eps, scale)
     if left.rank == left.size or (left.noise * scale**2 <= 8 * left.slack * deviations**2).all():
         return gain, gram(left.root)
     # The gain is so large that what may be rounding may also be real: drop only what is negative.
-    values, vectors = np.linalg.eigh(error / left.scale / left.scale[:, None])
+    values, vectors = eigh(error / left.scale / left.scale[:, None])
     return gain, gram(scale[:, None] * vectors * np.sqrt(np.maximum(values, 0)))

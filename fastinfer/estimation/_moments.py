@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer.estimation._covariance import gram
+from fastinfer.estimation._linalg import gram
 from fastinfer.estimation._scatter import Scatter, samples, scatter
 
 
@@ -54,7 +54,7 @@ class Moments:
     def mean(self) -> Array:
         if self._state is None:
             raise ValueError("mean needs at least 1 sample; call update first")
-        return np.asarray(self._state.centres[0] + self._state.offsets[0])
+        return self._state.mean
 
     @property
     def cov(self) -> Array:

@@ -5,8 +5,10 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer.estimation._covariance import adjoint, double, gram, lapack
+from fastinfer.estimation._covariance import double
 from fastinfer.estimation._gaussian import Gaussian
+from fastinfer.estimation._linalg import adjoint, gram, lapack, substitute
+from fastinfer.estimation._rows import numbers
 from fastinfer.estimation._scatter import samples
 
 _BLOCK_PRODUCTS = 1 << 30
@@ -27,27 +29,31 @@ def gaussian_map(
     >>> posterior.mean.round(12), posterior.cov.round(12)
     (array([1.5]), array([[0.5]]))
     """
-    X = _checks.array(samples(X, "X"), "X", allow_complex=True, scan=False)
+    X = numbers(samples(X, "X"), "X")
     y = _checks.array(y, "y", ndim=1, allow_complex=True, dtype=np.float64)
     _checks.same_length(X=X, y=y)
     noise = np.sqrt(_variances(noise_var, "noise_var", len(X)))
     prior = 1 / np.sqrt(_variances(prior_var, "prior_var", X.shape[1]))
-    size = X.shape[1]
     dtype = np.result_type(X, y)
     # The prior acts as one more observation of each weight. With the triangular R of the QR
     # factorisation of all of them, the mean solves R w = Q'y and the covariance is (R'R)^-1.
     with np.errstate(all="ignore"):
         found = _by_normal_equations(X, y, noise, prior, dtype)
-        upper, projected = found or _by_reflections(X, y, noise, prior, dtype)
-        solved = lapack("trtrs", dtype)(upper, np.column_stack([projected, np.eye(size)]))[0]
-        return Gaussian._derived(solved[:, 0], gram(solved[:, 1:]))
+        return found or _from_triangle(*_by_reflections(X, y, noise, prior, dtype))
+
+
+def _from_triangle(upper: Array, projected: Array) -> Gaussian:
+    right = np.eye(len(upper), len(upper) + 1, 1, upper.dtype)
+    right[:, 0] = projected
+    solved = substitute(upper, right, lower=False)
+    return Gaussian._derived(solved[:, 0], gram(solved[:, 1:]))
 
 
 def _variances(value: ArrayLike, name: str, length: int) -> Array:
     values = _checks.array(value, name, ndim=(0, 1), dtype=np.float64)
     if values.ndim and len(values) != length:
         raise ValueError(f"{name} must be a number or {length} of them, not {len(values)}")
-    if (values <= 0).any():
+    if values.size and values.flat[values.argmin()] <= 0:
         raise ValueError(f"{name} must be above 0, not {values.min():g}")
     return values
 
@@ -59,8 +65,8 @@ def _blocks(X: Array) -> list[slice]:
 
 def _by_normal_equations(
     X: Array, y: Array, noise: Array, prior: Array, dtype: np.dtype
-) -> tuple[Array, Array] | None:
-    """Return R and Q'y from X'X, which is faster, or None where that would lose digits."""
+) -> Gaussian | None:
+    """Find R and Q'y from X'X, which is faster, or return None where that would lose digits."""
     size = X.shape[1]
     precision, pull = np.zeros((size, size), dtype), np.zeros(size, dtype)
     for span in _blocks(X):
@@ -75,10 +81,17 @@ def _by_normal_equations(
         _checks.finite(X, "X")
         return None
     scale = np.sqrt(precision.diagonal().real)
-    upper, failed = lapack("potrf", dtype)(precision / scale / scale[:, None])
-    if failed or np.linalg.norm(lapack("trtri", dtype)(upper)[0], axis=1).max() > _MOST_INFLATION:
+    unit = precision / scale / scale[:, None]
+    try:
+        upper = _parallel.interruptibly(lambda: np.linalg.cholesky(unit, upper=True), size**3)
+        projected = substitute(
+            upper, (pull / common / scale)[:, None], lower=False, transposed=True
+        )
+        posterior = _from_triangle(upper * scale, projected[:, 0])
+    except ValueError:  # singular to working precision, or overflow
         return None
-    return upper * scale, lapack("trtrs", dtype)(upper, pull / common / scale, trans=2)[0]
+    inflation = np.sqrt(posterior.cov.diagonal().real) * scale
+    return posterior if inflation.max() <= _MOST_INFLATION else None
 
 
 def _by_reflections(

@@ -10,9 +10,11 @@ from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels import jit
 from fastinfer._kernels import scatter as kernels
-from fastinfer._kernels.scatter import TILE
+from fastinfer._kernels.tables import LANES
 from fastinfer._kernels.workspace import aligned_zeros
-from fastinfer.estimation._covariance import MAX_DIMENSION, gram
+from fastinfer.estimation._covariance import MAX_DIMENSION
+from fastinfer.estimation._linalg import gram
+from fastinfer.estimation._rows import is_readable, numbers, readable
 
 _MOST_ROWS_AT_ONCE = 16 * kernels.BLOCK  # cancellation then costs what `_in_one_pass` allows
 _SINGLE_FROM = 48  # columns; for a few short rows, double precision is quicker
@@ -21,7 +23,6 @@ _SPAN_PRODUCTS = 1 << 26
 _BLAS_ROWS = 8192
 _BLAS_PRODUCTS = 1 << 34
 _PILOT_ROWS = 32
-_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 _ONE_GROUP = np.empty(0, np.intp)
 
 
@@ -33,12 +34,17 @@ class Scatter(NamedTuple):
     offsets: Array
     matrix: Array  # the sum over all rows of (x - mean)(x - mean)', each about its group's mean
 
+    @property
+    def mean(self) -> Array:
+        """The mean of the first group."""
+        return np.asarray(self.centres[0] + self.offsets[0])
+
 
 def samples(value: ArrayLike, name: str) -> Array:
     """Return rows of samples with no copy or scan. A 1-D array is samples of one variable."""
     X = _checks.unmasked(value, name)
     if X.dtype.kind not in "biufc":
-        X = _checks.array(X, name, allow_complex=True, scan=False)
+        X = numbers(X, name)
     if X.ndim not in (1, 2) or X.shape[1:] == (0,):
         raise ValueError(f"{name} must have shape (samples, variables), not {X.shape}")
     if X.ndim == 2 and X.shape[1] > MAX_DIMENSION:
@@ -58,7 +64,7 @@ def scatter(
         _SINGLE_FROM if single else _MOST_KERNEL_COLUMNS
     )
     if few and groups is None and X.dtype.kind != "c":
-        items, transposed = _readable(X) or _converted(X)
+        items, transposed = readable(X)
         table = np.empty((width + 2, width))
         if kernels.at_once(items.dtype, transposed)(items, table):
             return Scatter(np.array([count]), table[:1], table[1:2], table[2:])
@@ -97,7 +103,8 @@ def group_means(X: Array, groups: Array) -> tuple[Array, Array, Array]:
     _checks.finite(X, "X")
     counts, centres = _guess_means(X, groups)
     sums = np.zeros_like(centres)
-    np.add.at(sums, groups, X - centres[groups])
+    for row, group in zip(X, groups, strict=True):
+        sums[group] += row - centres[group]
     return counts, centres, sums / counts[:, None]
 
 
@@ -123,7 +130,7 @@ def _sums_about(
     parts = np.ascontiguousarray(centres).view(np.float64)
     width = parts.shape[1]
     dtype = np.dtype(np.float32 if single else np.float64)
-    table = np.zeros((len(parts), width + -width % TILE))
+    table = np.zeros((len(parts), width + -width % LANES))
     table[:, :width] = parts
     groups = _ONE_GROUP if groups is None else groups
     if width <= _MOST_KERNEL_COLUMNS:
@@ -138,28 +145,13 @@ def _sums_about(
     return sums, products
 
 
-def _readable(X: Array) -> tuple[Array, bool] | None:
-    """Return X as the kernels take it, and whether that is transposed, if it needs no copy."""
-    flags = X.flags
-    if not (X.dtype in _FLOATS and flags.aligned and flags.forc):
-        return None
-    return (X.T, True) if flags.f_contiguous else (X, False)
-
-
-def _converted(X: Array) -> tuple[Array, bool]:
-    if X.dtype.kind != "c" and abs(X.strides[0]) < abs(X.strides[1]):
-        return _checks.array(X.T, "X", scan=False), True
-    X = _checks.array(X, "X", allow_complex=True, scan=False)
-    return X.view(X.real.dtype), False
-
-
 def _call(
     factory: Any, dtype: np.dtype[Any], X: Array, groups: Array, span: slice, *tables: Array
 ) -> None:
     """Run a kernel on a span of X, converting that span alone if the kernel cannot read it."""
-    if (found := _readable(X)) is None:
-        found, groups, span = _converted(X[span]), groups[span], slice(0, span.stop - span.start)
-    items, transposed = found
+    if not is_readable(X):
+        X, groups, span = X[span], groups[span], slice(0, span.stop - span.start)
+    items, transposed = readable(X)
     factory(items.dtype, transposed, dtype)(items, groups, span.start, span.stop, *tables)
 
 

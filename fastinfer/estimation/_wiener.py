@@ -38,20 +38,28 @@ def wiener(
     >>> w.weights.round(12), w.mse
     (array([0.5, 0. ]), 0.75)
     """
-    r = _checks.array(autocorrelation, "autocorrelation", ndim=1, allow_complex=True)
-    p = _checks.array(crosscorrelation, "crosscorrelation", ndim=1, allow_complex=True)
-    _checks.same_length(autocorrelation=r, crosscorrelation=p)
-    _checks.integer(len(r), "the length of autocorrelation", 1, MAX_TAPS)
+    r = _checks.array(autocorrelation, "autocorrelation", ndim=1, allow_complex=True, scan=False)
+    p = _checks.array(crosscorrelation, "crosscorrelation", ndim=1, allow_complex=True, scan=False)
+    if not 0 < len(r) == len(p) <= MAX_TAPS:
+        _checks.same_length(autocorrelation=r, crosscorrelation=p)
+        _checks.integer(len(r), "the length of autocorrelation", 1, MAX_TAPS)
     if power is not None:
         power = _checks.number(power, "power", at_least=0)
     precision, eps = np.promote_types(r.dtype, p.dtype), rounding(r, p)
-    r, p = double(r), double(p)
-    if np.abs(r).max() > r[0].real * (1 + math.sqrt(eps)):
-        raise ValueError(
-            "autocorrelation is not positive semidefinite: it must start at lag 0, with a real "
-            f"value that no other exceeds in size, not {r[0]:g}"
-        )
-    weights = _solve(r, p, eps, trusted=False)
+    if precision.char != "d" or r.dtype != p.dtype:
+        r, p = double(r.astype(precision)), double(p.astype(precision))
+    # The recursion succeeds only on finite numbers and a positive definite matrix.
+    weights = _levinson(r, p, 0.0, _limit(eps))
+    if weights is None or r.item(0).imag:
+        _checks.finite(r, "autocorrelation")
+        _checks.finite(p, "crosscorrelation")
+        if np.abs(r).max() > r[0].real * (1 + math.sqrt(eps)):
+            raise ValueError(
+                "autocorrelation is not positive semidefinite: it must start at lag 0, with a "
+                f"real value that no other exceeds in size, not {r[0]:g}"
+            )
+    if weights is None:
+        weights = _solve_singular(r, p, eps, trusted=False)
     if power is None:
         return WienerFilter(like(weights, precision), None)
     explained = float(np.vdot(p, weights).real)
@@ -79,25 +87,28 @@ def wiener_from_data(x: ArrayLike, d: ArrayLike, taps: int) -> WienerFilter:
     if taps > len(x):
         raise ValueError(f"taps must be at most the length of x, {len(x)}, not {taps}")
     x_unit = d_unit = 1.0
-    with np.errstate(all="ignore"):
-        r, p, energy = correlation_sums(x, d, taps)
+    r, p, energy = correlation_sums(x, d, taps)
     low, high = _SAFE_ENERGIES
     if not (low < r[0].real < high and low < energy < high):
         _checks.finite(x, "x")
         _checks.finite(d, "d")
         x_unit, d_unit = (float(np.abs(signal).max()) or 1.0 for signal in (x, d))
         r, p, energy = correlation_sums(x / x_unit, d / d_unit, taps)
-    weights = _solve(r, p, EPS, trusted=True)
+    weights = _levinson(r, p, 0.0, _limit(EPS))
+    if weights is None:
+        weights = _solve_singular(r, p, EPS, trusted=True)
     mse = max(float(energy - np.vdot(p, weights).real), 0.0) / len(x) * d_unit * d_unit
     return WienerFilter(like(weights * (d_unit / x_unit), np.promote_types(x.dtype, d.dtype)), mse)
 
 
-def _solve(r: Array, p: Array, eps: float, *, trusted: bool) -> Array:
+def _limit(eps: float) -> float:
+    """Return the trace of the inverse beyond which a matrix counts as singular."""
+    return float(eps**-0.8)
+
+
+def _solve_singular(r: Array, p: Array, eps: float, *, trusted: bool) -> Array:
     """Solve the Toeplitz system; unless it is `trusted`, check that it has a solution."""
-    limit = eps**-0.8
     if r[0].real > 0:
-        if (weights := _levinson(r, p, 0.0, limit)) is not None:
-            return weights
         if len(r) > _MOST_DENSE_TAPS:
             return _solve_long_singular(r, p, eps ** (1 / 3))
         from scipy.linalg import toeplitz as toeplitz_matrix
@@ -125,15 +136,11 @@ def _solve_long_singular(r: Array, p: Array, loading: float) -> Array:
 
 def _levinson(r: Array, p: Array, loading: float, limit: float) -> Array | None:
     """Solve (R + loading r[0] I) w = p, or return None if that matrix is nearly singular."""
-    taps = len(r)
-    work = np.zeros((5, taps), np.promote_types(r.dtype, p.dtype))
-    work[0], work[1] = r[::-1], p
-    work[:2] /= r[0].real * (1 + loading)
-    work[2, 0] = work[3, -1] = 1
-    work[4, 0] = work[1, 0]
-    state = np.ones(2)
-    kernel, orders = toeplitz.levinson(work.dtype), _LEVINSON_WORK // taps
-    for start in range(1, taps, orders):
-        if not kernel(work, state, start, min(start + orders, taps), limit):
+    if not 0 < r.item(0).real < math.inf:
+        return None
+    taps, kernel = len(r), toeplitz.levinson(r.dtype)
+    work, orders = np.zeros((5, taps + 1), r.dtype), _LEVINSON_WORK // taps
+    for start in range(0, taps, orders):
+        if not kernel(r, p, work, start, min(start + orders, taps), loading, limit):
             return None
-    return np.array(work[4])
+    return work[0, :taps].copy()

@@ -6,8 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastinfer import _checks
+from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
+from fastinfer._kernels import surprise as kernels
+from fastinfer.estimation._rows import numbers
+
+_LONG_ROW = 32  # outcomes; shorter rows are quicker with one in each lane
 
 
 def entropy(p: ArrayLike, *, base: float = 2) -> Any:
@@ -16,8 +20,7 @@ def entropy(p: ArrayLike, *, base: float = 2) -> Any:
     >>> entropy([0.5, 0.25, 0.25, 0])
     1.5
     """
-    p = _checks.probabilities(p, "p", ndim=(1, 2))
-    return _in_base(expected_surprise(p, p), base)
+    return _measure("entropy", p, p, base)
 
 
 def cross_entropy(p: ArrayLike, q: ArrayLike, *, base: float = 2) -> Any:
@@ -26,7 +29,7 @@ def cross_entropy(p: ArrayLike, q: ArrayLike, *, base: float = 2) -> Any:
     >>> cross_entropy([1, 0], [0.25, 0.75])
     2.0
     """
-    return _in_base(expected_surprise(*_pair(p, q)), base)
+    return _measure("cross", p, q, base)
 
 
 def kl_divergence(p: ArrayLike, q: ArrayLike, *, base: float = 2) -> Any:
@@ -35,34 +38,39 @@ def kl_divergence(p: ArrayLike, q: ArrayLike, *, base: float = 2) -> Any:
     >>> round(kl_divergence([0.5, 0.5, 0], [0.25, 0.25, 0.5]), 12)
     1.0
     """
-    p, q = np.broadcast_arrays(*_pair(p, q))
-    # The gaps sum to zero. With them taken off, no term is negative and none cancels another.
-    gaps = p - q
-    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-        logs = gaps / q
-        np.log1p(np.fmax(logs, 2.0**-53 - 1, out=logs), out=logs)
-        if (overflowed := logs == np.inf).any():
-            logs[overflowed] = np.log(p[overflowed]) - np.log(q[overflowed])
-    logs *= p
-    logs -= gaps
-    return _in_base(np.maximum(logs.sum(axis=-1), 0), base)
+    return _measure("divergence", p, q, base)
 
 
-def expected_surprise(p: Array, q: Array) -> Array:
-    """Return -sum p ln q along the last axis, leaving out the terms where p is 0."""
-    logs = q + (p == 0)
-    with np.errstate(divide="ignore"):
-        np.log(logs, out=logs)
-    return np.asarray(0 - np.einsum("...k,...k", p, logs))
-
-
-def _pair(p: ArrayLike, q: ArrayLike) -> tuple[Array, Array]:
-    p, q = _checks.probabilities(p, "p", ndim=(1, 2)), _checks.probabilities(q, "q", ndim=(1, 2))
+def _measure(kind: str, first: ArrayLike, second: ArrayLike, base: float) -> Any:
+    p = real_rows(first, "p").astype(float, copy=False)
+    q = p if second is first else real_rows(second, "q").astype(float, copy=False)
     if p.shape[-1] != q.shape[-1] or (p.ndim == q.ndim and p.shape != q.shape):
         raise ValueError(f"p and q must have the same length, not shapes {p.shape} and {q.shape}")
-    return p, q
+    unit = math.log(_checks.number(base, "base", above=1))
+    values = _by_rows(kind, p, q, unit)
+    if values is None:
+        _checks.probabilities(p, "p", ndim=(1, 2))
+        _checks.probabilities(q, "q", ndim=(1, 2))
+        raise ValueError("each distribution must sum to 1, within 1e-6")
+    return values if p.ndim + q.ndim > 2 else values.item()
 
 
-def _in_base(nats: Array, base: float) -> Any:
-    values = nats / math.log(_checks.number(base, "base", above=1))
-    return values if values.ndim else float(values)
+def real_rows(value: ArrayLike, name: str) -> Array:
+    """Return a real vector or table, unscanned, in the order that it came in."""
+    values = numbers(value, name)
+    if values.dtype.kind == "c" or values.ndim not in (1, 2):
+        _checks.array(values, name, ndim=(1, 2))  # which raises the usual error
+    return values
+
+
+def _by_rows(kind: str, p: Array, q: Array, unit: float) -> Array | None:
+    """Run `kernels.entropies` on rows of doubles, or return None if they are not distributions."""
+    result = np.empty(len(p) if p.ndim == 2 else len(q) if q.ndim == 2 else 1)
+    p, q = p if p.ndim == 2 else p[None], q if q.ndim == 2 else q[None]
+    transposed = len(result) >= 8 and p.flags.f_contiguous and q.flags.f_contiguous
+    long = not transposed and (p.shape[1] >= _LONG_ROW or len(result) == 1)
+    p, q = (p.T, q.T) if transposed else (np.ascontiguousarray(p), np.ascontiguousarray(q))
+    kernel, operations = kernels.entropies(kind, transposed, long), 20 * max(p.size, q.size)
+    return (
+        result if _parallel.interruptibly(lambda: kernel(p, q, unit, result), operations) else None
+    )

@@ -7,10 +7,12 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels import log_loss as kernels
-from fastinfer.information._entropy import expected_surprise
+from fastinfer._kernels import surprise as kernels
+from fastinfer.estimation._rows import readable
+from fastinfer.information._entropy import real_rows
 
-_SPAN_ITEMS = 1 << 20
+_LONG_ROW = 10  # classes; shorter rows are quicker with one in each lane
+_NO_WEIGHTS = np.empty(0), 1.0
 _SUM_TOLERANCE = {"d": 1e-6, "f": 1e-4, "e": 4e-3}
 
 
@@ -35,7 +37,7 @@ def log_loss(
     y = _single_column_as_vector(_checks.unmasked(y_true, "y_true"))
     given = _checks.unmasked(probabilities, "probabilities")
     tolerance = _SUM_TOLERANCE.get(given.dtype.char, _SUM_TOLERANCE["d"])
-    p = _single_column_as_vector(_checks.array(given, "probabilities", ndim=(1, 2), scan=False))
+    p = _single_column_as_vector(real_rows(given, "probabilities"))
     if y.ndim not in (1, 2) or not y.size or not p.size:
         raise ValueError(
             f"y_true and probabilities must hold a row for each of 1 or more samples, not "
@@ -45,14 +47,19 @@ def log_loss(
     classes = p.shape[1] if p.ndim == 2 else 2
     if y.shape[1:] == (classes,) and (hot := _hot_columns(y)) is not None:
         y, labels = hot, None
-    if y.ndim == 1 and sample_weight is None:
-        codes = y.astype(np.intp, order="C", copy=False) if _are_integers(y, labels) else None
-        if codes is not None and not math.isnan(total := _sum(codes, p, tolerance)):
-            return total / len(y)
-        if not math.isnan(total := _sum(_encode(y, labels, classes), p, tolerance)):
-            return total / len(y)
-    _require_probabilities(p, tolerance)
-    return _weighted_mean(_losses(y, p, labels, classes), sample_weight)
+    weights = _NO_WEIGHTS if sample_weight is None else _weights(sample_weight, y)
+    if y.ndim == 2:
+        _require_probabilities(p, tolerance)
+        return _soft_loss(y, p, classes, *weights)
+    if labels is None and y.dtype.kind in "biu":  # they most likely number the columns
+        loss = _hard_loss(np.ascontiguousarray(y, np.intp), p, weights, tolerance)
+        if not math.isnan(loss):
+            return loss
+    loss = _hard_loss(_encode(y, labels, classes), p, weights, tolerance)
+    if math.isnan(loss):
+        _require_probabilities(p, tolerance)
+        raise ValueError(f"each row of probabilities must sum to 1, within {tolerance:g}")
+    return loss
 
 
 def _single_column_as_vector(values: Array) -> Array:
@@ -70,17 +77,31 @@ def _hot_columns(y: Array) -> Array | None:
     return columns if columns.min() >= 0 and columns.max() < y.shape[1] else None
 
 
-def _are_integers(y: Array, labels: ArrayLike | None) -> bool:
-    return labels is None and y.dtype.kind in "biu"
+def _weights(sample_weight: ArrayLike, y: Array) -> tuple[Array, float]:
+    """Return the weights and the largest, by which they are divided lest their sum overflow."""
+    weights = _checks.array(sample_weight, "sample_weight", ndim=1, dtype=np.float64, scan=False)
+    _checks.same_length(y_true=y, sample_weight=weights)
+    at, largest = weights.argmin(), weights[weights.argmax()]
+    if not (weights[at] >= 0 and 0 < largest < math.inf):
+        _checks.finite(weights, "sample_weight")
+        raise ValueError(
+            f"sample_weight must be at least 0 and not all 0: index {at} is {weights[at]}"
+        )
+    return weights, largest
 
 
-def _sum(codes: Array, p: Array, tolerance: float) -> float:
-    """Return the summed loss, or NaN if a code or a probability is out of range."""
-    spans = _parallel.spans(len(p), _SPAN_ITEMS * len(p) // p.size or 1)
+def _hard_loss(codes: Array, p: Array, weights: tuple[Array, float], tolerance: float) -> float:
+    """Return the mean loss, or NaN if a code or a probability is out of range."""
+    arguments: tuple[object, ...]
     if p.ndim == 1:
-        return sum(kernels.binary(p.dtype)(codes[span], p[span]) for span in spans)
-    kernel, extras = kernels.categorical(p.dtype), (np.empty(256), tolerance)
-    return sum(kernel(codes[span], p[span], *extras) for span in spans)
+        kernel, arguments = kernels.binary(p.dtype), (codes, p, *weights)
+    else:
+        items, transposed = readable(p)
+        kernel = kernels.categorical(
+            p.dtype, transposed, not transposed and p.shape[1] >= _LONG_ROW
+        )
+        arguments = codes, items, *weights, tolerance
+    return _parallel.interruptibly(lambda: kernel(*arguments), 10 * p.size)
 
 
 def _encode(y: Array, labels: ArrayLike | None, classes: int) -> Array:
@@ -128,29 +149,13 @@ def _require_probabilities(p: Array, tolerance: float) -> None:
             raise ValueError(f"probabilities must sum to 1, not {sums[at]:.9g} in row {at}")
 
 
-def _losses(y: Array, p: Array, labels: ArrayLike | None, classes: int) -> Array:
-    p = np.minimum(p, 1, dtype=np.float64)
-    if y.ndim == 2:
-        if y.shape[1] != classes:
-            raise ValueError(f"y_true must have {classes} columns or one, not {y.shape[1]}")
-        table = p if p.ndim == 2 else np.column_stack([1 - p, p])
-        return expected_surprise(_checks.probabilities(y, "y_true", ndim=2), table)
-    codes = _encode(y, labels, classes)
+def _soft_loss(y: Array, p: Array, classes: int, weights: Array, largest: float) -> float:
+    if y.shape[1] != classes:
+        raise ValueError(f"y_true must have {classes} columns or one, not {y.shape[1]}")
+    targets, p = _checks.probabilities(y, "y_true", ndim=2), np.minimum(p, 1, dtype=np.float64)
     with np.errstate(divide="ignore"):
-        if p.ndim == 1:
-            return np.asarray(0 - np.where(codes, np.log(p), np.log1p(-p)))
-        return np.asarray(0 - np.log(p[np.arange(len(p)), codes]))
-
-
-def _weighted_mean(losses: Array, sample_weight: ArrayLike | None) -> float:
-    if sample_weight is None:
+        logs = np.log(p) if p.ndim == 2 else np.column_stack([np.log1p(-p), np.log(p)])
+    losses = 0 - np.einsum("nk,nk->n", targets, np.where(targets > 0, logs, 0))
+    if not len(weights):
         return float(losses.mean())
-    weights = _checks.array(sample_weight, "sample_weight", ndim=1, dtype=np.float64)
-    _checks.same_length(y_true=losses, sample_weight=weights)
-    if weights.min() < 0 or not weights.any():
-        raise ValueError(
-            f"sample_weight must be at least 0 and not all 0: index {weights.argmin()} is "
-            f"{weights.min()}"
-        )
-    weights = weights / weights.max()
-    return float(np.where(weights > 0, losses, 0) @ weights / weights.sum())
+    return float(np.average(np.where(weights > 0, losses, 0), weights=weights / largest))

@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer.estimation._covariance import EPS, MAX_DIMENSION, gram, rounding
+from fastinfer.estimation._covariance import EPS, MAX_DIMENSION, rounding
 from fastinfer.estimation._expansion import oriented
+from fastinfer.estimation._linalg import eigh, gram, product, svd
 from fastinfer.estimation._scatter import group_means, scatter
 from fastinfer.learning import _inputs
 from fastinfer.learning._base import SoftmaxClassifier, in_precision
@@ -94,16 +95,16 @@ class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
         centre, gaps = centres[0] + priors @ gaps, gaps - priors @ gaps
         units = _units(deviations, gaps)
         if within is None:
-            variances, axes = np.linalg.eigh(cov / units / units[:, None])
+            variances, axes = eigh(cov / units / units[:, None])
         else:
-            axes, spreads, _ = np.linalg.svd((within / units).T, full_matrices=False)
+            axes, spreads, _ = svd((within / units).T)
             variances = spreads**2
         grain = rounding(data) * (np.abs(centres).max(axis=0) + deviations) / units
         grain = np.minimum(grain * np.sqrt(1 + columns / len(data)), _COARSEST_GRAIN)
         whitener = _whitener(variances, axes, gaps / units, grain * (deviations > 0), tol)
         whitener /= units[:, None]
-        white = gaps @ whitener
-        coef = white @ whitener.T
+        white = product(gaps, whitener)
+        coef = product(white, whitener.T)
         with np.errstate(divide="ignore"):
             intercept = np.log(priors) - np.square(white).sum(axis=1) / 2 - coef @ centre
         if len(classes) == 2:
@@ -185,16 +186,17 @@ def _whitener(variances: Array, axes: Array, gaps: Array, grain: Array, tol: flo
     whitener = (axes / np.sqrt(variances))[:, variances > tol**2]
     if len(variances) == len(axes):
         return np.asarray(whitener)
-    along = gaps @ axes
-    fixed = gaps - along @ axes.T
+    along = product(gaps, axes)
+    fixed = gaps - product(along, axes.T)
     blur = 1e-6 + noise * np.linalg.norm(along / variances)
     blur += np.linalg.norm(grain) * (1 + np.linalg.norm(along / np.sqrt(variances)))
-    _, spreads, directions = np.linalg.svd(fixed, full_matrices=False)
+    _, spreads, directions = svd(fixed)
     decisive = directions[spreads > blur].T
     if decisive.size:
         from scipy.spatial.distance import pdist
 
-        distances = pdist(fixed @ decisive)
+        places = product(fixed, decisive)
+        distances = _parallel.interruptibly(lambda: pdist(places), 10 * places.size * len(places))
         decisive *= _CERTAIN / distances[distances > blur].min(initial=distances.max())
     return np.hstack([whitener, decisive])
 
@@ -203,8 +205,8 @@ def _fisher(white: Array, whitener: Array, count: int) -> tuple[Array, Array]:
     """Return the principal axes of the whitened class means, and their shares of its variance."""
     scalings, ratios = np.zeros((len(whitener), count)), np.zeros(count)
     if white.any():
-        _, spreads, directions = np.linalg.svd(white, full_matrices=False)
+        _, spreads, directions = svd(white)
         found = min(count, len(spreads))
-        scalings[:, :found] = oriented(whitener @ directions[:found].T)
+        scalings[:, :found] = oriented(product(whitener, directions[:found].T))
         ratios[:found] = spreads[:found] ** 2 / (spreads @ spreads)
     return scalings, ratios

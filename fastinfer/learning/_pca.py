@@ -10,8 +10,10 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer.estimation import Gaussian
+from fastinfer.estimation._linalg import product
+from fastinfer.estimation._rows import ZERO, affine, centred_blocks
 from fastinfer.learning import _inputs
-from fastinfer.learning._projection import Projection, centred_blocks, require_short_side
+from fastinfer.learning._projection import Projection, require_short_side
 from fastinfer.learning._spectrum import likeliest_rank, spectrum
 
 _SOLVERS = "auto", "full", "covariance_eigh", "arpack", "randomized"
@@ -76,7 +78,7 @@ class PCA(Projection):
         most = min(rows, columns)
         kept = self._most_needed(rows, columns)
         workers = _parallel.worker_count(self.workers)
-        mean, variances, axes, total = spectrum(data, min(kept + 1, most), workers)
+        mean, variances, axes, total = spectrum(data, kept, workers)
         ratios = variances / (total or 1)
         if self.n_components == "mle":
             kept = likeliest_rank(variances, rows)
@@ -128,12 +130,10 @@ class PCA(Projection):
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Return the points that have the given coordinates."""
         self._require_fit()
-        data = _inputs.features(X, any_order=True)
+        data = _inputs.features(X, scan=False, any_order=True)
         if data.shape[1] != self.n_components_:
             raise ValueError(f"X must have {self.n_components_} columns, not {data.shape[1]}")
-        points = data @ self._back.astype(data.dtype, copy=False)
-        points += self._centre.astype(data.dtype)
-        return np.asarray(points)
+        return affine(data, "X", ZERO, self._back, self._centre, data.dtype)
 
     def get_covariance(self) -> Array:
         """Return the model's covariance: the components, and `noise_variance_` in the rest."""
@@ -148,7 +148,7 @@ class PCA(Projection):
         return self._with_variances(inverses, 1 / noise if noise else 0.0)
 
     def _with_variances(self, along: Array, elsewhere: float) -> Array:
-        matrix = (self.components_.T * (along - elsewhere)) @ self.components_
+        matrix = product(self.components_.T * (along - elsewhere), self.components_)
         return np.asarray(matrix + elsewhere * np.eye(len(matrix), dtype=matrix.dtype))
 
     def score_samples(self, X: ArrayLike) -> Array:

@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastinfer import _checks
+from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer.estimation._covariance import EPS, gram, rounding
+from fastinfer.estimation._covariance import EPS, rounding
 from fastinfer.estimation._expansion import leading_eigenpairs, oriented, principal_axes
+from fastinfer.estimation._linalg import eigh, gram, product
+from fastinfer.estimation._rows import ZERO, affine, centred_blocks
 from fastinfer.estimation._scatter import scatter
-from fastinfer.learning._projection import LEAST_DEVIATION, centred_blocks, project, underflow
+from fastinfer.learning import _lanczos
+from fastinfer.learning._projection import LEAST_DEVIATION, underflow
 
-_DOUBLE = np.dtype(np.float64)
 _SINGLE_FROM = 48  # columns; with fewer, memory sets the pace and double precision is free
 _COLUMNS_PER_MENDED_AXIS = 12  # with more such axes, starting again in double precision is quicker
 
@@ -24,8 +26,14 @@ class Spectrum(NamedTuple):
     total: float  # of all the variances, including any left out
 
 
-def spectrum(X: Array, wanted: int, workers: int) -> Spectrum:
-    """Return at least the `wanted` greatest variances of the rows, and their axes."""
+def spectrum(X: Array, kept: int, workers: int) -> Spectrum:
+    """Return at least the `kept` greatest variances of the rows, and their axes.
+
+    Unless it returns them all, the rest add up to enough to be found by subtraction.
+    """
+    wanted = min(kept + 1, *X.shape)
+    if (found := _by_iteration(X, kept, workers)) is not None:
+        return found
     if len(X) < X.shape[1]:
         found = _wide(X, wanted, workers)
     elif X.dtype == np.float32 and X.shape[1] >= _SINGLE_FROM:
@@ -37,9 +45,38 @@ def spectrum(X: Array, wanted: int, workers: int) -> Spectrum:
     return found
 
 
+def _by_iteration(X: Array, kept: int, workers: int) -> Spectrum | None:
+    """Find a few axes without the covariance, unless that would be slower or lose digits."""
+    if not (steps := _lanczos.budget(X, kept)):
+        return None
+    centred = np.zeros((len(X) + -len(X) % 8, X.shape[1]), X.dtype)
+    with np.errstate(all="ignore"):
+        mean = _centre(X, centred[: len(X)])
+        total = float(np.einsum("ij,ij->i", centred, centred).sum(dtype=float))
+    if not np.finfo(X.dtype).tiny ** 0.5 < total < np.finfo(X.dtype).max ** 0.5:
+        return None
+    if (found := _lanczos.leading_axes(centred, kept, steps, workers)) is None:
+        return None
+    squares, axes = found
+    # Each is known to a rounding error of the greatest.
+    if min(squares[-1], total - squares.sum()) < (1e-3 if X.itemsize == 4 else 1e-6) * squares[0]:
+        return None
+    return Spectrum(mean, squares / (len(X) - 1), oriented(axes), total / (len(X) - 1))
+
+
+def _centre(X: Array, out: Array) -> Array:
+    """Write X less its mean to `out`, and return the mean. A constant column becomes zero."""
+    first, offset = X[0].astype(out.dtype), np.zeros(X.shape[1])
+    for span, block in centred_blocks(X, first):
+        out[span] = block
+        offset += np.ones(len(block), out.dtype) @ block / len(X)
+    out -= offset.astype(out.dtype)
+    return np.asarray(first + offset)
+
+
 def _moments(X: Array, workers: int, *, single: bool = False) -> tuple[Array, Array]:
     found = scatter(X, workers=workers, single=single)
-    return found.centres[0] + found.offsets[0], found.matrix / (len(X) - 1)
+    return found.mean, found.matrix / (len(X) - 1)
 
 
 def _combined(cov: Array, axes: Array) -> Array:
@@ -69,9 +106,9 @@ def _in_double(X: Array, wanted: int, workers: int) -> Spectrum:
     if len(variances) < len(cov):
         variances, axes = principal_axes(cov, len(cov))
     doubtful = variances < 1e-7 * _combined(cov, axes)
-    _, thin = _moments(project(X, mean, axes[:, doubtful], _DOUBLE), workers)
+    _, thin = _moments(affine(X, "X", mean, axes[:, doubtful], ZERO), workers)
     variances[doubtful], turn = principal_axes(thin, len(thin))
-    axes[:, doubtful] = axes[:, doubtful] @ turn
+    axes[:, doubtful] = product(axes[:, doubtful], turn)
     combined, largest = _combined(cov, axes), variances.max()
     leak = (16 * EPS) ** 2 * largest * (largest / variances[~doubtful & (variances > 0)].min())
     noise = _noise(combined, np.minimum(leak, 1e-16 * combined), mean, axes)
@@ -100,10 +137,11 @@ def _in_single(X: Array, wanted: int, workers: int) -> Spectrum | None:
         return None
     thin, thick = axes[:, doubtful], axes[:, sound]
     image = _covariance_times(X, mean, thin)
-    shared = thick.T @ image
+    shared = product(thick.T, image)
     tilt = shared / variances[sound, None]
-    left, turn = np.linalg.eigh(thin.T @ image - shared.T @ tilt)
-    axes[:, doubtful], axes[:, sound] = (thin - thick @ tilt) @ turn, thick + thin @ tilt.T
+    left, turn = eigh(thin.T @ image - shared.T @ tilt)
+    axes[:, doubtful] = (thin - product(thick, tilt)) @ turn
+    axes[:, sound] = thick + product(thin, tilt.T)
     leak = 16 * rounding(X) * combined[sound] @ np.square(tilt @ turn) + 16 * EPS * left.max()
     noise = _noise(combined[doubtful], leak, mean, axes[:, doubtful])
     variances[doubtful] = np.where(left > noise, left, 0)
@@ -119,12 +157,10 @@ def _covariance_times(X: Array, mean: Array, axes: Array) -> Array:
 
 def _wide(X: Array, wanted: int, workers: int) -> Spectrum:
     _checks.finite(X, "X")
-    gaps = np.subtract(X, X[0], dtype=float)
-    offset = gaps.mean(axis=0)
-    mean, centred = X[0] + offset, gaps - offset
+    mean = _centre(X, centred := np.empty_like(X, float))
     if (found := _by_inner_products(centred, wanted)) is not None:
         return Spectrum(mean, found[0], oriented(found[1]), found[2])
-    variances, axes, total = _by_basis(gaps, wanted, workers)
+    variances, axes, total = _by_basis(np.subtract(X, X[0], dtype=float), wanted, workers)
     # Dependent rows leave rounding errors in the basis, which there pass for variables.
     combined = centred.var(axis=0) @ np.square(axes)
     variances[variances < _noise(combined, 0.0, mean, axes)] = 0
@@ -141,7 +177,7 @@ def _by_inner_products(centred: Array, wanted: int) -> tuple[Array, Array, float
     variances, mixes = (found[..., :count] for found in leading_eigenpairs(inner, count))
     if variances[-1] <= 1e-6 * variances[0]:
         return None
-    axes = centred.T @ (mixes / np.sqrt(variances * (len(centred) - 1)))
+    axes = product(centred.T, mixes / np.sqrt(variances * (len(centred) - 1)))
     if count < wanted:  # any direction at right angles to the rest will do for the last
         column = np.einsum("ij,ij->i", axes, axes).argmin()
         last = -axes @ axes[column]
@@ -158,12 +194,13 @@ def _by_basis(gaps: Array, wanted: int, workers: int) -> tuple[Array, Array, flo
     falling = np.argsort(-sizes, kind="stable")
     # With the large columns first, and pivoting, each keeps the precision of its own units.
     graded = bool(sizes.max() > 1e3 * sizes[sizes > 0].min(initial=np.inf))
-    basis, upper, *_ = qr(
-        np.roll(gaps, -1, axis=0)[:, falling].T, True, mode="economic", pivoting=graded
+    columns = np.roll(gaps, -1, axis=0)[:, falling].T
+    basis, upper, *_ = _parallel.interruptibly(
+        lambda: qr(columns, True, mode="economic", pivoting=graded), 10 * gaps.size * len(gaps)
     )
     _, variances, turn, total = _in_double(upper.T, wanted, workers)
     axes = np.empty((gaps.shape[1], turn.shape[1]))
-    axes[falling] = basis @ turn
+    axes[falling] = product(basis, turn)
     return variances, axes, total
 
 

@@ -68,6 +68,33 @@ def test_a_nearly_singular_process_stays_uncertain_far_from_what_was_seen():
     assert 0.01 < given.cov[-1, -1] < 1
 
 
+def test_a_seed_draws_what_it_always_has():
+    g = Gaussian([0, 1, 2], [[2, 1, 0.5], [1, 3, 1], [0.5, 1, 7]])
+    np.testing.assert_allclose(
+        g.sample(rng=0), [0.8898110069621047, 1.2177711309806254, 1.7314970866733954], rtol=1e-12
+    )
+    np.testing.assert_allclose(
+        g.marginal([2, 1]).sample(rng=0), [1.7314970866733954, 1.2177711309806254], rtol=1e-12
+    )
+
+
+def test_a_constant_gaussian_draws_its_mean(normal):
+    mean = normal(3)
+    np.testing.assert_array_equal(Gaussian(mean, np.zeros((3, 3))).sample(2), [mean, mean])
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+@pytest.mark.parametrize("order", "CF")
+def test_the_density_reads_either_order_and_names_a_flaw(normal, rank, order):
+    g = random_gaussian(normal, 3, rank)
+    x = np.array(g.sample(37, rng=0), order=order)
+    np.testing.assert_allclose(g.logpdf(x), [g.logpdf(row) for row in x])
+    for flaw, name in (np.nan, "NaN"), (-np.inf, "infinity"):
+        x[36, 1] = flaw
+        with pytest.raises(ValueError, match=rf"x has {name} at index \(36, 1\)"):
+            g.logpdf(x)
+
+
 def test_points_off_the_support():
     g = Gaussian([0, 0, 5], [[1, 1, 0], [1, 1, 0], [0, 0, 0]])
     assert g.logpdf([1, 1, 5]) == pytest.approx(stats.norm.logpdf(2**0.5, scale=2**0.5))

@@ -18,10 +18,40 @@ def test_entropies_match_scipy_and_each_other():
     np.testing.assert_allclose(kl_divergence(p, q[0]), cross_entropy(p, q[0]) - entropy(p))
 
 
+@pytest.mark.parametrize("shape", [(1, 5), (3, 1), (9, 7), (21, 33), (2, 9001)])
+def test_every_layout_is_taken_as_if_divided_by_its_sums(shape):
+    rng = np.random.default_rng(shape)
+    p, q = rng.dirichlet(np.ones(shape[1]), (2, shape[0]))
+    p, q = p * (1 + 9e-7), q * (1 - 9e-7)
+    for layout in np.asarray, np.asfortranarray, pd.DataFrame:
+        for a, b in (p, q), (p[0], q), (p, q[0]):
+            gap, own = stats.entropy(a, b, base=2, axis=-1), stats.entropy(a, base=2, axis=-1)
+            a, b = (layout(x) if x.ndim == 2 else x for x in (a, b))
+            np.testing.assert_allclose(entropy(a), own, rtol=1e-13, atol=1e-15)
+            np.testing.assert_allclose(kl_divergence(a, b), gap, rtol=1e-13, atol=1e-15)
+            np.testing.assert_allclose(cross_entropy(a, b), own + gap, rtol=1e-13, atol=1e-15)
+
+
+@pytest.mark.parametrize("width", [3, 40])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    ("change", "message"), [(np.nan, "NaN"), (np.inf, "infinity"), (1, "row 10"), (-1, "-0.")]
+)
+def test_a_flaw_in_the_last_item_is_found(width, order, change, message):
+    good = np.full((11, width), 1 / width, order=order)
+    bad = good.copy(order)
+    bad[-1, -1] += change
+    bad[-1, 0] += change == -1
+    for call in entropy, lambda q: kl_divergence(good, q), lambda p: log_loss([1] * 11, p):
+        with pytest.raises(ValueError, match=message):
+            call(bad)
+
+
 def test_zeros_and_extremes():
     assert math.copysign(1, entropy([1, 0])) == 1
     assert kl_divergence([0.5, 0.5, 0], [0.5, 0.5, 0]) == 0
     assert kl_divergence([0.5, 0.5], [1, 0]) == cross_entropy([0.5, 0.5], [1, 0]) == math.inf
+    assert kl_divergence([0.5, 0.5], [1, -0.0]) == math.inf
     assert kl_divergence([1, 0], [2.0**-1070, 1]) == pytest.approx(1070)
     close = kl_divergence([0.5 + 2**-30, 0.5 - 2**-30], [0.5, 0.5], base=math.e)
     assert close == pytest.approx(2**-59, rel=1e-6, abs=0)
@@ -70,6 +100,7 @@ def test_log_loss_clips_nothing():
     assert log_loss([1], [5e-324]) == pytest.approx(744.44007192)
     assert log_loss([1, 1], [0, 1]) == log_loss([0], [[0, 1]]) == math.inf
     assert log_loss([1, 1], [0, 1], sample_weight=[0, 1]) == 0
+    assert log_loss([1, 1], [0, 1], sample_weight=[1e-200, 1e200]) == math.inf
     assert log_loss([2, 2], [[0.5, 0.25, 0.25]] * 2) == pytest.approx(math.log(4))
 
 

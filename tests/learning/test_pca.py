@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from fastinfer.estimation import Gaussian, Moments, kl_expansion
-from fastinfer.learning import PCA
+from fastinfer.learning import PCA, _lanczos, _spectrum
 
 RNG = np.random.default_rng(0)
 DATA = {
@@ -186,3 +186,45 @@ def test_the_density_of_wide_data_needs_no_covariance():
     pca = PCA(2).fit(X)
     variances = np.append(pca.explained_variance_, np.full(99_998, pca.noise_variance_))
     assert pca.score([pca.mean_]) == pytest.approx(-np.log(2 * np.pi * variances).sum() / 2)
+
+
+SPECTRA = {
+    "falling": (1 / np.arange(1, 301), True),
+    "tied": (np.r_[5, 5, 5, np.full(297, 0.1)], True),
+    "of rank 5": (np.r_[5:0:-1, np.zeros(295)], True),
+    "of rank 3": (np.r_[3:0:-1, np.zeros(297)], False),
+    "of rank 1": (np.r_[1, np.zeros(299)], False),
+    "steep": (np.r_[1, 0.1, np.logspace(-3.1, -4, 298)], False),
+    "flat": (np.linspace(1, 0.9, 300), False),
+}
+
+
+@pytest.mark.parametrize("name", SPECTRA)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-11), (np.float32, 1e-5)])
+@pytest.mark.parametrize("shape", [(421, 300), (301, 330)])
+def test_a_few_components_are_exact_whatever_the_spectrum(name, dtype, tolerance, shape):
+    rng, (spreads, iterated) = np.random.default_rng(1), SPECTRA[name]
+    left, right = rng.standard_normal((shape[0], 300)), rng.standard_normal((shape[1], 300))
+    left, right = np.linalg.qr(left - left.mean(axis=0))[0], np.linalg.qr(right)[0]
+    X = np.asfortranarray(left * spreads @ right.T + 0.1, dtype)
+    assert _lanczos.budget(X, 3)
+    assert (_spectrum._by_iteration(X, 3, 1) is not None) == iterated
+    centred = X - X.mean(axis=0, dtype=float)
+    cov, pca = centred.T @ centred / (len(X) - 1), PCA(3).fit(X)
+    exact, axes = np.linalg.svd(centred, compute_uv=False) ** 2 / (len(X) - 1), pca.components_
+    floor = exact[0] * tolerance**2
+    np.testing.assert_allclose(pca.explained_variance_, exact[:3], 100 * tolerance, floor)
+    np.testing.assert_allclose(pca.noise_variance_, exact[3:].mean(), 100 * tolerance, floor)
+    np.testing.assert_allclose(axes @ cov, axes * exact[:3, None], 0, exact[0] * tolerance / 10)
+    np.testing.assert_allclose(axes @ axes.T, np.eye(3), 0, tolerance)
+
+
+def test_iteration_ignores_threads_and_names_bad_data():
+    X = RNG.standard_normal((3100, 1100), np.float32) / np.arange(1, 1101, dtype=np.float32)
+    X[:, 7] = 0.1
+    one, three = (PCA(2, workers=workers).fit(X).components_ for workers in (1, 3))
+    np.testing.assert_array_equal(one, three)
+    assert np.abs(one[:, 7]).max() < 1e-12
+    X[5, 6] = np.nan
+    with pytest.raises(ValueError, match=r"NaN at index \(5, 6\)"):
+        PCA(2).fit(X)
