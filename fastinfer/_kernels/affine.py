@@ -109,3 +109,41 @@ def gram_times(dtype: np.dtype[Any]) -> Callable[..., None]:
                     simd.store(out, at, total)
 
     return gram_times
+
+
+@functools.cache
+def products_in_order(dtype: np.dtype[Any], transposed: bool) -> Callable[..., None]:
+    """Return the kernel that adds up samples less `centre`, and their products, one by one.
+
+    Each filling of `block` has sums of its own. `out` gets the products' lower triangle, and the
+    sums in its last row. Rows of both are padded to whole vectors.
+    """
+    index, table = jit.scalar(np.intp), jit.array(np.float64, 2, writable=True)
+
+    @jit.kernel(
+        jit.array(dtype, 2), index, index, jit.array(np.float64), table, table, borrows=True
+    )
+    def products_in_order(X: Any, start: int, stop: int, centre: Any, block: Any, out: Any) -> None:
+        width, size = len(centre), block.shape[1]
+        for first in range(start, stop, len(block)):
+            gaps = block[: stop - first]
+            for j in range(0, width, LANES):
+                mean, total = simd.load_partial(centre, j, width - j), simd.splat(0.0)
+                for n in range(first, first + len(gaps)):
+                    if transposed:
+                        simd.prefetch(X, (j + (n & 7)) * X.shape[1] + n + len(block))
+                        x = tables.variable(X, False, j, n) - mean
+                    else:
+                        simd.prefetch(X, (n + len(block)) * width + j)
+                        x = tables.run(X, n * width + j) - mean
+                    simd.store(gaps, (n - first) * size + j, x)
+                    total += x
+                simd.store(out, size * size + j, simd.load(out, size * size + j) + total)
+            for i in range(0, width, _HEIGHT):
+                for j in range(0, i + 1, LANES):
+                    for k, row in enumerate(_times(machine.reals(gaps, 0), i, 1, size, gaps, j)):
+                        if k < _HEIGHT:
+                            at = (i + k) * size + j
+                            simd.store(out, at, simd.load(out, at) + row)
+
+    return products_in_order
