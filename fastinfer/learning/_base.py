@@ -164,12 +164,20 @@ def _rms(values: Array) -> Array:
     return np.asarray(np.sqrt((values * values).mean(axis=0)))
 
 
-def warn_of_stopping_short(max_iter: int) -> None:
+def warn_if_short(converged: bool, blind: bool, max_iter: int) -> None:
     """Warn the caller of `fit`, from a method that `fit` calls."""
-    message = (
-        f"the fit stopped short of its tolerance at max_iter={max_iter}; raise that, or the "
-        "penalty if the columns are nearly dependent"
-    )
+    if blind:
+        message = (
+            "the fit may have stopped short of its optimum, as the columns are too nearly "
+            "dependent for float64; centre a variable before taking its powers, or raise the penalty"
+        )
+    elif not converged:
+        message = (
+            f"the fit stopped short of its tolerance at max_iter={max_iter}; raise that, or the "
+            "penalty if the columns are nearly dependent"
+        )
+    else:
+        return
     warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 

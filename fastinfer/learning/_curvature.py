@@ -12,11 +12,13 @@ from fastinfer import _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.learning import order, passes
 from fastinfer.learning._objective import Objective, Point
-from fastinfer.learning._quadratic import DAMPING, damped_cholesky, minimise_l1
+from fastinfer.learning._quadratic import DAMPING, damped_cholesky, minimise_l1, triangle
 
 _BLOCK_ITEMS, _MOST_ITEMS = 1 << 16, 1 << 22
-_LEAST_PIVOT, _LEAST_SINGULAR = 3e-6, 1e-10  # that a Gram matrix, and that QR, resolves
-_MOST_SHARPENED = 256  # unknowns
+_LEAST_EIGENVALUE = 2e-11  # that a Gram matrix with a unit diagonal resolves
+_LEAST_CURVATURE = 1e-20  # times the objective
+_EPS = float(np.finfo(np.float64).eps)
+_FAINT = 1e-7  # of a column's size: a direction that is next to rounding
 
 
 class Draw:
@@ -58,7 +60,7 @@ def _ridge(objective: Objective, point: Point) -> Array:
     ridge = np.append(np.full(size - 1, objective.penalty.l2), 0)
     if objective.loss != "squared_error":  # far from every boundary the curvature underflows
         leverage = objective.frame[1, :size]
-        ridge += 1e-20 * point.value / np.where(leverage > 0, leverage, np.inf)
+        ridge += _LEAST_CURVATURE * point.value / np.where(leverage > 0, leverage, np.inf)
     return ridge
 
 
@@ -71,6 +73,8 @@ class Diagonal:
 
     For `wide` data all columns get one entry, which keeps the steps in the span of the rows.
     """
+
+    blurred = False
 
     def __init__(self, objective: Objective, point: Point, wide: bool) -> None:
         d = point.theta.shape[1] - 1
@@ -86,70 +90,102 @@ class Diagonal:
         return np.asarray(gradient / self._diagonal)
 
 
+class Axes:
+    """A basis in which the columns are orthonormal, from a QR of some rows.
+
+    It resolves directions that the rows' squares lose, as those of high powers are.
+    """
+
+    def __init__(self, objective: Objective, theta: Array, size: int, rng: np.random.Generator):
+        from scipy import linalg
+
+        origin = objective.but(width=1.0)(0 * theta)  # where all rows have one curvature
+        self._mass, count = origin.importance.sum(), theta.shape[1]
+        self._labelled = objective.loss != "squared_error"
+        ridge = np.append(np.full(count - 1, objective.penalty.l2**0.5), 0)
+        R, total = np.diag(ridge), 0.0
+        for Z, roots in Draw(objective, origin, size, rng).blocks(4 * count):
+            Z[:, count - 1] = objective.fit_intercept
+            R, total = triangle(R, Z[:, :count] * roots), total + np.vdot(roots, roots)
+        # Rounding in the data is relative to a column's size before it is centred.
+        self._sizes = np.hypot(np.hypot.reduce(R), total**0.5 * np.append(objective.centre, 0))
+        self._sizes[self._sizes < 1e-150] = 1
+        R, order = linalg.qr(R / self._sizes, mode="r", pivoting=True, check_finite=False)
+        pivots, noise = np.abs(R.diagonal()), 4 * _EPS * count**0.5
+        rank = np.count_nonzero(pivots > noise)
+        self._faintest, self._empty = pivots[:rank].min(initial=1), np.arange(count) >= rank
+        faint = np.flatnonzero(pivots[:rank] < _FAINT)
+        # A column that truly depends on others stops short; high powers fade into their rounding.
+        self.fades = bool((np.abs(R[faint, rank:]) > noise).any())
+        R[rank:, rank:] = DAMPING**0.5 * np.eye(count - rank)
+        self.matrix = linalg.lapack.dtrtri(R)[0][np.argsort(order)] / self._sizes[:, None]
+        # The shortest coefficients that could move the scores by 1 along a faint direction.
+        self.shortest_faint = 1 / (_FAINT * self._sizes[:-1].max()) if len(faint) else np.inf
+        penalised = self.matrix * ridge[:, None]
+        self._penalty = penalised.T @ penalised
+
+    def ridge(self, point: Point) -> Array:
+        """Return what the Hessian has in this basis beside the rows' share."""
+        curvature = point.importance.sum() / self._mass
+        least = _LEAST_CURVATURE * point.value * self._labelled
+        return np.asarray(self._penalty + np.diag(self._empty * curvature + least))
+
+    def rounding(self, point: Point) -> float:
+        """Return how much of the objective, and of its estimated gap, is owed to rounding."""
+        terms = _EPS / 2 * self._sizes * point.theta
+        scores = float(np.vdot(terms, terms)) * point.importance.sum() / self._mass
+        jitter = (scores * point.value / len(point.importance)) ** 0.5
+        return float(scores + jitter + point.value * (_EPS / 2 / self._faintest) ** 2)
+
+
 class Dense:
     """The Hessian over the `chosen` entries of theta, scaled to a unit diagonal.
 
     If `chosen` has one row, a single matrix serves each output in turn; otherwise the matrix
-    couples all the outputs of a softmax.
+    couples all the outputs of a softmax. With `axes`, all entries must be chosen.
     """
 
-    def __init__(self, draw: Draw, chosen: Array) -> None:
-        theta = draw.point.theta
+    def __init__(self, draw: Draw, chosen: Array, axes: Axes | None = None) -> None:
+        from scipy.linalg import lapack
+
+        objective, theta = draw.objective, draw.point.theta
         outputs, size = theta.shape
         classes, columns = np.nonzero(chosen)
-        coupled = len(chosen) > 1
+        coupled, unknowns = len(chosen) > 1, len(columns)
         offsets = classes[None] if coupled else np.arange(outputs)[:, None]
         self._entries, self._penalised = offsets * size + columns, columns < size - 1
-        hessian = np.zeros((len(columns), len(columns)))
-        for Z, roots in draw.blocks(min(len(columns), 512, _MOST_ITEMS // size)):
+        self._axes = axes
+        if axes is None:
+            hessian = np.diag(_ridge(objective, draw.point)[columns])
+        else:  # a softmax's weights are kept adding up to zero over the classes
+            shares = np.eye(outputs) - 1 / outputs if coupled else 1
+            hessian = np.kron(shares, axes.ridge(draw.point))
+        for Z, roots in draw.blocks(min(unknowns, 512, _MOST_ITEMS // size)):
+            Z[:, size - 1] = objective.fit_intercept
+            turned = Z if axes is None else Z[:, :size] @ axes.matrix
             if coupled:
-                hessian += _softmax_hessian(Z, roots, Z[:, :size] @ theta.T, classes, columns)
+                hessian += _softmax_hessian(turned, roots, Z[:, :size] @ theta.T, classes, columns)
             else:
-                Z = Z if len(columns) == size else Z.take(columns, axis=1)
+                Z = turned if unknowns == size else turned.take(columns, axis=1)
                 Z *= roots
-                Z = Z[:, : len(columns)]
-                hessian += Z.T @ Z
-        self._scale = np.sqrt(
-            _positive(hessian.diagonal() + _ridge(draw.objective, draw.point)[columns])
-        )
+                hessian += Z[:, :unknowns].T @ Z[:, :unknowns]
+        if coupled:
+            _anchor(hessian, np.flatnonzero(~self._penalised | bool(axes)).reshape(outputs, -1))
+        self._scale = np.sqrt(_positive(hessian.diagonal()))
         hessian /= self._scale
         hessian /= self._scale[:, None]
-        if not draw.objective.fit_intercept:
-            hessian[~self._penalised] = hessian[:, ~self._penalised] = 0
         self._hessian, self._factor = hessian, damped_cholesky(hessian)
-        # Whether rounding hides a direction, beside the one that a softmax's intercepts share.
-        hidden = np.count_nonzero(self._factor.diagonal() < _LEAST_PIVOT)
-        self.blurred = hidden > (coupled and draw.objective.fit_intercept)
-        if self.blurred and len(columns) <= _MOST_SHARPENED and not draw.objective.penalty.l1:
-            self._factor = self._sharp_factor(draw, coupled)
-
-    def _sharp_factor(self, draw: Draw, coupled: bool) -> Array:
-        """Factor the rows themselves, which resolves directions that their squares lose."""
-        theta, unknowns = draw.point.theta, len(self._scale)
-        outputs, size = theta.shape
-        ridge = np.resize(_ridge(draw.objective, draw.point), unknowns)
-        R = np.diag(np.sqrt(ridge) / self._scale)
-        for Z, roots in draw.blocks(1):
-            Z = Z[:, :size]
-            parts = iter([Z * roots])
-            if coupled:  # diag(p) - p p' is the sum of p_c (e_c - p)(e_c - p)'
-                p, _, roots = _softmax_terms(Z @ theta.T, roots)
-                mixes = ((np.eye(outputs)[c] - p) * np.sqrt(p[:, c, None]) for c in range(outputs))
-                parts = ((mix * roots)[:, :, None] * Z[:, None] for mix in mixes)
-            for part in parts:
-                rows = part.reshape(len(Z), -1) / self._scale
-                rows[:, ~self._penalised] *= draw.objective.fit_intercept
-                R = np.asarray(np.linalg.qr(np.vstack([R, rows]), mode="r"))
-        _, values, axes = np.linalg.svd(R)
-        values[values < _LEAST_SINGULAR] = DAMPING**0.5
-        return np.asarray(np.linalg.qr(axes * values[:, None], mode="r"))
+        # Whether rounding hides a direction. The pivots alone would miss that for high powers.
+        self.blurred = bool(lapack.dpocon(self._factor, 1.0)[0] < _LEAST_EIGENVALUE)
 
     def solve(self, gradient: Array) -> Array:
         from scipy.linalg import lapack
 
+        if self._axes:
+            gradient = gradient @ self._axes.matrix
         scaled = gradient.take(self._entries) / self._scale
-        solved = lapack.dpotrs(self._factor, scaled.T)[0].T / self._scale
-        return np.asarray(solved.reshape(gradient.shape))
+        solved = (lapack.dpotrs(self._factor, scaled.T)[0].T / self._scale).reshape(gradient.shape)
+        return np.asarray(solved @ self._axes.matrix.T if self._axes else solved)
 
     def proximal(self, point: Point, strength: float) -> Array:
         """Return the theta that minimises the model plus an L1 penalty, with exact zeros."""
@@ -161,20 +197,25 @@ class Dense:
         return theta
 
 
-def _softmax_terms(scores: Array, roots: Array) -> tuple[Array, Array, Array]:
-    """Return p, p (1 - p), and `roots` without the mean curvature that the exact one replaces."""
-    count = scores.shape[1]
-    p = np.exp(scores - scores.max(axis=1, keepdims=True))
-    p /= p.sum(axis=1, keepdims=True)
-    spread = p * (p @ (1 - np.eye(count)))  # without cancelling
-    return p, spread, roots / np.sqrt(spread.sum(axis=1, keepdims=True) / (count - 1) + 1e-300)
+def _anchor(hessian: Array, entries: Array) -> None:
+    """Hold the most curved class's row of `entries` still, which leaves no direction empty.
+
+    Only differences between the classes matter, and those of the step stay as they were.
+    """
+    own = entries[hessian.diagonal()[entries].sum(axis=1).argmax()]
+    hessian[own[:, None], own] *= 2
 
 
 def _softmax_hessian(
     Z: Array, roots: Array, scores: Array, classes: Array, columns: Array
 ) -> Array:
     """Sum (diag(p) - p p') kron z z' over the rows, at the listed entries."""
-    count, (p, spread, roots) = scores.shape[1], _softmax_terms(scores, roots)
+    count = scores.shape[1]
+    p = np.exp(scores - scores.max(axis=1, keepdims=True))
+    p /= p.sum(axis=1, keepdims=True)
+    spread = p * (p @ (1 - np.eye(count)))  # p (1 - p), without cancelling
+    # The roots hold the mean curvature, which the exact one replaces.
+    roots = roots / np.sqrt(spread.sum(axis=1, keepdims=True) / (count - 1) + 1e-300)
     Z = Z.take(columns, axis=1) * roots
     outer = Z * p.take(classes, axis=1)
     hessian = -(outer.T @ outer)

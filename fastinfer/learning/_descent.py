@@ -6,7 +6,7 @@ from collections import deque
 import numpy as np
 
 from fastinfer._checks import Array
-from fastinfer.learning._curvature import Dense, Diagonal, Draw
+from fastinfer.learning._curvature import Axes, Dense, Diagonal, Draw
 from fastinfer.learning._objective import Objective
 from fastinfer.learning._row_space import RowSpace
 
@@ -46,6 +46,7 @@ class Descent:
     ) -> None:
         self.objective, self._rng, self._size, self._steps = objective, rng, max(size, 2000), 0
         self._space: RowSpace | None = None
+        self._axes: Axes | None = None  # once the columns have proved nearly dependent
         self._wait = min(_LONGEST_WAIT, max_iter // 2 - _MAX_AGE)  # steps, before cost is ignored
         self._budget = _FIRST_BUDGET if self._wait > 0 else math.inf
         self.restart(objective, self._balanced(theta))
@@ -144,7 +145,10 @@ class Descent:
             self._model = Diagonal(self.objective, self.point, self._is_wide())
         else:
             self._draw = Draw(self.objective, self.point, self._size, self._rng)
-            self._model = Dense(self._draw, chosen)
+            self._model = Dense(self._draw, chosen, self._axes)
+            if self._model.blurred and not (self._axes or self.objective.penalty.l1):
+                self._axes = self._find_axes()
+                self._model = Dense(self._draw, chosen, self._axes)
             self._faithful = self._faithful and not self._model.blurred
         self._partial = chosen is not None and not chosen.all()
         self._lifetime, self._age = _MAX_AGE, 0
@@ -153,6 +157,9 @@ class Descent:
             self._pairs.clear()
         self._aim()
         self._first_gap = self._gap
+
+    def _find_axes(self) -> Axes:
+        return Axes(self.objective, self.point.theta, self._size, self._rng)
 
     def _raise_budget(self) -> None:
         """Allow a fuller model a share of the passes that the present rate still needs."""
@@ -207,9 +214,29 @@ class Descent:
 
     def _floor(self) -> float:
         """Return the gap that rounding hides, or that is left when classes separate."""
+        value = self.point.value
+        # Steps may gain a little even amid their rounding, so they are tried well into it.
+        floor = self._axes.rounding(self.point) / 30 if self._axes else 0
         if self.objective.loss != "squared_error":
-            return _ROUNDING * (self.point.value + 10)
-        return float(_ROUNDING * (self.point.value * self._scale) ** 0.5 + 1e-30 * self._scale)
+            return floor + _ROUNDING * (value + 10)
+        return float(floor + _ROUNDING * (value * self._scale) ** 0.5 + 1e-30 * self._scale)
+
+    def is_blind(self) -> bool:
+        """Tell whether rounding hides the optimum, so that `is_within` cannot be believed."""
+        axes, value = self._axes, self.point.value
+        if not (axes or self._model.blurred):
+            return False
+        labelled = self.objective.loss != "squared_error"
+        if value < _SEPARATED * (labelled or self.objective.samples.y.var()):
+            return False
+        if axes:
+            stopped = self._stuck and not self.is_near(_PROVED / 10)
+            return stopped or axes.fades or axes.rounding(self.point) > _PROVED * value
+        # Steps under L1 need the squares, which lose faint directions as well as empty ones.
+        if self._is_proved(0.01) or self.point.theta.shape[1] > min(self._size, MAX_DENSE):
+            return False
+        cost = self.objective.penalty.l1 * self._find_axes().shortest_faint
+        return bool(cost < value**0.5 / 10)  # or no slope could pay for it
 
     def _bound(self) -> float:
         """Return a gap that convexity guarantees, given the intercepts: infinite unpenalised."""

@@ -17,7 +17,7 @@ from fastinfer._kernels.learning.rows import padded
 from fastinfer.estimation._covariance import MAX_DIMENSION
 from fastinfer.estimation._scatter import scatter
 from fastinfer.learning import _inputs
-from fastinfer.learning._quadratic import minimise_l1
+from fastinfer.learning._quadratic import minimise_l1, triangle
 
 MAX_RANK, MAX_POSITIVE = 20_000, 2000
 _EPS = float(np.finfo(np.float64).eps)
@@ -205,18 +205,13 @@ class LeastSquares:
 
     def _triangle(self, alpha: float) -> tuple[Array, Array]:
         """Return the top of R in the QR of [1, X - centre, Y - level], and the columns' sizes."""
-        from scipy import linalg
-
         _inputs.features(self.X, any_order=True)
         d = self.X.shape[1]
         top = np.zeros((1 + d * bool(alpha), 1 + d + self.Y.shape[1]))
         top[0, 0] = not self.fit_intercept
         np.fill_diagonal(top[1:, 1:], alpha**0.5)
         for block in self._blocks(4 * d):
-            stack = np.empty((len(top) + len(block), top.shape[1]), order="F")
-            stack[: len(top)], stack[len(top) :] = top, block
-            stack = linalg.lapack.dgeqrt(min(32, *stack.shape), stack, overwrite_a=True)[0]
-            top = np.triu(stack[: d + 1])
+            top = triangle(top, block, d + 1)
         self.factor = top[1:, 1 : d + 1]
         # Rounding in the data is relative to a column's size before it is centred.
         sizes = np.hypot(np.hypot.reduce(top[:, 1 : d + 1]), top[0, 0] * self.centre)

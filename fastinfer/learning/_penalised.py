@@ -14,7 +14,7 @@ from fastinfer.learning._base import (
     LinearRegressor,
     SoftmaxClassifier,
     in_precision,
-    warn_of_stopping_short,
+    warn_if_short,
 )
 from fastinfer.learning._descent import Descent
 from fastinfer.learning._least_squares import LeastSquares
@@ -78,8 +78,7 @@ class _Solver(LinearModel):
                 descent.step()
                 steps += 1
                 progress.update(steps, max_iter)
-        if not done:
-            warn_of_stopping_short(max_iter)
+        warn_if_short(done, done and descent.is_blind(), max_iter)
         coef, intercept = objective.model(descent.final() if done else descent.theta)
         return coef, intercept + level, objective.centre, max(steps, 1)
 

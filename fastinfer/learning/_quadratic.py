@@ -24,6 +24,16 @@ def damped_cholesky(hessian: Array) -> Array:
         damping *= 30
 
 
+def triangle(top: Array, rows: Array, height: int | None = None) -> Array:
+    """Return the first rows of R in the QR of `rows` stacked under an earlier such `top`."""
+    from scipy.linalg import lapack
+
+    stack = np.empty((len(top) + len(rows), top.shape[1]), order="F")
+    stack[: len(top)], stack[len(top) :] = top, rows
+    stack = lapack.dgeqrt(min(32, *stack.shape), stack, overwrite_a=True)[0]
+    return np.triu(stack[: height or len(top)])
+
+
 def minimise_l1(hessian: Array, pulls: Array, start: Array, start_slope: Array) -> Array:
     """Minimise a quadratic plus sum pulls |x|.
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer.learning import _inputs
-from fastinfer.learning._base import LinearModel, in_precision, warn_of_stopping_short
+from fastinfer.learning._base import LinearModel, in_precision, warn_if_short
 from fastinfer.learning._objective import Penalty, Samples
 from fastinfer.learning._stream import Recipe, Stream
 from fastinfer.learning._training import Stopping, train
@@ -153,8 +153,7 @@ class SGD(LinearModel):
             stream.adopt(start[0], start[1] * recipe.fit_intercept, samples)
         with self._progress() as progress:
             history = train(stream, samples, held_out, stopping, progress.update, bool(start))
-        if not history.converged:
-            warn_of_stopping_short(stopping.max_iter)
+        warn_if_short(history.converged, history.blind, stopping.max_iter)
         stream = stream.copy()
         if stream.auto or stopping.early_stopping:
             stream.adopt(history.coef, history.intercept, samples)

@@ -31,6 +31,7 @@ class Epoch(NamedTuple):
     intercept: Array
     objective: float
     converged: bool = False
+    blind: bool = False  # as `Descent.is_blind` tells
 
 
 class Patience:
@@ -120,8 +121,8 @@ def automatic_epochs(
     else:
         runs = [_smooth_epochs(objective, theta, stopping, rng)]
     for parts in zip(*runs, strict=False):
-        thetas, values, converged = zip(*parts, strict=True)
-        yield Epoch(*objective.model(np.vstack(thetas)), sum(values), all(converged))
+        thetas, values, converged, blind = zip(*parts, strict=True)
+        yield Epoch(*objective.model(np.vstack(thetas)), sum(values), all(converged), any(blind))
         stream.plan["t"] += 1
 
 
@@ -136,11 +137,11 @@ def _one_against_rest(objective: Objective, outputs: int) -> list[Objective]:
 
 def _smooth_epochs(
     objective: Objective, theta: Array, stopping: Stopping, rng: np.random.Generator
-) -> Iterator[tuple[Array, float, bool]]:
+) -> Iterator[tuple[Array, float, bool, bool]]:
     descent, tol = Descent(objective, theta, rng, stopping.max_iter), stopping.tol or 0
     done = not objective.penalty.l1 and descent.is_within(tol)  # only a step makes zeros exact
     while True:
-        yield descent.theta, descent.point.value, done
+        yield descent.theta, descent.point.value, done, done and descent.is_blind()
         if not done:
             descent.step()
             done = descent.is_within(tol) and descent.has_its_zeros()
@@ -148,13 +149,13 @@ def _smooth_epochs(
 
 def _hinge_epochs(
     objective: Objective, theta: Array, stopping: Stopping, rng: np.random.Generator
-) -> Iterator[tuple[Array, float, bool]]:
+) -> Iterator[tuple[Array, float, bool, bool]]:
     """Descend on a rounded hinge, sharpened until it differs too little from the true one."""
     smooth = objective.but(loss="smooth_hinge", width=_FIRST_WIDTH)
     descent = Descent(smooth, theta, rng, stopping.max_iter)
     best, done, tol = objective(theta), False, max(stopping.tol or 0, 1e-8)
     while True:
-        yield best.theta, best.value, done
+        yield best.theta, best.value, done, done and descent.is_blind()
         if done:
             continue
         descent.step()
@@ -184,6 +185,7 @@ class History(NamedTuple):
     training: list[float]
     validation: list[float]
     converged: bool
+    blind: bool
 
 
 def train(
@@ -224,4 +226,5 @@ def train(
         done = done or (epoch.converged and stopping.tol is not None)
         if done or len(training) == stopping.max_iter:
             break
-    return History(kept.coef, kept.intercept, training, held_out, done or stopping.tol is None)
+    done = done or stopping.tol is None
+    return History(kept.coef, kept.intercept, training, held_out, done, kept.blind)
