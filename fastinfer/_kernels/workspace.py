@@ -1,17 +1,20 @@
-"""Workspace for kernels, allocated by their callers."""
+"""Workspace for kernels, allocated by them or by their callers."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from fastinfer._kernels import jit
+
 LINE = 64  # bytes
 
 
+@jit.inline
 def aligned_zeros(count: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """Return zeros that start on a cache line, so that no vector straddles two."""
     spacious = np.zeros(count + LINE, dtype)
-    start = -spacious.ctypes.data % LINE // spacious.itemsize
+    start = -np.intp(spacious.ctypes.data) % LINE // spacious.itemsize
     return spacious[start : start + count]
 
 
