@@ -169,7 +169,7 @@ def warn_if_short(converged: bool, blind: bool, max_iter: int) -> None:
     if blind:
         message = (
             "the fit may have stopped short of its optimum, as the columns are too nearly "
-            "dependent for float64; centre a variable before taking its powers, or raise the penalty"
+            "dependent for float64; centre a variable before taking powers, or raise the penalty"
         )
     elif not converged:
         message = (

@@ -4,6 +4,7 @@ Rows are drawn by leverage and curvature, so that a rare feature, or the few row
 boundary, are not missed.
 """
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,9 +13,10 @@ from fastinfer import _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.learning import order, passes
 from fastinfer.learning._objective import Objective, Point
-from fastinfer.learning._quadratic import DAMPING, damped_cholesky, minimise_l1, triangle
+from fastinfer.learning._quadratic import DAMPING, damped_cholesky, minimise_l1, qr, triangle
 
 _BLOCK_ITEMS, _MOST_ITEMS = 1 << 16, 1 << 22
+_ALL = np.empty(0, np.intp)
 _LEAST_EIGENVALUE = 2e-11  # that a Gram matrix with a unit diagonal resolves
 _LEAST_CURVATURE = 1e-20  # times the objective
 _EPS = float(np.finfo(np.float64).eps)
@@ -39,19 +41,21 @@ class Draw:
             mass = counts * stratum
         self.rows, self._mass = objective.samples.rows[picked], mass / len(importance)
 
-    def blocks(self, least: int) -> Iterator[tuple[Array, Array]]:
-        """Yield centred rows z, padded, and roots r: the Hessian is the sum of (r z)(r z)'."""
+    def blocks(self, least: int, columns: Array = _ALL) -> Iterator[tuple[Array, Array]]:
+        """Yield centred rows z and roots r: the Hessian is the sum of (r z)(r z)'."""
         X, frame = self.objective.samples.X, self.objective.frame
-        width = frame.shape[1]
+        width, size = len(columns) or frame.shape[1], len(columns) or X.shape[1] + 1
         for span in _parallel.spans(len(self.rows), max(_BLOCK_ITEMS // width, least, 1)):
             rows = self.rows[span]
-            Z, leverages = np.zeros((len(rows), width)), np.empty(len(rows))
-            passes.gather(X.dtype)(X, rows, frame.ravel(), Z, leverages)
-            yield Z, np.sqrt(self._mass[span] / leverages)[:, None]
+            Z, leverages = np.empty((len(rows), width)), np.empty(len(rows))
+            passes.gather(X.dtype)(X, rows, columns, frame.ravel(), Z, leverages)
+            if not self.objective.fit_intercept:
+                Z[:, size - 1] = 0
+            yield Z[:, :size], np.sqrt(self._mass[span] / leverages)[:, None]
 
     def largest_change(self, step: Array) -> float:
         """Return the most that `step` changes any score of these rows."""
-        return max(float(np.abs(Z[:, : step.shape[1]] @ step.T).max()) for Z, _ in self.blocks(1))
+        return max(float(np.abs(Z @ step.T).max()) for Z, _ in self.blocks(1))
 
 
 def _ridge(objective: Objective, point: Point) -> Array:
@@ -97,7 +101,7 @@ class Axes:
     """
 
     def __init__(self, objective: Objective, theta: Array, size: int, rng: np.random.Generator):
-        from scipy import linalg
+        from scipy.linalg import lapack
 
         origin = objective.but(width=1.0)(0 * theta)  # where all rows have one curvature
         self._mass, count = origin.importance.sum(), theta.shape[1]
@@ -105,20 +109,19 @@ class Axes:
         ridge = np.append(np.full(count - 1, objective.penalty.l2**0.5), 0)
         R, total = np.diag(ridge), 0.0
         for Z, roots in Draw(objective, origin, size, rng).blocks(4 * count):
-            Z[:, count - 1] = objective.fit_intercept
-            R, total = triangle(R, Z[:, :count] * roots), total + np.vdot(roots, roots)
+            R, total = triangle(R, Z * roots), total + np.vdot(roots, roots)
         # Rounding in the data is relative to a column's size before it is centred.
         self._sizes = np.hypot(np.hypot.reduce(R), total**0.5 * np.append(objective.centre, 0))
         self._sizes[self._sizes < 1e-150] = 1
-        R, order = linalg.qr(R / self._sizes, mode="r", pivoting=True, check_finite=False)
-        pivots, noise = np.abs(R.diagonal()), 4 * _EPS * count**0.5
+        R, order = qr(R / self._sizes, "r")
+        pivots, noise = np.abs(R.diagonal()), 16 * _EPS * count**0.5
         rank = np.count_nonzero(pivots > noise)
         self._faintest, self._empty = pivots[:rank].min(initial=1), np.arange(count) >= rank
         faint = np.flatnonzero(pivots[:rank] < _FAINT)
         # A column that truly depends on others stops short; high powers fade into their rounding.
         self.fades = bool((np.abs(R[faint, rank:]) > noise).any())
         R[rank:, rank:] = DAMPING**0.5 * np.eye(count - rank)
-        self.matrix = linalg.lapack.dtrtri(R)[0][np.argsort(order)] / self._sizes[:, None]
+        self.matrix = lapack.dtrtri(R)[0][np.argsort(order)] / self._sizes[:, None]
         # The shortest coefficients that could move the scores by 1 along a faint direction.
         self.shortest_faint = 1 / (_FAINT * self._sizes[:-1].max()) if len(faint) else np.inf
         penalised = self.matrix * ridge[:, None]
@@ -146,8 +149,6 @@ class Dense:
     """
 
     def __init__(self, draw: Draw, chosen: Array, axes: Axes | None = None) -> None:
-        from scipy.linalg import lapack
-
         objective, theta = draw.objective, draw.point.theta
         outputs, size = theta.shape
         classes, columns = np.nonzero(chosen)
@@ -160,23 +161,32 @@ class Dense:
         else:  # a softmax's weights are kept adding up to zero over the classes
             shares = np.eye(outputs) - 1 / outputs if coupled else 1
             hessian = np.kron(shares, axes.ridge(draw.point))
-        for Z, roots in draw.blocks(min(unknowns, 512, _MOST_ITEMS // size)):
-            Z[:, size - 1] = objective.fit_intercept
-            turned = Z if axes is None else Z[:, :size] @ axes.matrix
+        kept = _ALL if coupled or unknowns == size else np.ascontiguousarray(columns)
+        for Z, roots in draw.blocks(min(unknowns, 1024, _MOST_ITEMS // (len(kept) or size)), kept):
+            turned = Z if axes is None else Z @ axes.matrix
             if coupled:
-                hessian += _softmax_hessian(turned, roots, Z[:, :size] @ theta.T, classes, columns)
+                hessian += _softmax_hessian(turned, roots, Z @ theta.T, classes, columns)
             else:
-                Z = turned if unknowns == size else turned.take(columns, axis=1)
-                Z *= roots
-                hessian += Z[:, :unknowns].T @ Z[:, :unknowns]
+                turned = turned * roots
+                hessian += turned.T @ turned
         if coupled:
             _anchor(hessian, np.flatnonzero(~self._penalised | bool(axes)).reshape(outputs, -1))
         self._scale = np.sqrt(_positive(hessian.diagonal()))
-        hessian /= self._scale
-        hessian /= self._scale[:, None]
-        self._hessian, self._factor = hessian, damped_cholesky(hessian)
-        # Whether rounding hides a direction. The pivots alone would miss that for high powers.
-        self.blurred = bool(lapack.dpocon(self._factor, 1.0)[0] < _LEAST_EIGENVALUE)
+        hessian *= 1 / self._scale
+        hessian *= 1 / self._scale[:, None]
+        hessian.flat[:: unknowns + 1] = 1 + DAMPING
+        self._hessian = hessian
+
+    @functools.cached_property
+    def _factor(self) -> Array:
+        return damped_cholesky(self._hessian)
+
+    @functools.cached_property
+    def blurred(self) -> bool:
+        """Whether rounding hides a direction. The pivots alone would miss that for high powers."""
+        from scipy.linalg import lapack
+
+        return bool(lapack.dpocon(self._factor, 1.0)[0] < _LEAST_EIGENVALUE)
 
     def solve(self, gradient: Array) -> Array:
         from scipy.linalg import lapack

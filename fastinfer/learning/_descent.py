@@ -6,17 +6,19 @@ from collections import deque
 import numpy as np
 
 from fastinfer._checks import Array
+from fastinfer.learning._coarse import Coarse
 from fastinfer.learning._curvature import Axes, Dense, Diagonal, Draw
 from fastinfer.learning._objective import Objective
 from fastinfer.learning._row_space import RowSpace
+from fastinfer.learning._secants import Secants
 
 MAX_DENSE = 4096  # unknowns, or rows, in a matrix that is factored
 _MAX_WIDE_ITEMS = 1 << 27
 _ALL_ENTRIES = 400  # up to which an L1 problem needs no working set
-_MEMORY = 20  # pairs kept by L-BFGS
 _QUICK = 0.05  # a step that leaves this share of the gap shows that the model is good
 _WINDOW = 30  # steps over which a rough model must have gained next to nothing
 _MAX_AGE = 8
+_COARSE_GAIN, _MOST_COARSE_STEPS = 3, 200
 _FIRST_BUDGET, _LONGEST_WAIT = 4, 150  # passes over the data
 _PROVED = 2e-3  # the share of the objective within which a bound must confirm a rough estimate
 _CREDIBLE = 1e-10  # a share below which no loss is bent enough to hide a real gap
@@ -33,7 +35,7 @@ class Descent:
     Newton steps on a working set of columns or, if too many are in use, orthant-wise L-BFGS.
     While progress is slow the Hessian is renewed, from ever more rows and in an ever fuller form,
     if that costs less than the passes it should save. Wide data then moves to the span of its
-    rows. `size` is the least number of rows to draw.
+    rows. `size` is the least number of rows to draw. Cheap steps use `coarse`, if there is one.
     """
 
     def __init__(
@@ -43,8 +45,10 @@ class Descent:
         rng: np.random.Generator,
         max_iter: int,
         size: int = 0,
+        coarse: Coarse | None = None,
     ) -> None:
         self.objective, self._rng, self._size, self._steps = objective, rng, max(size, 2000), 0
+        self._coarse = coarse
         self._space: RowSpace | None = None
         self._axes: Axes | None = None  # once the columns have proved nearly dependent
         self._wait = min(_LONGEST_WAIT, max_iter // 2 - _MAX_AGE)  # steps, before cost is ignored
@@ -57,13 +61,13 @@ class Descent:
         """Go on from `theta` with another objective on the same data."""
         if self._space:
             objective, theta = self._space.objective(objective), self._space.reduce(theta)
-        self.objective, self.point = objective, objective(theta)
+        self.objective, self.point = objective, (self._coarse or objective)(theta)
         if not np.isfinite(
             self.point.value + self.point.gradient.sum() + self.point.importance.sum()
         ):
             objective.samples.refuse_values()
         self._values = deque([self.point.value], _WINDOW)
-        self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+        self._pairs = Secants(theta.size)
         self._gap = np.inf
         self._stuck = False
         self._renew()
@@ -105,7 +109,8 @@ class Descent:
     def _passes(self, products: float) -> float:
         """Return how many passes over the data take as long as so many products in BLAS."""
         outputs, size = self.point.theta.shape
-        return products / float(8 * len(self.objective.samples.rows) * size * (outputs + 2) + 5e6)
+        items = len(self.objective.samples.rows) * size / (_COARSE_GAIN if self._coarse else 1)
+        return products / float(8 * items * (outputs + 2) + 5e6)
 
     def _is_wide(self) -> bool:
         """Tell whether the span of the rows is a smaller space that holds the optimum."""
@@ -117,7 +122,7 @@ class Descent:
         """Pick the fullest form that is affordable: its entries, if dense, and cost in passes."""
         size, rows = self.point.theta.shape[1], len(self.objective.samples.rows)
         softmax, l1 = self.objective.loss == "softmax", self.objective.penalty.l1
-        self._faithful, self._fullest = False, not self._is_wide()
+        self._complete, self._fullest = False, not self._is_wide()
         if not self._fullest:
             return None, 0
         for coupled in (True, False)[not softmax : 2 - (softmax and l1 > 0)]:
@@ -127,7 +132,7 @@ class Descent:
             cost = self._passes((drawn + unknowns / 3) * unknowns**2)
             if unknowns <= MAX_DENSE:
                 if cost <= self._budget:
-                    self._size, self._faithful = drawn, coupled == softmax
+                    self._size, self._complete = drawn, coupled == softmax
                     return chosen, cost
                 self._fullest = False
         return None, 0
@@ -135,7 +140,7 @@ class Descent:
     def _renew(self, grow: bool = False) -> None:
         rows, size = len(self.objective.samples.rows), self.point.theta.shape[1]
         if self._is_wide() and self._passes(3 * (size + 2 * rows) * rows**2) <= self._budget:
-            self._space = RowSpace(self.objective)
+            self._space, self._coarse = RowSpace(self.objective), None
             self.restart(self.objective, self.point.theta)
             return
         self._size = min(self._size * (1 + grow), rows)
@@ -146,17 +151,27 @@ class Descent:
         else:
             self._draw = Draw(self.objective, self.point, self._size, self._rng)
             self._model = Dense(self._draw, chosen, self._axes)
-            if self._model.blurred and not (self._axes or self.objective.penalty.l1):
+            if not (self._axes or self.objective.penalty.l1) and self._model.blurred:
+                self._leave_coarse()
                 self._axes = self._find_axes()
                 self._model = Dense(self._draw, chosen, self._axes)
-            self._faithful = self._faithful and not self._model.blurred
         self._partial = chosen is not None and not chosen.all()
-        self._lifetime, self._age = _MAX_AGE, 0
-        if self._faithful or (cost and self.objective.penalty.l1):
+        self._lifetime, self._age = int(min(max(cost, _MAX_AGE), _WINDOW)), 0
+        if (cost and self.objective.penalty.l1) or self._faithful:
             self._lifetime = min(int(cost), _MAX_AGE)
-            self._pairs.clear()
+            self._pairs.count = 0
         self._aim()
         self._first_gap = self._gap
+
+    @property
+    def _faithful(self) -> bool:
+        """Whether the model has the true Hessian's form, and resolves all its directions."""
+        return self._complete and not self._model.blurred
+
+    def _leave_coarse(self) -> None:
+        if self._coarse:
+            self._coarse, self.point = None, self.objective(self.point.theta)
+            self._values = deque([self.point.value], _WINDOW)
 
     def _find_axes(self) -> Axes:
         return Axes(self.objective, self.point.theta, self._size, self._rng)
@@ -187,24 +202,11 @@ class Descent:
                 slope = slope + inside
                 self._orthant = np.where(theta == 0, -np.sign(slope), np.sign(theta))
                 self._orthant[:, -1] = 0
-            self._step = -self._precondition(slope)
+            self._step = -self._pairs.solve(slope, self._model.solve, not self._faithful)
             if l1:
                 self._step[(theta == 0) & (self._step * slope >= 0)] = 0
             self._slope = float(np.vdot(slope, self._step))
         self._last_gap, self._gap = self._gap, -self._slope / 2
-
-    def _precondition(self, slope: Array) -> Array:
-        factors = []
-        for move, change, product in reversed(self._pairs):
-            factors.append(np.vdot(move, slope) / product)
-            slope = slope - factors[-1] * change
-        result = self._model.solve(slope)
-        if self._pairs and not self._faithful:
-            _, change, product = self._pairs[-1]
-            result *= product / np.vdot(change, self._model.solve(change))
-        for (move, change, product), factor in zip(self._pairs, reversed(factors), strict=True):
-            result += (factor - np.vdot(change, result) / product) * move
-        return result
 
     def _along(self, length: float) -> Array:
         theta = self.point.theta + length * self._step
@@ -257,6 +259,15 @@ class Descent:
 
     def is_within(self, tolerance: float) -> bool:
         """Like `is_near`, but believe the model only where it has proved sound."""
+        within = self._seems_within(tolerance)
+        if self._coarse and (within or self._steps >= _MOST_COARSE_STEPS):
+            self._leave_coarse()
+            self._gap = self._last_gap
+            self._aim()
+            return self._seems_within(tolerance)
+        return within
+
+    def _seems_within(self, tolerance: float) -> bool:
         labelled = self.objective.loss != "squared_error"
         if labelled and self.point.value < _SEPARATED and (self._stuck or self._steps > self._wait):
             return True
@@ -268,7 +279,7 @@ class Descent:
             return self._is_roughly_within(tolerance)
         if self._age and self._gap > _QUICK * self._last_gap:
             self._renew()
-            return self.is_within(tolerance)
+            return self._seems_within(tolerance)
         if not labelled or self.is_near(_CREDIBLE):
             return True
         # A row that is on its way out of a loss's bend lends a curvature that will not last.
@@ -290,7 +301,7 @@ class Descent:
         if small and not self._is_proved(tolerance):
             self._budget = math.inf
             self._renew()
-            return self.is_within(tolerance)
+            return self._seems_within(tolerance)
         return small
 
     def has_its_zeros(self) -> bool:
@@ -320,7 +331,7 @@ class Descent:
                 self._recover()
                 return
             with np.errstate(all="ignore"):
-                trial = self.objective(self._along(length))
+                trial = (self._coarse or self.objective)(self._along(length))
             if trial.value < start.value + 1e-4 * length * self._slope:
                 break
             excess = trial.value - start.value - length * self._slope
@@ -330,8 +341,7 @@ class Descent:
         move, change = trial.theta - start.theta, trial.gradient - start.gradient
         if self._orthant is not None:
             change[(move == 0) & (trial.theta == 0)] = 0
-        if (product := float(np.vdot(move, change))) > 0:
-            self._pairs.append((move, change, product))
+        self._pairs.add(move, change)
         self.point = trial
         self._values.append(trial.value)
         self._age, self._steps = self._age + 1, self._steps + 1
@@ -351,10 +361,14 @@ class Descent:
 
     def _recover(self) -> None:
         """No step was found: try again with a better model, if there is one."""
+        if self._coarse:
+            self._leave_coarse()
+            self._aim()
+            return
         rows = len(self.objective.samples.rows)
-        exact = self._fullest and not (self._age or self._pairs) and self._size == rows
+        exact = self._fullest and not (self._age or self._pairs.count) and self._size == rows
         self._stuck = exact or (self.is_near(0) and (self._fullest or self._is_proved(0)))
         if not self._stuck:
             self._budget = math.inf
-            self._pairs.clear()
+            self._pairs.count = 0
             self._renew(grow=True)

@@ -5,6 +5,7 @@ conditioned, and by QR where not. The solution is then refined with a gradient t
 in extra precision, which removes the error of either factor.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,18 +15,26 @@ from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._kernels.learning import extended
 from fastinfer._kernels.learning.rows import padded
+from fastinfer._parallel import interruptibly
 from fastinfer.estimation._covariance import MAX_DIMENSION
 from fastinfer.estimation._scatter import scatter
 from fastinfer.learning import _inputs
-from fastinfer.learning._quadratic import minimise_l1, triangle
+from fastinfer.learning._dual import Dual
+from fastinfer.learning._quadratic import (
+    conditioned_cholesky,
+    minimise_l1,
+    qr,
+    solve_triangle,
+    triangle,
+)
 
 MAX_RANK, MAX_POSITIVE = 20_000, 2000
 _EPS = float(np.finfo(np.float64).eps)
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
-_GRAM_ERROR = 1e-4  # each refinement must still gain some digits
+_GRAM_ERROR, _ROUGH_ERROR = 1e-4, 1e-2  # each refinement must still gain some digits
+_ROUGH_COLUMNS = 300  # for each target: from here float32 saves more than refinement costs
 _LASSO_ERROR = 0.1  # times the root of the precision
 _HARMLESS_CONDITION = 50
-_DUAL_CONDITION = 1e5, 1e9  # without a penalty, and with one
 _HARMLESS_LOSS = 1e-3  # as a share of the squared residual
 _CHEAP = 10**6  # multiplications
 _MAX_REFINEMENTS = 12
@@ -53,7 +62,8 @@ class LeastSquares:
         _inputs.model_size(Y.shape[1], X.shape[1])
         self.X, self.Y, self.weights, self.fit_intercept = X, Y, weights, fit_intercept
         # Any point amid the data will do: a column of ones takes up what remains of the mean.
-        self.centre, self.level = self._middle(X), self._middle(Y)
+        with np.errstate(all="ignore"):
+            self.centre, self.level = self._middle(X), self._middle(Y)
         self.rank = X.shape[1]
         self.factor: Array | None = None  # of the centred columns, once a solution has made it
 
@@ -61,12 +71,11 @@ class LeastSquares:
         if not self.fit_intercept:
             return np.zeros(values.shape[1])
         if not len(self.weights):
-            sample = values[:: max(len(values) // 256, 1)]
+            sample = values[:: max(len(values) // 256, min(len(values) // 32, 16), 1)]
         else:
             running = np.cumsum(self.weights)
             sample = values[np.searchsorted(running, running[-1] * (np.arange(256) + 0.5) / 256)]
-        with np.errstate(all="ignore"):
-            return np.asarray(sample[0] + (sample - sample[0]).mean(axis=0, dtype=np.float64))
+        return np.asarray(sample[0] + (sample - sample[0]).sum(0, np.float64) / len(sample))
 
     def _blocks(self, least: int) -> Iterator[Array]:
         """Yield the weighted rows of [1, X - centre, Y - level], reusing one buffer."""
@@ -133,7 +142,7 @@ class LeastSquares:
         normal = self._normal_equations(alpha)
         if normal is None:
             return None
-        R, theta = normal.R, _solve(normal.R, _solve(normal.R, normal.cross, "T"))
+        R, theta = normal.R, solve_triangle(normal.R, solve_triangle(normal.R, normal.cross, "T"))
         self.factor = R[1:, 1:]
         precision = float(np.finfo(self.X.dtype).eps)
         harmless = max(normal.condition, normal.error / precision) < _HARMLESS_CONDITION
@@ -145,11 +154,18 @@ class LeastSquares:
         X, (n, d) = self.X, self.X.shape
         if X.size < _CHEAP or d > MAX_DIMENSION or len(self.weights) or self.Y.shape[1] >= 8:
             return self._factored(*self._products(), _EPS, alpha)
-        single = X.dtype == np.float32
-        if single and (stride := n // (10 * d)) >= 8:  # see from some rows whether float32 will do
-            pilot = LeastSquares(X[::stride], self.Y[::stride], self.weights, self.fit_intercept)
-            single = bool(pilot._factored(*pilot._products(), _SINGLE_EPS, alpha / stride))
-        if single and (normal := self._factored(*self._quick_products(True), alpha)):
+        single, allowed = X.dtype == np.float32, _GRAM_ERROR
+        some: Any = np.s_[:: n // (10 * d)] if single and n >= 80 * d else None
+        if alpha and not single and d >= _ROUGH_COLUMNS * self.Y.shape[1]:
+            single, allowed, some = True, _ROUGH_ERROR, np.s_[:: n // d, : d // 8]
+        if some:  # see from a part of the data whether float32 will do
+            part = X[some]
+            pilot = LeastSquares(part, np.zeros((len(part), 1)), self.weights, self.fit_intercept)
+            error = _SINGLE_EPS * (d / part.shape[1]) ** 2
+            single = bool(
+                pilot._factored(*pilot._products(), error, alpha * len(part) / n, allowed)
+            )
+        if single and (normal := self._factored(*self._quick_products(True), alpha, allowed)):
             return normal
         return self._factored(*self._quick_products(False), alpha)
 
@@ -158,7 +174,10 @@ class LeastSquares:
         total = np.zeros((d + 1, d + 1 + self.Y.shape[1]))
         for block in self._blocks(1024):
             # One symmetric product is quicker, unless the targets outnumber the features.
-            total += (block.T @ block)[: d + 1] if self.Y.shape[1] < d else block.T[: d + 1] @ block
+            left = block.T if self.Y.shape[1] < d else block.T[: d + 1]
+            total += interruptibly(functools.partial(np.matmul, left, block), left.size * d)[
+                : d + 1
+            ]
         return total[:, : d + 1], total[:, d + 1 :]
 
     def _quick_products(self, single: bool) -> tuple[Array, Array, float]:
@@ -173,7 +192,7 @@ class LeastSquares:
         offset = np.append(self.fit_intercept, found.centres[0] - self.centre + found.offsets[0])
         gram, cross = n * np.outer(offset, offset), np.zeros((d + 1, self.Y.shape[1]))
         gram[1:, 1:] += found.matrix
-        dtype, eps = (np.float32, _SINGLE_EPS) if single else (np.float64, _EPS)
+        dtype = X.dtype if single else np.dtype(np.float64)
         for span in _inputs.row_spans(X, 1 << (20 if dtype == X.dtype else 16)):
             Y = (self.Y[span] - self.level).astype(dtype)
             cross[0] += Y.sum(axis=0, dtype=np.float64)
@@ -183,9 +202,11 @@ class LeastSquares:
         squares = gram.diagonal()[1:]
         cancelling = np.sqrt(1 + n * self.centre**2 / np.where(squares > 0, squares, np.inf)).max()
         cross[1:][squares == 0] = 0
-        return gram, cross, float(eps * cancelling)
+        return gram, cross, float(max(np.finfo(dtype).eps * cancelling, _SINGLE_EPS * single))
 
-    def _factored(self, gram: Array, cross: Array, error: float, alpha: float) -> _Normal | None:
+    def _factored(
+        self, gram: Array, cross: Array, error: float, alpha: float, allowed: float = _GRAM_ERROR
+    ) -> _Normal | None:
         if not (np.isfinite(gram).all() and np.isfinite(cross).all()):
             return None
         gram[0, 0] += not self.fit_intercept
@@ -193,10 +214,10 @@ class LeastSquares:
         rounding = (self._noise() * self.centre) ** 2 * gram[0, 0]
         if (squares < np.maximum(rounding, 1e-280)).any():
             return None
-        np.fill_diagonal(gram[1:, 1:], squares)
+        gram.flat[len(gram) + 1 :: len(gram) + 1] = squares
         # Columns that differ only by their rounding must be left to QR, which sees the rank.
         blur = max((rounding / squares).max(), self._noise() ** 2) * (not alpha)
-        found = _cholesky(gram, 1 / max(error / _GRAM_ERROR, 100 * blur))
+        found = conditioned_cholesky(gram, 1 / max(error / allowed, 100 * blur))
         return found and _Normal(gram, cross, found[0], found[1] * error, found[1])
 
     def _noise(self) -> float:
@@ -219,17 +240,17 @@ class LeastSquares:
         return top, sizes
 
     def _by_qr(self, alpha: float) -> tuple[Array, Array]:
-        from scipy import linalg
-
         d, (top, sizes) = self.X.shape[1], self._triangle(alpha)
         columns = top[1:, 1 : d + 1]
-        Q, R, order = linalg.qr(columns / sizes, mode="economic", pivoting=True, check_finite=False)
+        Q, R, order = qr(columns / sizes)
         noise = 16 * _EPS if alpha else self._noise()
         self.rank = rank = int(np.count_nonzero(np.abs(R.diagonal()) > noise))
         kept = order[:rank]
         full = np.zeros((rank + 1, rank + 1))
         full[0], full[1:, 1:] = top[0, np.r_[0, kept + 1]], R[:rank, :rank] * sizes[kept]
-        theta = _solve(full, np.vstack([top[:1, d + 1 :], Q[:, :rank].T @ top[1:, d + 1 :]]))
+        theta = solve_triangle(
+            full, np.vstack([top[:1, d + 1 :], Q[:, :rank].T @ top[1:, d + 1 :]])
+        )
         coef, intercept = self._refine(full, kept, theta, alpha, 1.0)
         if 0 < rank < d:
             shortest = _shortest(R[:rank], order, sizes, coef, noise)
@@ -253,25 +274,27 @@ class LeastSquares:
 
         Each refinement multiplies the error by at most `contraction`; 0 asks for none.
         """
-        d, precision = self.X.shape[1], np.finfo(self.X.dtype).eps
+        d, precision = self.X.shape[1], float(np.finfo(self.X.dtype).eps)
         models = np.zeros((theta.shape[1], padded(d + 1)))
         models[:, kept] = theta[1:].T
         models[:, d] = self.level + theta[0] - models[:, :d] @ self.centre
+        entries, centre = np.concatenate([[d], kept]), self.centre[kept]
         for target, model in enumerate(models if contraction else ()):
             last = np.inf
             for _ in range(_MAX_REFINEMENTS):
-                slopes = self._correlations(model, target)
-                pull = np.append(slopes[d] * self.fit_intercept, slopes[kept] - alpha * model[kept])
-                whitened = _solve(R, pull, "T")
+                pull = self._correlations(model, target)[entries]
+                pull[0] *= self.fit_intercept
+                if alpha:
+                    pull[1:] -= alpha * model[kept]
+                whitened = solve_triangle(R, pull, "T")
                 size = np.abs(whitened).max()
                 if not size < last / 2:
                     break
-                step, last = _solve(R, whitened), size
-                model[kept] += step[1:]
-                shift = step[0] - step[1:] @ self.centre[kept]
-                model[d] += shift
-                left = np.abs(np.append(step[1:], shift)) * min(1e3 * contraction, 1)
-                if (left <= 4 * precision * np.abs(np.append(model[kept], model[d]))).all():
+                left = min(1e3 * contraction, 1, 100 * size / last or 1)  # as a share of the step
+                step, last = solve_triangle(R, whitened), size
+                step[0] -= step[1:] @ centre
+                model[entries] = moved = model[entries] + step
+                if (abs(step) * (left / 4 / precision) <= abs(moved)).all():
                     break
         return models[:, :d], models[:, d]
 
@@ -285,52 +308,23 @@ class LeastSquares:
         return sums[2 * len(model) :]
 
     def _by_rows(self, alpha: float) -> tuple[Array, Array] | None:
-        """Solve wide data in the span of its rows, where the shortest solution lies."""
-        from scipy import linalg
-
         n, d = self.X.shape
         (block,) = self._blocks(n)
         if not _inputs.is_finite(block):
             _checks.finite(self.X, "X")
-        ones = block[:, 0].copy()
-        means = ones @ block / (ones @ ones or 1)
-        for span in _inputs.row_spans(block, least=1):
-            block[span] -= ones[span, None] * means
-        X, Y = block[:, 1 : d + 1], block[:, d + 1 :]
-        kernel = X @ X.T
-        # Centring leaves one direction empty; filling it changes no solution.
-        filled = kernel + np.outer(ones, ones) * (kernel.trace() / n / (ones @ ones or 1))
-        if found := _cholesky(filled + alpha * np.eye(n), _DUAL_CONDITION[alpha > 0]):
+        ones, X, Y = block[:, 0], block[:, 1 : d + 1], block[:, d + 1 :]
+        dual = Dual(X, Y, ones)
+        if (coef := dual.solve(alpha, float(np.finfo(self.X.dtype).eps))) is None:
             if not alpha:
-                self.rank = n - self.fit_intercept
-                self.factor = np.diag(np.sqrt(np.maximum(np.linalg.eigvalsh(kernel), 0)))
-            R = found[0]
-            dual = _solve(R, _solve(R, Y, "T"))
-            coef = X.T @ dual
-            coef += X.T @ _solve(R, _solve(R, Y - X @ coef - alpha * dual, "T"))
+                return None
+            Q, R = qr(dual.centred(X).T, pivoting=False)
+            within = LeastSquares(R.T, dual.centred(Y), _inputs.NO_WEIGHTS, False)
+            coef = Q @ within.solve(alpha)[0].T
         elif not alpha:
-            return None
-        else:
-            Q, R = linalg.qr(X.T, mode="economic", check_finite=False)
-            coef = Q @ LeastSquares(R.T, Y, _inputs.NO_WEIGHTS, False).solve(alpha)[0].T
+            squares = interruptibly(lambda: np.linalg.eigvalsh(dual.kernel), 4 * n**3)
+            self.rank, self.factor = n - self.fit_intercept, np.diag(np.maximum(squares, 0) ** 0.5)
+        means = ones @ block / (ones @ ones or 1)
         return coef.T, self.level + means[d + 1 :] - (self.centre + means[1 : d + 1]) @ coef
-
-
-def _solve(R: Array, right: Array, trans: str = "N") -> Array:
-    from scipy.linalg import lapack
-
-    return np.asarray(lapack.dtrtrs(R, right, trans=int(trans == "T"))[0])
-
-
-def _cholesky(matrix: Array, worst: float) -> tuple[Array, float] | None:
-    """Return R with R'R = `matrix`, and its condition once scaled, unless that passes `worst`."""
-    from scipy.linalg import lapack
-
-    scale = np.sqrt(matrix.diagonal())
-    unit = matrix / scale / scale[:, None]
-    R, failed = lapack.dpotrf(unit)
-    reciprocal = 0 if failed else lapack.dpocon(R, np.abs(unit).sum(axis=0).max())[0]
-    return (R * scale, 1 / reciprocal) if reciprocal * worst > 1 else None
 
 
 def _shortest(R: Array, order: Array, sizes: Array, coef: Array, noise: float) -> Array:
@@ -339,15 +333,13 @@ def _shortest(R: Array, order: Array, sizes: Array, coef: Array, noise: float) -
     The other columns are mixtures of those. Rounding in the mixtures is cleared, or a column in
     tiny units, with its huge coefficient, would seem to be part of them.
     """
-    from scipy import linalg
-
     rank = len(R)
-    mixtures = _solve(R[:, :rank], R[:, rank:])
+    mixtures = solve_triangle(R[:, :rank], R[:, rank:])
     mixtures[np.abs(mixtures * R.diagonal()[:, None]) < noise] = 0
     constraints = np.empty((len(order), rank))
     constraints[order] = np.vstack([np.eye(rank), mixtures.T]) * sizes[order, None]
     falling = np.argsort(-sizes)  # Householder QR keeps small rows' digits if they come last
-    Q, T, pivots = linalg.qr(constraints[falling], mode="economic", pivoting=True)
+    Q, T, pivots = qr(constraints[falling])
     result = np.empty_like(coef)
-    result[:, falling] = (Q @ _solve(T, (coef * sizes)[:, order[pivots]].T, "T")).T
+    result[:, falling] = (Q @ solve_triangle(T, (coef * sizes)[:, order[pivots]].T, "T")).T
     return result

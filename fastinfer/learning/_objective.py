@@ -98,6 +98,7 @@ class Objective:
     penalty: Penalty
     fit_intercept: bool
     frame: Array  # as `passes.gradient` takes it
+    squares: Array  # the mean square of each column about the centre
     width: float = 1.0  # of the smooth hinge
 
     @classmethod
@@ -115,7 +116,7 @@ class Objective:
         frame[0, :d], frame[0, d], frame[1, d] = mean * fit_intercept, -1, 1
         squares = variance if fit_intercept else variance + mean**2
         np.divide(1 / d, squares, out=frame[1, :d], where=squares > 1e-300)
-        return cls(samples, loss, penalty, fit_intercept, frame)
+        return cls(samples, loss, penalty, fit_intercept, frame, squares)
 
     def but(self, **changes: object) -> Self:
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
@@ -141,7 +142,13 @@ class Objective:
         model = self.frame.ravel(), wide.ravel(), self.width, total.ravel()
         for span in slices(len(rows), size, outputs):
             value += kernel(X, y, rows[span], weights, *model, importance[span])
-        gradient = total[:, :size] / len(rows)
-        gradient[:, :-1] += self.penalty.l2 * theta[:, :-1]
-        gradient[:, -1] *= self.fit_intercept
-        return Point(theta, value / len(rows) + self.penalty(theta[:, :-1]), gradient, importance)
+        return self.point(theta, value, total[:, :size], importance)
+
+    def point(self, theta: Array, losses: float, slopes: Array, importance: Array) -> Point:
+        """Turn sums over the rows into means, and add the penalty."""
+        gradient, coef = slopes / len(importance), theta[:, :-1]
+        if self.penalty.l2:
+            gradient[:, :-1] += self.penalty.l2 * coef
+        if not self.fit_intercept:
+            gradient[:, -1] = 0
+        return Point(theta, losses / len(importance) + self.penalty(coef), gradient, importance)

@@ -16,6 +16,7 @@ from fastinfer.learning._base import (
     in_precision,
     warn_if_short,
 )
+from fastinfer.learning._coarse import Coarse
 from fastinfer.learning._descent import Descent
 from fastinfer.learning._least_squares import LeastSquares
 from fastinfer.learning._objective import Objective, Penalty, Samples
@@ -47,8 +48,8 @@ class _Solver(LinearModel):
 
     def _minimise(
         self, samples: Samples, loss: str, penalty: Penalty, outputs: int, level: Any = 0
-    ) -> tuple[Array, Array, Array, int]:
-        """Return coefficients, intercepts, the data's centre and the steps taken.
+    ) -> tuple[Array, Array, Objective, int]:
+        """Return coefficients, intercepts, the objective and the steps taken.
 
         `level` is what has been taken from the targets.
         """
@@ -69,7 +70,9 @@ class _Solver(LinearModel):
         elif pilot is not None:
             theta = _rough_fit(objective.but(samples=pilot), theta, rng)
         # Draw as many rows for the Hessian as one pass over all of them pays for.
-        descent = Descent(objective, theta, rng, max_iter, rows * (d + 16) // (d * d // 12 + 400))
+        drawn = rows * (d + 16) // (d * d // 12 + 400)
+        coarse = Coarse(objective, outputs) if Coarse.suits(objective, outputs) else None
+        descent = Descent(objective, theta, rng, max_iter, drawn, coarse)
         # The gap is the square of the error in the coefficients.
         tolerance = min(tol**2, 1e-4) * (1 if samples.X.size > _SMALL else 1e-6)
         with self._progress() as progress:
@@ -80,7 +83,7 @@ class _Solver(LinearModel):
                 progress.update(steps, max_iter)
         warn_if_short(done, done and descent.is_blind(), max_iter)
         coef, intercept = objective.model(descent.final() if done else descent.theta)
-        return coef, intercept + level, objective.centre, max(steps, 1)
+        return coef, intercept + level, objective, max(steps, 1)
 
 
 def _rough_fit(objective: Objective, theta: Array, rng: np.random.Generator) -> Array:
@@ -146,7 +149,7 @@ class Lasso(_Solver, LinearRegressor):
             level = np.average(Y, 0, weights if len(weights) else None) * self.fit_intercept
             samples = Samples.of(_inputs.features(data, scan=False), Y - level, weights)
             result = self._minimise(samples, "squared_error", Penalty(alpha), Y.shape[1], level)
-            found, (centre, steps) = result[:2], result[2:]
+            found, centre, steps = result[:2], result[2].centre, result[3]
         coef, intercept = in_precision(data, Y, *found, centre)
         if goals.ndim == 1:
             coef, intercept = coef[0], intercept[0]
@@ -199,21 +202,22 @@ class LogisticRegression(_Solver, SoftmaxClassifier):
         loss, outputs = ("log_loss", 1) if len(classes) == 2 else ("softmax", len(classes))
         penalty = Penalty.elastic(strength / float(weights.sum() or len(data)), l1_ratio)
         samples = Samples.of(data, codes, weights)
-        coef, intercept, centre, steps = self._minimise(samples, loss, penalty, outputs)
-        if not penalty.l1 and _may_be_dependent(data, weights, penalty.l2):
+        coef, intercept, objective, steps = self._minimise(samples, loss, penalty, outputs)
+        if not penalty.l1 and _may_be_dependent(objective):
             coef, intercept = _shortest(data, weights, coef, intercept, self.fit_intercept)
         if outputs > 1:  # a softmax is blind to what all classes share
             intercept = intercept - intercept.mean()
-        coef, intercept = in_precision(data, None, coef, intercept, centre)
+        coef, intercept = in_precision(data, None, coef, intercept, objective.centre)
         model = {"coef_": coef, "intercept_": intercept, "classes_": classes}
         return self._fitted(X, data.shape[1], **model, n_iter_=np.array([steps]))
 
 
-def _may_be_dependent(X: Array, weights: Array, l2: float) -> bool:
+def _may_be_dependent(objective: Objective) -> bool:
     """Tell whether some rows show dependent columns, with too small a penalty to settle them."""
-    some = X[:: max(len(X) // (4 * X.shape[1] + 100), 1)]
-    if min(X.shape) > _MAX_CHECKED_RANK or l2 > 1e-10 * float(np.ptp(some, axis=0).max()) ** 2:
+    X, _, weights, _ = objective.samples
+    if min(X.shape) > _MAX_CHECKED_RANK or objective.penalty.l2 > 1e-9 * objective.squares.max():
         return False
+    some = X[:: max(len(X) // (4 * X.shape[1] + 100), 1)]
     problem = LeastSquares(some, np.zeros((len(some), 1)), _inputs.NO_WEIGHTS, True)
     problem.solve(0)
     return problem.rank < X.shape[1] or not weights.all()

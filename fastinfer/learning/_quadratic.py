@@ -1,27 +1,69 @@
-"""Minimise a quadratic whose Hessian has a unit diagonal, with or without an L1 penalty."""
+"""Minimise a quadratic: triangular factors, and what an L1 penalty needs beside them."""
+
+from typing import Any
 
 import numpy as np
 
 from fastinfer._checks import Array
-from fastinfer._kernels.learning import l1
+from fastinfer._kernels.learning import quadratic
+from fastinfer._parallel import interruptibly
 
 DAMPING = 1e-14
 _SLICE_PRODUCTS = 1 << 26
+_UNHEARD_PRODUCTS = 1 << 33  # up to which LAPACK is called by the quick way that holds the GIL
 _SWEEPS = 50
 _MAX_CHANGES = 20  # for each unknown; only rounding could make the active set cycle
 
 
 def damped_cholesky(hessian: Array) -> Array:
     """Factor a matrix with a unit diagonal, which is raised in place until that succeeds."""
+    damping = DAMPING
+    while (factor := _cholesky(hessian, 1 + damping)) is None:
+        if damping > 1:
+            raise ValueError("the curvature of the loss overflows float64; rescale X")
+        damping *= 30
+    return factor
+
+
+def _cholesky(matrix: Array, diagonal: float) -> Array | None:
+    """Set the diagonal of a symmetric matrix, and return R with R'R equal to it, or None."""
     from scipy.linalg import lapack
 
-    damping = DAMPING
-    while True:
-        np.fill_diagonal(hessian, 1 + damping)
-        factor, failed = lapack.dpotrf(hessian)
-        if not failed or damping > 1:
-            return np.asarray(factor)
-        damping *= 30
+    matrix.flat[:: len(matrix) + 1] = diagonal
+    if len(matrix) ** 3 < 3 * _UNHEARD_PRODUCTS:
+        factor, failed = lapack.dpotrf(matrix.T)
+        return None if failed else np.asarray(factor)
+    try:
+        return interruptibly(lambda: np.linalg.cholesky(matrix.T).T, len(matrix) ** 3 / 3)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def conditioned_cholesky(matrix: Array, worst: float) -> tuple[Array, float] | None:
+    """Return R with R'R = `matrix`, and its condition once scaled, unless that passes `worst`."""
+    from scipy.linalg import lapack
+
+    scale = np.sqrt(matrix.diagonal())
+    unit = matrix * (inverse := 1 / scale)
+    unit *= inverse[:, None]
+    if (R := _cholesky(unit, 1.0)) is None:
+        return None
+    reciprocal = lapack.dpocon(R, lapack.dlange("1", unit.T))[0]
+    return (np.multiply(R, scale, out=R), 1 / reciprocal) if reciprocal * worst > 1 else None
+
+
+def solve_triangle(R: Array, right: Array, trans: str = "N") -> Array:
+    from scipy.linalg import lapack
+
+    return np.asarray(lapack.dtrtrs(R, right, trans=int(trans == "T"))[0])
+
+
+def qr(matrix: Array, mode: str = "economic", pivoting: bool = True) -> Any:
+    """Return SciPy's QR, answering Ctrl-C meanwhile."""
+    from scipy import linalg
+
+    options = {"mode": mode, "pivoting": pivoting, "check_finite": False}
+    return interruptibly(lambda: linalg.qr(matrix, **options), 8 * matrix.size * min(matrix.shape))
 
 
 def triangle(top: Array, rows: Array, height: int | None = None) -> Array:
@@ -30,8 +72,11 @@ def triangle(top: Array, rows: Array, height: int | None = None) -> Array:
 
     stack = np.empty((len(top) + len(rows), top.shape[1]), order="F")
     stack[: len(top)], stack[len(top) :] = top, rows
-    stack = lapack.dgeqrt(min(32, *stack.shape), stack, overwrite_a=True)[0]
-    return np.triu(stack[: height or len(top)])
+    if stack.size * min(stack.shape) < _UNHEARD_PRODUCTS:
+        stack = lapack.dgeqrt(min(32, *stack.shape), stack, overwrite_a=True)[0]
+    else:
+        stack = qr(stack, "raw", False)[1]
+    return np.asarray(np.triu(stack[: height or len(top)]))
 
 
 def minimise_l1(hessian: Array, pulls: Array, start: Array, start_slope: Array) -> Array:
@@ -44,15 +89,15 @@ def minimise_l1(hessian: Array, pulls: Array, start: Array, start_slope: Array) 
     residual = np.where(x == 0, np.abs(slope) - pulls, np.abs(slope + pulls * np.sign(x))).max()
     enough = max(1e-10 * residual, 1e-15 * np.abs(slope).max())
     rounds = max(_SLICE_PRODUCTS // hessian.size, 1)
-    if l1.coordinate_descent()(hessian, pulls, x, slope, enough, min(rounds, _SWEEPS)):
+    if quadratic.coordinate_descent()(hessian, pulls, x, slope, enough, min(rounds, _SWEEPS)):
         return x
     signs = np.where(pulls > 0, np.sign(x), 1)
     free, count = np.argsort(signs == 0, kind="stable"), int(np.count_nonzero(signs))
     R = np.zeros_like(hessian)
     R[:count, :count] = damped_cholesky(hessian[np.ix_(free[:count], free[:count])])
-    changes = min(rounds, len(x))
+    pivot, changes = quadratic.active_set(), min(rounds, len(x))
     for _ in range(0, _MAX_CHANGES * len(x), changes):
-        count = l1.active_set()(hessian, pulls, x, slope, R, free, signs, count, enough, changes)
+        count = pivot(hessian, pulls, x, slope, R, free, signs, count, enough, changes)
         if count < 0:
             break
     return x

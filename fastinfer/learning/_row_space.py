@@ -4,6 +4,7 @@ import numpy as np
 
 from fastinfer._checks import Array
 from fastinfer.learning._objective import Objective, Samples
+from fastinfer.learning._quadratic import qr
 
 _NOISE = 1e-12  # of the terms of a score: what cancels further may be rounding
 _SMALL = 1e-5  # a pivot, beside the first, that would feel the rounding of the large columns
@@ -39,11 +40,8 @@ class RowSpace:
 
     def _factor(self, Z: Array) -> tuple[Array, Array, Array]:
         """Reflect the rows into a triangle, and return its pivoted QR, which shows the rank."""
-        from scipy import linalg
-
-        columns = Z.take(self._falling, axis=1).T
-        self._V, self._T, _ = linalg.lapack.dgeqrt(min(32, len(Z)), columns, overwrite_a=True)
-        Q, R, order = linalg.qr(np.triu(self._V[: len(Z)]), pivoting=True, check_finite=False)
+        (self._V, self._tau), top = qr(Z.take(self._falling, axis=1).T, "raw", False)
+        Q, R, order = qr(top)
         return Q, R, order
 
     def objective(self, wide: Objective) -> Objective:
@@ -56,7 +54,8 @@ class RowSpace:
 
         full = np.zeros((len(self._V), columns.shape[1]), order="F")
         full[: len(columns)] = columns
-        return np.asarray(lapack.dgemqrt(self._V, self._T, full, trans=trans, overwrite_c=True)[0])
+        work = 64 * (full.shape[1] + 65)
+        return np.asarray(lapack.dormqr("L", trans, self._V, self._tau, full, work)[0])
 
     def reduce(self, theta: Array) -> Array:
         """Return the coordinates of `theta`, dropping the part that no row sees."""

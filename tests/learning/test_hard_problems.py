@@ -79,19 +79,66 @@ def test_a_loss_at_the_level_of_rounding_is_no_cause_for_a_warning():
         assert SGDClassifier("hinge", random_state=0).fit(X, y).score(X, y) == 1
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-def test_without_a_penalty_high_powers_fit_as_well_as_an_orthogonal_basis(classes):
+def powers(seed, offset, degree, classes):
+    """Return powers of a variable, an orthogonal basis of them, and goals in both forms."""
+    rng = np.random.default_rng(seed)
+    x = rng.random(400)
+    basis = np.polynomial.legendre.legvander(2 * x - 1, degree)
+    scores = basis @ rng.standard_normal((degree + 1, classes or 1))
+    Y = scores + rng.gumbel(size=scores.shape)
+    y = Y.argmax(axis=1) if classes else Y[:, 0]
+    Y = np.eye(classes)[y][:, int(classes == 2) :] if classes else Y
+    return polynomial_features(x + offset, degree), basis, y, Y
+
+
+def unpenalised(classes):
+    if classes:
+        return SGDClassifier(penalty=None, random_state=0), LogisticRegression(C=np.inf)
+    return (SGDRegressor(penalty=None, random_state=0),)
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+@pytest.mark.parametrize(("offset", "degree"), [(0, 12), (0, 16), (1, 10), (10, 6), (2000, 3)])
+def test_without_a_penalty_high_powers_fit_as_well_as_an_orthogonal_basis(offset, degree, classes):
+    loss, peer = "squared_error", linear_model.LinearRegression()
+    if classes:
+        loss, peer = "log_loss", linear_model.LogisticRegression(C=np.inf, tol=1e-6, max_iter=9999)
     for seed in range(4):
-        rng = np.random.default_rng(seed)
-        x = rng.random(400)
-        X, basis = polynomial_features(x, 12), np.polynomial.legendre.legvander(2 * x - 1, 12)
-        y = (basis @ rng.standard_normal((13, classes)) + rng.gumbel(size=(400, classes))).argmax(1)
-        Y = np.eye(classes)[y][:, int(classes == 2) :]
-        best = linear_model.LogisticRegression(C=np.inf, tol=1e-8, max_iter=9999).fit(basis, y)
-        for model in SGDClassifier(penalty=None, random_state=0), LogisticRegression(C=np.inf):
-            assert value(model.fit(X, y), X, Y, "log_loss") < 1.01 * value(
-                best, basis, Y, "log_loss"
-            )
+        X, basis, y, Y = powers(seed, offset, degree, classes)
+        best = value(peer.fit(basis, y), basis, Y, loss)
+        for model in unpenalised(classes):
+            assert value(model.fit(X, y), X, Y, loss) < 1.002 * best
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_powers_that_fade_into_their_rounding_warn(classes):
+    X, _, y, _ = powers(0, 2000, 8, classes)
+    sparse = LogisticRegression(l1_ratio=1) if classes else SGDRegressor(penalty="l1")
+    for model in (*unpenalised(classes), sparse):
+        with pytest.warns(ConvergenceWarning) as caught:
+            model.fit(X, y)
+        assert caught[0].filename == __file__
+        assert model is sparse or "too nearly dependent" in str(caught[0].message)
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_indicators_that_add_up_to_one_beside_a_timestamp_do_not_warn(problem, classes):
+    X, y, Y = problem(300, 2, classes)
+    loss = "log_loss" if classes else "squared_error"
+    plain = np.column_stack([X[:, 0], np.eye(3)[np.arange(300) % 3]])
+    X = plain + np.array([1.7e9, 0, 0, 0])
+    for model in unpenalised(classes):
+        best = value(model.fit(plain[:, :3], y), plain[:, :3], Y, loss)
+        assert value(model.fit(X, y), X, Y, loss) == pytest.approx(best, rel=2e-3)
+
+
+def test_a_softmax_without_an_intercept_or_a_penalty_ends_quietly(problem):
+    for seed in range(10):
+        X, y, Y = problem(40, 3, 6, seed=seed)
+        y[:6], Y[:6] = range(6), np.eye(6)
+        fits = (model.set_params(fit_intercept=False).fit(X * 1e5, y) for model in unpenalised(6))
+        rough, exact = (value(model, X * 1e5, Y, "log_loss") for model in fits)
+        assert rough == pytest.approx(exact, rel=2e-3)
 
 
 def test_a_cheap_model_is_not_believed_about_nearly_equal_columns(monkeypatch):

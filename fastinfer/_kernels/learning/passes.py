@@ -9,18 +9,27 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit, simd
+from fastinfer._kernels import jit, machine, simd
 from fastinfer._kernels.learning.losses import LOSSES, goal_of, goals_at
-from fastinfer._kernels.learning.rows import aligned_zeros, padded, part, vectors, whole
+from fastinfer._kernels.learning.rows import padded, part, vectors, whole
 from fastinfer._kernels.shuffle import evens, odds
 from fastinfer._kernels.simd import Lanes
+from fastinfer._kernels.workspace import aligned_zeros
 
 _DOUBLES = jit.array(np.float64)
 _OUT = jit.array(np.float64, writable=True)
 _ROWS = jit.array(np.uint32)
 _AHEAD = 8192  # bytes
-_LANES, _GROUPS = 8, 2
+_LANES, _GROUPS, _MERGED = 8, 2, 4
+_NEGLIGIBLE = 1e-25  # a slope whose products could be subnormal in float32, and slow
 _BLOCK = _LANES * _GROUPS
+
+
+@jit.borrowing
+def _weighted(rows: Any, weights: Any, i: int, d: int) -> tuple[Any, float]:
+    """Return where row i of the list begins, and its weight: past the end, the last with none."""
+    row = np.int64(rows[np.uint64(min(i, len(rows) - 1))])
+    return row * d, (weights[np.uint64(row)] if len(weights) else 1.0) * (i < len(rows))
 
 
 @functools.cache
@@ -30,16 +39,24 @@ def moments(dtype: np.dtype[Any]) -> Callable[..., None]:
     @jit.kernel(jit.array(dtype, 2), _ROWS, _DOUBLES, _DOUBLES, _OUT)
     def add_moments(X: Any, rows: Any, weights: Any, shift: Any, sums: Any) -> None:
         d, half = X.shape[1], len(shift)
-        local = aligned_zeros(2 * half, sums)
-        for row in rows:
-            weight = weights[row] if len(weights) else 1.0
+        local, ahead = (
+            aligned_zeros(2 * half, sums.dtype),
+            (_AHEAD // (d * X.itemsize) + _MERGED) * d,
+        )
+        for start in range(0, len(rows), _MERGED):
+            group = _weighted(rows, weights, start, d), _weighted(rows, weights, start + 1, d)
+            more = _weighted(rows, weights, start + 2, d), _weighted(rows, weights, start + 3, d)
             for v in range(vectors(d, X)):
-                j = v * simd.lanes(X)
-                simd.prefetch(X, row * d + j + _AHEAD // X.itemsize)
-                x = part(X, row * d + j, d - j, sums)
-                x -= simd.load_like(x, shift, j)
-                simd.store(local, j, simd.load_like(x, local, j) + x * weight)
-                square = simd.fma(x * weight, x, simd.load_like(x, local, half + j))
+                j, zero = v * simd.lanes(X), part(X, 0, 0, sums)
+                total, square = (
+                    simd.load_like(zero, local, j),
+                    simd.load_like(zero, local, half + j),
+                )
+                for at, weight in group + more:
+                    simd.prefetch(X, at + j + ahead)
+                    x = part(X, at + j, d - j, sums) - simd.load_like(zero, shift, j)
+                    total, square = total + x * weight, simd.fma(x * weight, x, square)
+                simd.store(local, j, total)
                 simd.store(local, half + j, square)
         for j in range(2 * half):
             sums[j] += local[j]
@@ -79,7 +96,7 @@ def _fold(a: Lanes, b: Lanes) -> Lanes:
 @jit.inline
 def _scores(block: Any, at: int, size: int, span: int, theta: Any, first: int) -> Lanes:
     """Return the products of eight rows of the block with one output's weights."""
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = simd.splat(0.0)
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = simd.splat(block.dtype.type(0))
     j = 0
     while j < span:
         w, k = simd.load(theta, first + j), at + j
@@ -91,31 +108,46 @@ def _scores(block: Any, at: int, size: int, span: int, theta: Any, first: int) -
         s5 = simd.fma(w, simd.load(block, k + 5 * size), s5)
         s6 = simd.fma(w, simd.load(block, k + 6 * size), s6)
         s7 = simd.fma(w, simd.load(block, k + 7 * size), s7)
-        j += _LANES
+        j += simd.lanes(block)
     return _fold(_fold(_fold(s0, s1), _fold(s2, s3)), _fold(_fold(s4, s5), _fold(s6, s7)))
 
 
 @jit.inline
-def _add_rows(sums: Any, first: int, span: int, block: Any, at: int, size: int, by: Lanes) -> None:
-    """Add eight rows of the block, each times its lane of `by`."""
+def _add_rows(
+    sums: Any, first: int, span: int, block: Any, at: int, size: int, by: Lanes, fetch: bool
+) -> None:
+    """Add eight rows of the block, each times its lane of `by`, and perhaps `fetch` the next."""
     j = 0
     while j < span:
         total = simd.load(sums, first + j)
         for r in range(_LANES):
+            if fetch:
+                simd.prefetch(block, at + (r + _LANES) * size + j)
             total = simd.fma(simd.load(block, at + r * size + j), simd.lane(by, r), total)
         simd.store(sums, first + j, total)
-        j += _LANES
+        j += simd.lanes(block)
 
 
 @functools.cache
 def gather(dtype: np.dtype[Any]) -> Callable[..., None]:
-    """Return the kernel that copies scattered rows as `gradient` sees them, with leverages."""
+    """Return the kernel that copies scattered rows as `gradient` sees them, with leverages.
 
-    @jit.kernel(jit.array(dtype, 2), _ROWS, _DOUBLES, jit.array(np.float64, 2, writable=True), _OUT)
-    def copy_rows(X: Any, rows: Any, frame: Any, block: Any, leverages: Any) -> None:
+    If any `columns` are listed it keeps only those.
+    """
+    inputs = jit.array(dtype, 2), _ROWS, jit.array(np.intp), _DOUBLES
+
+    @jit.kernel(*inputs, jit.array(np.float64, 2, writable=True), _OUT)
+    def copy_rows(X: Any, rows: Any, columns: Any, frame: Any, block: Any, leverages: Any) -> None:
+        row = aligned_zeros(len(frame) >> 1, leverages.dtype)
+        ahead = min(_AHEAD // (X.shape[1] * X.itemsize) + 1, _LANES)
         for r in range(len(rows)):
-            later = np.int64(rows[min(r + _LANES, len(rows) - 1)]) * X.shape[1]
-            norm = _centre(X, np.int64(rows[r]), later, frame, block, r * block.shape[1])
+            later = np.int64(rows[min(r + ahead, len(rows) - 1)]) * X.shape[1]
+            if len(columns):
+                norm = _centre(X, np.int64(rows[r]), later, frame, row, 0)
+                for k, column in enumerate(columns):
+                    block[r, k] = row[np.uint64(column)]
+            else:
+                norm = _centre(X, np.int64(rows[r]), later, frame, block, r * block.shape[1])
             leverages[r] = simd.total(norm)
 
     return copy_rows
@@ -144,15 +176,16 @@ def gradient(dtype: np.dtype[Any], name: str, single: bool) -> Callable[..., flo
         total: Any,
         importance: Any,
     ) -> float:
+        machine.align_frame()
         d, zero = X.shape[1], simd.splat(0.0)
         size, span = padded(d + 1), vectors(d + 1, total) * _LANES
         outputs, ahead = 1 if single else len(theta) // size, _AHEAD // (d * X.itemsize) + 1
         # For each group of eight rows: the loss's table, then the weights and the leverages.
         goals = goals_at(outputs, _LANES)
         extras, group = 2 * goals, 2 * goals + 2 * _LANES
-        block = aligned_zeros(_BLOCK * size, total)
-        sums = aligned_zeros(outputs * size, total)
-        table = aligned_zeros(_GROUPS * group, total)
+        block = aligned_zeros(_BLOCK * size, total.dtype)
+        sums = aligned_zeros(outputs * size, total.dtype)
+        table = aligned_zeros(_GROUPS * group, total.dtype)
         value, last = zero, len(rows) - 1
         for start in range(0, len(rows), _BLOCK):
             for r in range(_BLOCK):  # a short block repeats its last row, with no weight
@@ -181,9 +214,85 @@ def gradient(dtype: np.dtype[Any], name: str, single: bool) -> Callable[..., flo
                 for g in range(_GROUPS):
                     at = g * group
                     slopes = simd.load(table, at + c * _LANES) * simd.load(table, at + extras)
-                    _add_rows(sums, c * size, span, block, g * _LANES * size, size, slopes)
+                    _add_rows(sums, c * size, span, block, g * _LANES * size, size, slopes, False)
         for j in range(len(total)):
             total[j] += sums[j]
+        return simd.total(value)
+
+    return add_gradient
+
+
+@functools.cache
+def standardise(dtype: np.dtype[Any]) -> Callable[..., None]:
+    """Return a kernel like `gather` that writes float32 rows, whose squares sum to the leverage."""
+
+    @jit.kernel(jit.array(dtype, 2), _ROWS, _DOUBLES, jit.array(np.float32, 2, writable=True), _OUT)
+    def copy_rows(X: Any, rows: Any, frame: Any, block: Any, leverages: Any) -> None:
+        d, size = X.shape[1], block.shape[1]
+        row, scale = aligned_zeros(size, leverages.dtype), aligned_zeros(size, leverages.dtype)
+        for j in range(0, size, _LANES):
+            simd.store(scale, j, simd.sqrt(simd.load(frame, size + j)))
+        for r in range(len(rows)):
+            later = np.int64(rows[r]) * d + _AHEAD // X.itemsize
+            leverages[r] = simd.total(_centre(X, np.int64(rows[r]), later, frame, row, 0))
+            for j in range(0, size, _LANES):
+                z = simd.load(row, j) * simd.load(scale, j)
+                simd.store(block, r * size + j, simd.convert(z, np.float32))
+
+    return copy_rows
+
+
+@functools.cache
+def coarse_gradient(name: str) -> Callable[..., float]:
+    """Return a kernel like `gradient` for standardised float32 rows, in whole groups of eight.
+
+    It adds to their `scores`, laid out by group and output, those of `step` times ``units[0]``.
+    The gradient in `total` is in units of ``units[1]``.
+    """
+    loss, labelled = LOSSES[name], name != "squared_error"
+    singles = jit.array(np.float32, 2)
+    inputs = _DOUBLES, _ROWS, _DOUBLES, singles, jit.type_of((1.0, 1.0))
+
+    @jit.kernel(singles, *inputs, _OUT, jit.array(np.float32, 2, writable=True), _OUT)
+    def add_gradient(
+        Z: Any,
+        y: Any,
+        rows: Any,
+        weights: Any,
+        step: Any,
+        units: Any,
+        scores: Any,
+        total: Any,
+        curvatures: Any,
+    ) -> float:
+        (outputs, size), n, zero = step.shape, len(rows), simd.splat(0.0)
+        value, goals = zero, goals_at(outputs, _LANES)
+        table, spare = (
+            aligned_zeros(2 * goals + _LANES, scores.dtype),
+            aligned_zeros(2 * _LANES, Z.dtype),
+        )
+        for start in range(0, n, _LANES):
+            for r in range(_LANES):
+                row, table[2 * goals + r] = _weighted(rows, weights, start + r, 1)
+                for c in range(outputs):
+                    table[goals + c * _LANES + r] = goal_of(y, row, c, outputs, labelled)
+            for c in range(outputs):
+                halves, at = _scores(Z, start * size, size, size, step, c * size), c * _LANES
+                simd.store(spare, 0, _fold(halves, halves))
+                change = simd.convert(simd.load_like(zero, spare, 0), np.float64)
+                score = simd.fma(change, units[0], simd.load(scores, start * outputs + at))
+                simd.store(scores, start * outputs + at, score)
+                simd.store(table, at, score)
+            term, curvature = loss(zero, _LANES, table, 0, outputs, 1.0)
+            shares = simd.load(table, 2 * goals)
+            value = simd.fma(term, shares, value)
+            simd.store_partial(curvatures, start, n - start, curvature * shares)
+            for c in range(outputs):
+                slopes = simd.load(table, c * _LANES) * shares * (1 / units[1])
+                slopes = simd.convert(
+                    simd.select(abs(slopes) < _NEGLIGIBLE, 0.0, slopes), np.float32
+                )
+                _add_rows(total, c * size, size, Z, start * size, size, slopes, c == outputs - 1)
         return simd.total(value)
 
     return add_gradient

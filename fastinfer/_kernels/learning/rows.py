@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import simd
+from fastinfer._kernels import simd, workspace
 from fastinfer._kernels.jit import inline
 from fastinfer._kernels.simd import Lanes
 
 PADDING = 16
-_LINE = 64
 
 
 @inline
@@ -22,10 +21,7 @@ def padded(count: int) -> int:
 
 @inline
 def aligned_zeros(count: int, like: Any) -> Any:
-    """Return scratch space of the dtype of `like` that starts on a cache line."""
-    space = np.zeros(count + PADDING, like.dtype)
-    skip = (-np.int64(space.ctypes.data) & (_LINE - 1)) // like.itemsize
-    return space[skip : skip + count]
+    return workspace.aligned_zeros(count, like.dtype)
 
 
 @inline

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit, simd
+from fastinfer._kernels import jit, machine, simd
 from fastinfer._kernels.learning import steps
 from fastinfer._kernels.learning.losses import (
     LOSSES,
@@ -22,8 +22,9 @@ from fastinfer._kernels.learning.losses import (
     goals_at,
     quick_sigmoid,
 )
-from fastinfer._kernels.learning.rows import aligned_zeros, padded, part, vectors, whole
+from fastinfer._kernels.learning.rows import padded, part, vectors, whole
 from fastinfer._kernels.learning.steps import AVERAGE, FRAME, GRADIENT, PLANES
+from fastinfer._kernels.workspace import aligned_zeros
 
 DONE = -1
 _NOTED = 64
@@ -43,9 +44,14 @@ def _signature(data: np.dtype[Any], dtype: np.dtype[Any]) -> tuple[Any, ...]:
 
 
 @jit.inline
-def _visit(X: Any, y: Any, weights: Any, order: Any, i: int, targets: int) -> Any:
+def _lead(X: Any) -> int:
+    """Return how many steps ahead a row is fetched."""
+    return int(max(min(_AHEAD_BYTES // (X.shape[1] * X.itemsize + 1), _MAX_AHEAD), 1))
+
+
+@jit.inline
+def _visit(y: Any, weights: Any, order: Any, i: int, ahead: int, targets: int) -> Any:
     """Return row i of the order, a later row to start fetching, and the weight of the first."""
-    ahead = max(min(_AHEAD_BYTES // (X.shape[1] * X.itemsize + 1), _MAX_AHEAD), 1)
     row = np.int64(order[np.uint64(i)])
     later = np.int64(order[np.uint64(min(i + ahead, len(order) - 1))])
     simd.prefetch(y, later * targets)
@@ -82,10 +88,11 @@ def sweep(
     def run(
         X: Any, y: Any, weights: Any, order: Any, flush: bool, plans: Any, state: Any, model: Any
     ) -> int:
+        machine.align_frame()
         d, count, plan = X.shape[1], len(order), plans[0]
         size, span = padded(d + 1), vectors(d + 1, state) * simd.lanes(state)
         outputs = 1 if single else len(model) // (d + 1)
-        work = aligned_zeros(len(state) + 2 * goals_at(outputs, 1), state)
+        work = aligned_zeros(len(state) + 2 * goals_at(outputs, 1), state.dtype)
         table = work[len(state) :]
         for j in range(0, len(state), simd.lanes(state)):
             simd.store(work, j, simd.load(state, j))
@@ -94,12 +101,12 @@ def sweep(
         t, pending, seen, peak = plan.t, int(plan.pending), int(plan.seen), plan.peak
         is_intercept = simd.iota(np.int32, lanes) == d % lanes
         one = simd.select(is_intercept, real(plan.intercept), part(X, 0, 0, work))
-        total, weight = 0.0, 0.0
+        total, weight, ahead, targets = 0.0, 0.0, _lead(X), 1 if labelled else outputs
 
         for i in range(count + (flush and batch > 1)):
             eta = steps.step_size(step, delay, power, t)
             if i < count:
-                row, later, weight = _visit(X, y, weights, order, i, 1 if labelled else outputs)
+                row, later, weight = _visit(y, weights, order, i, ahead, targets)
                 steps.read_row(X, row, later, work, one)
                 first = seen == 0
                 seen += weight > 0
@@ -187,25 +194,21 @@ def look_ahead(data: np.dtype[Any], dtype: np.dtype[Any], name: str) -> Callable
     def run(
         X: Any, y: Any, weights: Any, order: Any, _: bool, plans: Any, state: Any, model: Any
     ) -> int:
-        d, lanes, plan = X.shape[1], simd.lanes(X), plans[0]
+        machine.align_frame()
+        d, lanes, plan, ahead = X.shape[1], simd.lanes(X), plans[0], _lead(X)
         size, tail = padded(d + 1), (vectors(d, X) - 1) * lanes
         own, owed = FRAME * size, (FRAME + GRADIENT) * size
-        work = aligned_zeros(2 * size + 3 * _NOTED, state)  # the last row, the weights, the notes
+        work = aligned_zeros(2 * size + 3 * _NOTED, real)  # the last row, the weights, the notes
         for j in range(0, d, simd.lanes(state)):
             simd.store(work, j, simd.load_partial(state, j, d - j))
             simd.store(work, size + j, simd.load_partial(state, own + j, d - j))
-        step, delay, power, l2, one = (
-            plan.step,
-            plan.delay,
-            plan.power,
-            plan.l2,
-            real(plan.intercept),
-        )
+        step, delay, power, l2 = plan.step, plan.delay, plan.power, plan.l2
+        one = real(plan.intercept)
         t, seen, peak, total = plan.t, int(plan.seen), plan.peak, 0.0
         gain, intercept, zero = state[owed], state[own + d], part(X, 0, 0, work)
 
         for i in range(len(order)):
-            row, later, weight = _visit(X, y, weights, order, i, 1)
+            row, later, weight = _visit(y, weights, order, i, ahead, 1)
             eta = steps.step_size(step, delay, power, t)
             decay = real(simd.minimum(eta * l2, 1.0))
             paid = gain * (real(1) - decay)  # this step's decay acts on the debt too

@@ -1,6 +1,7 @@
-"""Minimise a quadratic plus sum l1 |x|, by coordinate descent or by an active-set method.
+"""Steps on a quadratic model: the loops of L-BFGS, and two ways to add a penalty of sum l1 |x|.
 
-The Hessian has a unit diagonal. `slope` is the quadratic's gradient at `x`; both are updated.
+For the latter the Hessian has a unit diagonal, and `slope` is the quadratic's gradient at `x`;
+both are updated.
 """
 
 import functools
@@ -19,11 +20,41 @@ _LEAST_PIVOT = 1e-14
 
 
 @jit.inline
+def _dot(a: Any, first: int, b: Any, at: int, count: int) -> Any:
+    sums = simd.splat(0.0)
+    for j in range(0, count, simd.lanes(a)):
+        x = simd.load_partial(a, first + j, count - j)
+        sums = simd.fma(x, simd.load_partial(b, at + j, count - j), sums)
+    return simd.total(sums)
+
+
+@jit.inline
 def _add_scaled(target: Any, first: int, source: Any, at: int, count: int, factor: float) -> None:
     for j in range(0, count, simd.lanes(target)):
         more = simd.load_partial(source, at + j, count - j)
         total = simd.fma(more, factor, simd.load_partial(target, first + j, count - j))
         simd.store_partial(target, first + j, count - j, total)
+
+
+@functools.cache
+def secant_sweep() -> Callable[..., None]:
+    """Return the kernel for either loop of L-BFGS, over pairs `first` to `last` of a ring.
+
+    It adds (factor - a'v / product) b to v, and leaves a'v / product as the factor.
+    """
+    table, index = jit.array(np.float64, 2), jit.scalar(np.int64)
+    vector = jit.array(np.float64, 2, writable=True)
+
+    @jit.kernel(table, table, jit.array(np.float64), index, index, _OUT, vector)
+    def sweep(A: Any, B: Any, products: Any, first: int, last: int, factors: Any, v: Any) -> None:
+        way = 1 if last >= first else -1
+        for pair in range(first, last + way, way):
+            k = pair % len(A)
+            share = _dot(A, k * v.size, v, 0, v.size) / products[k]
+            _add_scaled(v, 0, B, k * v.size, v.size, factors[k] - share)
+            factors[k] = share
+
+    return sweep
 
 
 @jit.inline
@@ -65,11 +96,7 @@ def _forward(R: Any, count: int, v: Any) -> None:
 def _backward(R: Any, count: int, v: Any) -> None:
     """Solve R u = v in place."""
     for i in range(count - 1, -1, -1):
-        known = simd.splat(0.0)
-        for j in range(i + 1, count, simd.lanes(v)):
-            row = simd.load_partial(R, i * len(R) + j, count - j)
-            known = simd.fma(row, simd.load_partial(v, j, count - j), known)
-        v[i] = (v[i] - simd.total(known)) / R[i, i]
+        v[i] = (v[i] - _dot(R, i * len(R) + i + 1, v, i + 1, count - i - 1)) / R[i, i]
 
 
 @jit.inline
