@@ -5,6 +5,7 @@ hangs after a fork.
 """
 
 import contextvars
+import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -59,6 +60,17 @@ def ordered_map(work: Callable[[T], R], blocks: Sequence[T], workers: int) -> It
 def run(work: Callable[[T], R], blocks: Sequence[T], workers: int) -> list[R]:
     """Return all the results of `ordered_map`."""
     return list(ordered_map(work, blocks, workers))
+
+
+def in_tasks(work: Callable[[T], R], blocks: Sequence[T], least: int, workers: int) -> Iterator[R]:
+    """Like `ordered_map` for brief blocks: a thread takes at least `least` of them at a time."""
+    count = len(blocks) // max(least, 1)
+    if (threads := min(workers, count)) < 2:
+        return map(work, blocks)
+    count -= count % threads  # so that the threads finish together
+    ends = [len(blocks) * k // count for k in range(count + 1)]
+    tasks = [blocks[start:stop] for start, stop in itertools.pairwise(ends)]
+    return itertools.chain.from_iterable(ordered_map(lambda t: [*map(work, t)], tasks, threads))
 
 
 def interruptibly(work: Callable[[], R], operations: float) -> R:
