@@ -7,13 +7,14 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer._kernels.detection.rows import row_maxima, row_weights
+from fastinfer._kernels.detection.rows import column_maxima, row_maxima, row_weights
 from fastinfer._results import Result
 from fastinfer.constellations import Constellation
-from fastinfer.detection._samples import EXP_WORK, in_blocks
+from fastinfer.detection._samples import EXP_WORK, in_blocks, received
 
 # Signals further apart, in standard deviations, have the same worst priors to eight digits.
 _CERTAIN = 2e4
+_ERRORS = 1 - np.eye(2)
 
 
 class Minimax(Result):
@@ -39,10 +40,12 @@ def bayes_decide(
     array([1, 1])
     """
     name = "log_likelihoods"
-    values = np.atleast_2d(_checks.array(log_likelihoods, name, ndim=(1, 2), scan=False))
-    count, size = values.shape
-    if not size:
+    values = received(log_likelihoods, name)
+    if values.ndim == 1:
+        values = values[None]
+    if values.ndim != 2 or not values.shape[1]:
         raise ValueError(f"{name} must have a column for each hypothesis, not shape {values.shape}")
+    count, size = values.shape
     offsets = np.zeros(size)
     if priors is not None:
         chances = _checks.probabilities(priors, "priors")
@@ -54,17 +57,22 @@ def bayes_decide(
 
     def decide(rows: slice) -> None:
         maxima = np.empty(rows.stop - rows.start)
-        if not row_maxima(values.dtype)(values[rows], offsets, out[rows], maxima):
+        if gains is None and not values.flags.c_contiguous:
+            valid = column_maxima(values.dtype)(values.T, rows.start, offsets, out[rows], maxima)
+        else:
+            block = np.ascontiguousarray(values[rows])
+            valid = row_maxima(values.dtype)(block, offsets, out[rows], maxima)
+        if not valid:
             _checks.finite(np.maximum(values, 0), name)
             row = rows.start + int(maxima.argmin())
             raise ValueError(f"{name} and priors rule out every hypothesis in row {row}")
         if gains is not None:
             weights = np.empty((len(maxima), size))
-            row_weights(values.dtype)(values[rows], offsets, maxima, weights)
+            row_weights(values.dtype)(block, offsets, maxima, weights)
             cheapest(weights, gains, out[rows])
 
     if gains is None:
-        in_blocks(decide, count, workers, tried=4 * size, held=4)
+        in_blocks(decide, count, workers, tried=4 * size, held=1)
     else:
         in_blocks(
             decide, count, workers, tried=EXP_WORK * size + gains.size // 4, held=sum(gains.shape)
@@ -89,28 +97,32 @@ def minimax(c: Constellation, n0: float, *, costs: ArrayLike | None = None) -> M
         raise ValueError(f"c must have two signals for minimax, not {len(c)}")
     distance = c.min_distance * math.sqrt(2) / math.sqrt(_checks.number(n0, "n0", above=0))
     distance = min(distance, _CERTAIN)
-    table = 1 - np.eye(2) if costs is None else _checks.array(costs, "costs", dtype=np.float64)
+    table = _checks.array(_ERRORS if costs is None else costs, "costs", dtype=np.float64)
     if table.shape != (2, 2) or table[0, 1] <= table[0, 0] or table[1, 0] <= table[1, 1]:
         raise ValueError(
             f"costs must be 2 x 2, each error dearer than the right decision, not {table.tolist()}"
         )
-    floors, sides = table.diagonal(), np.array([-1, 1])
-    regrets = table[[0, 1], [1, 0]] - floors
-    with np.errstate(divide="ignore"):
-        log_floors = np.log(floors - floors.min())
+    (floor0, wrong0), (wrong1, floor1) = table.tolist()
+    log_regret0, log_regret1 = math.log(wrong0 - floor0), math.log(wrong1 - floor1)
 
     def imbalance(shift: float) -> float:
         """Compare the signals' risks for a threshold `shift` deviations past the midpoint."""
-        logs = np.logaddexp(log_floors, np.log(regrets) + log_ndtr(sides * shift - distance / 2))
-        return float(logs[0] - logs[1])
+        first = log_regret0 + log_ndtr(-shift - distance / 2)
+        second = log_regret1 + log_ndtr(shift - distance / 2)
+        if floor0 > floor1:
+            first = np.logaddexp(first, math.log(floor0 - floor1))
+        elif floor1 > floor0:
+            second = np.logaddexp(second, math.log(floor1 - floor0))
+        return float(first - second)
 
     reach = distance / 2 + 60
     if not imbalance(reach) < 0 < imbalance(-reach):  # one signal is the dearer whatever is decided
-        return Minimax(np.eye(2)[floors.argmax()], float(floors.max()))
+        return Minimax(np.eye(2)[int(floor1 > floor0)], max(floor0, floor1))
     shift = brentq(imbalance, -reach, reach, xtol=1e-15, maxiter=500)
-    log_odds = shift * distance + math.log(regrets[1]) - math.log(regrets[0])
-    risks = floors + regrets * ndtr(sides * shift - distance / 2)
-    return Minimax(expit(-sides * log_odds), float(risks.max()))
+    log_odds = shift * distance + log_regret1 - log_regret0
+    risk0 = floor0 + (wrong0 - floor0) * ndtr(-shift - distance / 2)
+    risk1 = floor1 + (wrong1 - floor1) * ndtr(shift - distance / 2)
+    return Minimax(expit([log_odds, -log_odds]), float(max(risk0, risk1)))
 
 
 def savings(costs: ArrayLike, size: int) -> Array:

@@ -1,24 +1,28 @@
 """Hard decisions."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer._kernels.detection import hard, soft
+from fastinfer._kernels.detection import hard
 from fastinfer._kernels.detection.front import LANES
 from fastinfer._parallel import MAX_WORKERS
 from fastinfer.constellations import Constellation
+from fastinfer.constellations._constellation import remembered
 from fastinfer.detection._bayes import cheapest, savings
 from fastinfer.detection._receiver import receiver_of
 from fastinfer.detection._samples import EXP_WORK, Rows, Samples
 
+Slicer: TypeAlias = tuple[Any, Array]  # a kernel, and its layout
+
 _MOST_AT_ONCE = 1 << 16
-# The dtype of a sample's numbers, and how many it has.
-_PARTS = {np.dtype(code): (np.dtype(code.lower()), 1 + code.isupper()) for code in "fdFD"}
+_DTYPES = {*map(np.dtype, "fd")}, {*map(np.dtype, "FD")}  # for real and for complex points
+_NUMBERS = float, np.float64, int
+_PADDED, _INDEX = np.arange(LANES), np.dtype(np.int64)
 
 
 def detect(
@@ -41,6 +45,8 @@ def detect(
     >>> detect(c, [-1.2, -1.0, 0.5], 2.0), detect(c, [-1.2, -1.0, 0.5], 2.0, rule="ml")
     (array([0, 1, 1]), array([0, 0, 1]))
     """
+    if type(z) is not np.ndarray:
+        z = _checks.unmasked(z, "z")
     if gain is None and costs is None and (out := _at_once(c, z, n0, rule, workers)) is not None:
         return out
     _checks.choice(rule, "rule", ("map", "ml"))
@@ -59,10 +65,7 @@ def detect(
         gains = savings(costs, len(c))
 
         def weigh(rows: slice) -> None:
-            planes, precisions = samples.planes(rows)
-            chances = np.empty((rows.stop - rows.start, len(c)))
-            soft.posteriors(receiver.planar, chances.dtype)(planes, table, precisions, chances)
-            cheapest(chances, gains, out[rows])
+            cheapest(samples.posteriors(rows, table), gains, out[rows])
 
         samples.for_blocks(
             weigh, workers, tried=EXP_WORK * len(c) + gains.size // 4, held=max(gains.shape)
@@ -86,29 +89,40 @@ def detect(
     return out
 
 
-def _at_once(c: Constellation, z: Any, n0: Any, rule: Any, workers: Any) -> Array | None:
-    """Decide a short, plain array on a grid or ring, in less time than `Samples` takes to set up.
+def _at_once(c: Constellation, z: Array, n0: Any, rule: Any, workers: Any) -> Array | None:
+    """Decide a short array of scalars on a grid or ring, sooner than `Samples` is set up.
 
     Return None for anything else, which includes all bad input and any sample in doubt.
     """
-    receiver = receiver_of(c)
     if not (
-        type(z) is np.ndarray
-        and z.ndim == 1
-        and LANES <= len(z) <= _MOST_AT_ONCE
-        and z.dtype in _PARTS
-        and z.dtype.kind == receiver.scalar_kind
-        and z.flags.c_contiguous
-        and z.flags.aligned
-        and (isinstance(n0, float) or type(n0) is int)
-        and 0 < n0 < math.inf
+        z.ndim == 1
+        and 0 < (count := len(z)) <= _MOST_AT_ONCE
+        and type(n0) in _NUMBERS
+        and 0.0 < n0 < math.inf
         and type(rule) is str
-        and (rule == "ml" or (rule == "map" and receiver.equiprobable))
         and (workers is None or (type(workers) is int and 1 <= workers <= MAX_WORKERS))
-        and (shortcut := receiver.shortcut) is not None
+        and (slicer := _slicers(c).get((z.dtype, rule)) or _new_slicer(c, z.dtype, rule))
     ):
         return None
-    part, width = _PARTS[z.dtype]
-    out = np.empty(len(z), np.int64)
-    kernel = hard.shortcut(shortcut.ring, part, width)
-    return None if kernel(z.view(part) if width == 2 else z, shortcut.layout, out) else out
+    kernel, layout = slicer
+    if count < LANES:
+        out = np.empty(LANES, _INDEX)
+        return None if kernel(z.take(_PADDED, mode="clip"), layout, out) else out[:count].copy()
+    out = np.empty(count, _INDEX)
+    return None if kernel(z if z.flags.carray else z.copy(), layout, out) else out
+
+
+@remembered
+def _slicers(_: Constellation) -> dict[tuple[Any, str], Slicer]:
+    return {}
+
+
+def _new_slicer(c: Constellation, dtype: Any, rule: str) -> Slicer | None:
+    """Find and keep the shortcut for scalar samples of `dtype`, if they have one."""
+    receiver = receiver_of(c)
+    nearest = rule == "ml" or (rule == "map" and receiver.equiprobable)
+    fits = receiver.width == 1 and dtype in _DTYPES[receiver.complex]
+    if not (nearest and fits and (shortcut := receiver.shortcut)):
+        return None
+    kernel = hard.shortcut(shortcut.ring, dtype, 1 + receiver.complex)
+    return _slicers(c).setdefault((dtype, rule), (kernel, shortcut.layout))

@@ -2,15 +2,14 @@
 
 import functools
 import math
-import weakref
 from typing import NamedTuple
 
 import numpy as np
 
-from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._kernels.detection import hard, soft
 from fastinfer.constellations import Constellation
+from fastinfer.constellations._constellation import remembered
 from fastinfer.constellations._geometry import Grid, geometry, plane_table
 
 # Correlating loses (extent / d_min)^2 of the precision; past this, measure from a nearby signal.
@@ -46,7 +45,8 @@ class Receiver:
         self.coordinates = c.coordinates
         self.geometry = shape = geometry(c)
         self.equiprobable = c.equiprobable
-        self.scalar_kind = c.points.dtype.kind if c.points.ndim == 1 else None  # "f" or "c"
+        self.complex = c.points.dtype.kind == "c"
+        self.width = c.points.size // len(c)  # the numbers in a sample, real or complex
         extent = float(np.abs(shape.points).max())
         self.anchored = extent > _WIDEST * c.min_distance
         self.planar = shape.rank <= 2 and not self.anchored
@@ -123,6 +123,16 @@ class Receiver:
         additive = (labels == labels[:1] ^ labels[:, :1] ^ labels[0, 0]).all()
         return self.factors if additive else self.whole
 
+    @functools.cached_property
+    def bit_lines(self) -> Array | None:
+        """What `linear.llrs` takes, if the signals lie in a plane and each bit is a factor."""
+        table, stops, _, _, columns = self.bit_factors
+        if not self.planar or len(stops) < len(columns):
+            return None
+        lines = (table[::2] - table[1::2])[columns.argsort()]
+        lines[:, :3] = lines[:, :2] @ self.affine + np.outer(lines[:, 2], [0, 0, 1])
+        return lines
+
     def _exact_grid(self) -> Grid | None:
         grid = self.geometry.grid
         return grid if self.planar and grid is not None and grid.error <= _EXACT else None
@@ -146,10 +156,4 @@ class Receiver:
         return np.asarray(matrix @ (self.affine * self.unit - np.outer(origin, [0, 0, 1])))
 
 
-_known: weakref.WeakKeyDictionary[Constellation, Receiver] = weakref.WeakKeyDictionary()
-
-
-def receiver_of(c: Constellation) -> Receiver:
-    if (found := _known.get(_checks.instance(c, "c", Constellation))) is None:
-        found = _known[c] = Receiver(c)
-    return found
+receiver_of = remembered(Receiver)

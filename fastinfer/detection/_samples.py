@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.detection import front
+from fastinfer._kernels.detection import front, soft
 from fastinfer._kernels.detection.front import HUGE, LANES
 from fastinfer.constellations import Constellation
 from fastinfer.detection._receiver import receiver_of
@@ -17,7 +17,8 @@ Rows: TypeAlias = slice | Array
 
 _BLOCK_NUMBERS = 1 << 17  # keeps a block's temporaries in the cache
 _ROW_NUMBERS = 4  # the least that a block holds for a sample, if it holds any
-_TASK_WORK = 1 << 23  # a few milliseconds, counted in signals tried
+_BLOCK_WORK = 1 << 23  # half a millisecond, counted in signals tried
+_TASK_WORK = 3 * _BLOCK_WORK  # the least that repays a thread
 EXP_WORK = 8  # an exponential, in the same unit
 _ROW_WORK = 8  # the cost of reading and writing a sample, in the same unit
 
@@ -29,9 +30,8 @@ class Samples:
         self, c: Constellation, z: ArrayLike, n0: ArrayLike, gain: ArrayLike | None
     ) -> None:
         self.receiver = receiver_of(c)
-        self._given = _checks.array(z, "z", allow_complex=True, scan=False)
+        self._given = received(z, "z", allow_complex=True)
         self._z = as_rows(c, self._given)
-        self._complex = c.points.dtype.kind == "c"
         self.count = len(self._z)
         self.dtype = self._z.real.dtype
         self._n0: float | Array
@@ -73,7 +73,7 @@ class Samples:
             z, precisions = self.pairs(rows)
             planes = np.empty((2, _padded(len(z))))
             if not front.to_planes(z.dtype, z.shape[1])(z.ravel(), receiver.affine, planes):
-                self._refuse()
+                self.refuse()
             return planes, precisions
         z, precisions = self._equalised(rows)
         padded = _padded(len(z)) | LANES  # an odd multiple: the rows must not share cache sets
@@ -81,13 +81,20 @@ class Samples:
         planes = np.empty((len(receiver.table), padded))
         planes[:, len(z) :] = 0
         if receiver.anchored:
-            front.anchored_planes()(z, receiver.coordinates, planes)
+            front.anchored_planes()(np.ascontiguousarray(z), receiver.coordinates, planes)
         else:
             with np.errstate(all="ignore"):
                 np.matmul(receiver.correlator, z.T, out=planes[:, : len(z)])
         if not np.isfinite(planes).all():
-            self._refuse()
+            self.refuse()
         return planes, precisions
+
+    def posteriors(self, rows: slice, table: Array, out: Array | None = None) -> Array:
+        """Return the posteriors of `rows` under the priors in one of the receiver's tables."""
+        out = np.empty((rows.stop - rows.start, len(table))) if out is None else out
+        planes, precisions = self.planes(rows)
+        soft.posteriors(self.receiver.planar, out.dtype)(planes, table, precisions, out)
+        return out
 
     def _equalised(self, rows: Rows) -> tuple[Array, Array]:
         """Divide by the gain, since |z - g s|^2 / n0 = |z / g - s|^2 |g|^2 / n0."""
@@ -104,15 +111,15 @@ class Samples:
             return z, precisions
         gains, inverses = _block(self._gain, rows, len(z), np.complex128), np.empty(2 * len(z))
         if not front.invert()(gains.view(np.float64), n0, unit, inverses, precisions):
-            self._refuse()
+            self.refuse()
         with np.errstate(all="ignore"):
             return z * inverses.view(np.complex128)[:, None], precisions
 
     def _coordinates(self, z: Array, rows: Rows) -> Array:
-        dropped = z.dtype.kind == "c" and not self._complex
+        dropped = z.dtype.kind == "c" and not self.receiver.complex
         if dropped and not np.isfinite(self._z[rows].imag).all():
-            self._refuse()
-        return coordinates(z, self._complex, np.float64)
+            self.refuse()
+        return coordinates(z, self.receiver.complex, np.float64)
 
     def _per_sample(self, value: ArrayLike, name: str) -> Array:
         values = _checks.array(value, name, allow_complex=name == "gain", scan=False)
@@ -125,11 +132,23 @@ class Samples:
             )
         return values.reshape(-1)
 
-    def _refuse(self) -> NoReturn:
+    def refuse(self) -> NoReturn:
+        """Raise the error for a sample that a kernel found not to be finite."""
         _checks.finite(self._given, "z")
         if self._gain is not None:
             _checks.finite(self._gain, "gain")
         raise ValueError("z / gain is too large: its distances to the points overflow")
+
+
+def received(value: ArrayLike, name: str, allow_complex: bool = False) -> Array:
+    """Like `_checks.array` with no scan, but leave a matrix in Fortran order, as data frames are.
+
+    Reordering it a block at a time, in the cache, is several times faster.
+    """
+    values = _checks.unmasked(value, name)
+    if values.ndim == 2 and values.flags.f_contiguous:
+        return _checks.array(values.T, name, allow_complex=allow_complex, scan=False).T
+    return _checks.array(values, name, allow_complex=allow_complex, scan=False)
 
 
 def as_rows(c: Constellation, z: Array) -> Array:
@@ -145,18 +164,18 @@ def coordinates(z: Array, complex_points: bool, dtype: DTypeLike) -> Array:
     """Return rows as real coordinates. Real points are all alike in a sample's imaginary part."""
     if complex_points:
         return np.ascontiguousarray(z, np.promote_types(dtype, np.complex64)).view(dtype)
-    return np.ascontiguousarray(z.real, dtype)
+    return np.ascontiguousarray(z.real, dtype) if z.dtype.kind == "c" else np.asarray(z, dtype)
 
 
 def in_blocks(
     work: Callable[[slice], object], count: int, workers: int | None, *, tried: int, held: int
 ) -> None:
     """Run `work` on blocks that fit the cache, a few milliseconds of them to a thread's task."""
-    task_rows = _TASK_WORK // (tried + _ROW_WORK)
-    cached_rows = _BLOCK_NUMBERS // held if held else task_rows
+    most_rows = _BLOCK_WORK // (tried + _ROW_WORK)
+    cached_rows = _BLOCK_NUMBERS // held if held else most_rows
     # BLAS needs a few hundred rows to repay its packing, even if they overflow the cache.
-    least_rows = min(256, 8 * task_rows, 16 * cached_rows)
-    block_rows = _padded(max(min(cached_rows, task_rows), least_rows, 1)) if cached_rows else 1
+    least_rows = min(256, 8 * most_rows, 16 * cached_rows)
+    block_rows = _padded(max(min(cached_rows, most_rows), least_rows, 1)) if cached_rows else 1
     if count <= block_rows:
         if workers is not None:
             _parallel.worker_count(workers)
@@ -164,8 +183,8 @@ def in_blocks(
             work(slice(0, count))
         return
     blocks = _parallel.spans(count, block_rows)
-    tasks = _parallel.spans(len(blocks), max(task_rows // block_rows, 1))
-    _parallel.run(lambda task: [*map(work, blocks[task])], tasks, _parallel.worker_count(workers))
+    task = _TASK_WORK // (tried + _ROW_WORK) // block_rows
+    list(_parallel.in_tasks(work, blocks, task, _parallel.worker_count(workers)))
 
 
 def _padded(count: int) -> int:

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer._kernels.detection import soft
+from fastinfer._kernels.detection import linear, soft
 from fastinfer.constellations import Constellation
 from fastinfer.detection._samples import EXP_WORK, Samples
 
@@ -33,13 +33,10 @@ def posteriors(
             f"not {samples.count} x {len(c)}"
         )
     out = np.empty((samples.count, len(c)), samples.dtype)
-    kernel = soft.posteriors(samples.receiver.planar, out.dtype)
-
-    def fill(rows: slice) -> None:
-        planes, precisions = samples.planes(rows)
-        kernel(planes, samples.receiver.table, precisions, out[rows])
-
-    samples.for_blocks(fill, workers, tried=EXP_WORK * len(c))
+    table = samples.receiver.table
+    samples.for_blocks(
+        lambda rows: samples.posteriors(rows, table, out[rows]), workers, tried=EXP_WORK * len(c)
+    )
     return out
 
 
@@ -63,18 +60,14 @@ def posterior_mean(
     table, stops, ladders, points, _ = receiver.factors if flat else receiver.whole
 
     def fill(rows: slice) -> None:
-        planes, precisions = samples.planes(rows)
         if flat:
-            soft.plane_means(out.dtype)(
-                planes, precisions, table, stops, ladders, points, out[rows]
-            )
+            kernel = soft.plane_means(out.dtype)
+            kernel(*samples.planes(rows), table, stops, ladders, points, out[rows])
         else:
-            chances = np.empty((rows.stop - rows.start, len(c)))
-            soft.posteriors(receiver.planar, chances.dtype)(planes, table, precisions, chances)
-            out[rows] = chances @ points
+            out[rows] = samples.posteriors(rows, table) @ points
 
     samples.for_blocks(fill, workers, tried=EXP_WORK * len(table), held=0 if flat else len(c))
-    if c.points.dtype.kind == "c":
+    if receiver.complex:
         out = out.view(np.promote_types(out.dtype, np.complex64))
     return out.reshape(samples.count, *c.points.shape[1:])
 
@@ -101,13 +94,23 @@ def llr(
     samples = Samples(c, z, n0, gain)
     if (bits := c.bits_per_symbol) is None:
         raise ValueError(f"c must have a power of two of points to carry bits, not {len(c)}")
-    table, stops, ladders, _, columns = samples.receiver.bit_factors
+    receiver = samples.receiver
+    table, stops, ladders, _, columns = receiver.bit_factors
     out = np.empty((samples.count, bits), samples.dtype)
-    # With one signal on each side of each bit, the greatest term is the whole sum.
-    kernel = soft.llrs(samples.receiver.planar, exact and len(stops) < bits, out.dtype)
 
     def fill(rows: slice) -> None:
+        # With one signal on each side of a bit, the greatest term is the whole sum.
+        kernel = soft.llrs(receiver.planar, exact and bits > 1, out.dtype)
         kernel(*samples.planes(rows), table, stops, ladders, columns, out[rows])
 
-    samples.for_blocks(fill, workers, tried=EXP_WORK * len(table))
+    def fill_linearly(rows: slice) -> None:
+        pairs, precisions = samples.pairs(rows)
+        kernel = linear.llrs(pairs.dtype, pairs.shape[1], bits, out.dtype)
+        if not kernel(pairs.ravel(), receiver.bit_lines, precisions, out[rows].ravel()):
+            samples.refuse()
+
+    if receiver.bit_lines is None:
+        samples.for_blocks(fill, workers, tried=EXP_WORK * len(table))
+    else:
+        samples.for_blocks(fill_linearly, workers, tried=0)
     return out

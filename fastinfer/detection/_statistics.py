@@ -1,6 +1,7 @@
 """Sufficient statistics."""
 
-import weakref
+import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,10 +9,9 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer.constellations import Constellation
+from fastinfer.constellations._constellation import remembered
 from fastinfer.constellations._geometry import geometry
-from fastinfer.detection._samples import as_rows, coordinates, in_blocks
-
-_bases: weakref.WeakKeyDictionary[Constellation, Array | None] = weakref.WeakKeyDictionary()
+from fastinfer.detection._samples import as_rows, coordinates, in_blocks, received
 
 
 def sufficient_statistics(c: Constellation, z: ArrayLike) -> Array:
@@ -26,28 +26,31 @@ def sufficient_statistics(c: Constellation, z: ArrayLike) -> Array:
     array([[5.],
            [0.]])
     """
-    _checks.instance(c, "c", Constellation)
-    given = _checks.array(z, "z", allow_complex=True, scan=False)
+    basis, given = _basis(c), received(z, "z", allow_complex=True)
     rows, complex_points = as_rows(c, given), c.points.dtype.kind == "c"
-    if c not in _bases:
-        _bases[c] = _basis(c)
-    dtype, basis = rows.real.dtype, _bases[c]
-    if basis is None:
-        out = coordinates(rows, complex_points, dtype).copy()
-    else:
-        out = np.empty((len(rows), basis.shape[1]), dtype)
-        matrix = basis.astype(dtype, copy=False)
+    dtype = rows.real.dtype
+    matrix = None if basis is None else basis.astype(dtype, copy=False)
+    out = np.empty((len(rows), (c.coordinates if basis is None else basis).shape[1]), dtype)
 
-        def project(block: slice) -> None:
-            np.matmul(coordinates(rows[block], complex_points, dtype), matrix, out=out[block])
+    energies: list[Any] = []
 
-        with np.errstate(invalid="ignore"):
-            in_blocks(project, len(rows), 1, tried=matrix.size // 4, held=len(matrix))
-    if (rows.dtype.kind == "c" and not complex_points) or not np.isfinite(out).all():
+    def project(block: slice) -> None:
+        values, found = coordinates(rows[block], complex_points, dtype), out[block]
+        if matrix is None:
+            found[...] = values
+        else:
+            np.matmul(values, matrix, out=found)
+        energies.append(np.vdot(found, found))  # the quickest way to find a NaN
+
+    with np.errstate(invalid="ignore"):
+        tried, held = (0, out.shape[1]) if matrix is None else (matrix.size // 4, len(matrix))
+        in_blocks(project, len(rows), 1, tried=tried, held=held)
+    if (rows.dtype.kind == "c" and not complex_points) or not all(map(math.isfinite, energies)):
         _checks.finite(given, "z")
     return out
 
 
+@remembered
 def _basis(c: Constellation) -> Array | None:
     """Return orthonormal columns that span the differences, or None if the axes already do."""
     basis, gaps = geometry(c).basis, c.coordinates[1:] - c.coordinates[0]

@@ -1,7 +1,6 @@
 """Cut a sample by score into pieces that fit the cache and can be judged on separate threads."""
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -14,7 +13,6 @@ from fastinfer.roc._labels import CHUNK
 from fastinfer.roc._piece import NOTHING, Piece
 from fastinfer.roc._sample import Sample
 
-T = TypeVar("T")
 R = TypeVar("R")
 
 ONE_PIECE = 1 << 18  # up to this many scores, cutting costs more than it saves
@@ -68,7 +66,7 @@ class Pieces:
         pieces, size = self.pieces[:stop], self.negatives + self.positives
         if size > ONE_PIECE and max(len(piece.scores) for piece in self.pieces) > _HUGE_PIECE:
             return (piece.interruptibly(work) for piece in pieces)
-        return in_tasks(work, pieces, task * len(self.pieces) // size, self.workers)
+        return _parallel.in_tasks(work, pieces, task * len(self.pieces) // size, self.workers)
 
     def sizes(self, scale: float) -> list[tuple[float, float]]:
         """Return each piece's negatives and positives: their number, or their scaled weight."""
@@ -76,16 +74,6 @@ class Pieces:
             return [(piece.negatives, piece.positives) for piece in self.pieces]
         weigh = sums.weights(self.payload.dtype)
         return [weigh(piece.payload, piece.negatives, scale) for piece in self.pieces]
-
-
-def in_tasks(work: Callable[[T], R], items: Sequence[T], count: int, workers: int) -> Iterator[R]:
-    """Yield ``work(item)`` in order, using threads only if two can be given `count` items each."""
-    count = max(count, 1)
-    if workers == 1 or len(items) < 2 * count:
-        return map(work, items)
-    tasks = [items[span] for span in _parallel.spans(len(items), count)]
-    done = _parallel.ordered_map(lambda task: [*map(work, task)], tasks, workers)
-    return itertools.chain.from_iterable(done)
 
 
 def _split(sample: Sample, payload: Array | None) -> Piece:
@@ -120,12 +108,12 @@ def _deal(sample: Sample, payload: Array | None, workers: int) -> tuple[Array, l
             order.scatter(moved.dtype)(payload[chunks[k]], slots, cursors[k].copy(), moved)
         order.scatter(sample.dtype)(values, slots, cursors[k], scores)
 
-    list(in_tasks(count, range(len(chunks)), COUNTING // CHUNK, workers))
+    list(_parallel.in_tasks(count, range(len(chunks)), COUNTING // CHUNK, workers))
     cursors = tallies.astype(np.int64)
     counts = cursors.sum(axis=0).reshape(-1, 2)[::-1]
     starts = (counts.cumsum().reshape(-1, 2) - counts)[::-1].ravel()
     cursors[:] = cursors.cumsum(axis=0) - cursors + starts
-    list(in_tasks(copy, range(len(chunks)), COUNTING // CHUNK, workers))
+    list(_parallel.in_tasks(copy, range(len(chunks)), COUNTING // CHUNK, workers))
 
     pieces, false, true, all_negatives = [], 0, 0, int(counts[:, 0].sum())
     for negatives, positives in counts.tolist():

@@ -30,6 +30,22 @@ def test_samples_a_hair_from_each_boundary(c):
         assert_allclose(chosen, distances.min(axis=1), rtol=1e-11, atol=1e-30)
 
 
+@pytest.mark.parametrize("size", [5, 16, 17])
+def test_levels_with_any_labels(size):
+    rng = np.random.default_rng(size)
+    c, z = Constellation(rng.permutation(size)), rng.uniform(-2, size + 2, 600)
+    expected = np.abs(z[:, None] - c.points).argmin(axis=1)
+    for given in z, z.repeat(2)[::2], z.astype(">f8"), np.frombuffer(b"." + z.tobytes(), offset=1):
+        assert_array_equal(detect(c, given, 1), expected)
+
+
+def test_fortran_order_changes_nothing(c, links):
+    for z, n0, gain in links[0], links[-1]:
+        turned = z.reshape(len(z), -1).T.copy().T
+        assert_array_equal(detect(c, turned, n0, gain=gain), detect(c, z, n0, gain=gain))
+        assert_allclose(sufficient_statistics(c, turned), sufficient_statistics(c, z), atol=1e-12)
+
+
 def test_a_tie_goes_to_the_first_signal():
     c = Constellation((qam(64).points * 42**0.5).round())
     z = (np.arange(-9, 10)[:, None] + 1j * np.arange(-9, 10)).ravel()
@@ -114,14 +130,18 @@ def test_an_irrelevant_coordinate_or_a_rotation_changes_no_decision():
 
 
 @pytest.mark.parametrize("size", [1, 7, 48, 101])
-def test_a_table_of_any_width(size):
-    logs = np.random.default_rng(0).integers(9, size=(45, size)).astype(np.float32)
+@pytest.mark.parametrize("order", "CF")
+def test_a_table_of_any_width(size, order):
+    rows = 45 if order == "C" else 10**6 // size  # several blocks
+    logs = np.random.default_rng(0).integers(9, size=(rows, size)).astype(np.float32, order)
     assert_array_equal(bayes_decide(logs), logs.argmax(axis=1))
+    chosen = bayes_decide(logs, costs=1 - np.eye(size))
+    assert_array_equal(logs[np.arange(rows), chosen], logs.max(axis=1))
     logs[40] = -np.inf
     with pytest.raises(ValueError, match="row 40"):
         bayes_decide(logs)
     logs[40, -1] = np.nan
-    with pytest.raises(ValueError, match="NaN"):
+    with pytest.raises(ValueError, match=rf"NaN at index \(40, {size - 1}\)"):
         bayes_decide(logs)
 
 
@@ -165,9 +185,11 @@ def test_minimax_at_extreme_snr(n0):
     assert_allclose([*r.priors, r.risk], [0.5, 0.5, 0] if n0 < 1 else [0.75, 0.25, 0.75], atol=1e-6)
 
 
-@pytest.mark.parametrize("c", [pam(4), pam(32), qam(16), qam(64), psk(8), psk(32)], ids=repr)
+@pytest.mark.parametrize(
+    "c", [pam(4), pam(32), pam(8, gray=False), qam(16), qam(64), psk(8), psk(32)], ids=repr
+)
 def test_plain_arrays_are_decided_and_checked_like_any_other_input(c):
-    for count in 32, 33, 129, 161, 1000:
+    for count in 2, 31, 32, 33, 129, 161, 1000:
         z = np.random.default_rng(count).standard_normal(2 * count).view(c.points.dtype)[:count]
         for first in z[0], 0:  # zero lies on a boundary
             z[0] = first

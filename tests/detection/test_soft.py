@@ -1,3 +1,4 @@
+import itertools
 import json
 import tracemalloc
 
@@ -7,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastinfer.constellations import Constellation, apsk, orthogonal, pam, psk, qam
-from fastinfer.detection import detect, llr, minimax, posterior_mean, posteriors
+from fastinfer.detection import _samples, detect, llr, minimax, posterior_mean, posteriors
 from fastinfer.reference import detection as reference
 
 Q16 = Constellation((qam(16).points * 10**0.5).round())
@@ -48,6 +49,23 @@ def test_no_seam_between_low_and_high_snr(c):
 )
 def test_worked_llrs(z, n0, method, expected):
     assert_allclose(llr(Q16, z, n0, method=method), [expected], rtol=1e-12, atol=1e-6)
+
+
+def test_llrs_of_a_rectangle_with_any_labels():
+    corners, priors = (
+        (np.array([0, 1, 3j, 1 + 3j]) + 2) * np.exp(1j),
+        np.kron([0.2, 0.8], [0.7, 0.3]),
+    )
+    z = np.random.default_rng(0).standard_normal(90).view(complex)
+    for order in map(list, itertools.permutations(range(4))):
+        c = Constellation(corners[order], priors=priors[order])
+        assert_allclose(
+            llr(c, z, 2), reference.llr(reference.log_weights(c.points, c.priors, z, 2))
+        )
+    z[44] = np.inf
+    for c in psk(2), qam(4):
+        with pytest.raises(ValueError, match="infinity at index 44"):
+            llr(c, z, 2)
 
 
 def test_published_llrs(data):
@@ -127,7 +145,8 @@ def test_arrays_of_every_kind(call):
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_long_input_in_blocks_on_threads(call):
+def test_long_input_in_blocks_on_threads(call, monkeypatch):
+    monkeypatch.setattr(_samples, "_TASK_WORK", 1)
     rng = np.random.default_rng(0)
     count = 1_100_003 if call is detect else 150_001
     z, n0 = rng.standard_normal(2 * count).round(2).view(complex), rng.random(count) + 0.1

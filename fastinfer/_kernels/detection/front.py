@@ -36,7 +36,7 @@ def load_precision(precisions: Any, start: Any) -> simd.Lanes:
 def to_planes(dtype: Any, width: int) -> Any:
     """Apply a (2, 3) affine map to samples of `width` numbers; tell whether all were finite."""
 
-    @kernel(array(dtype), array(np.float64, 2), _OUT_PLANES)
+    @kernel(array(dtype), array(np.float64, 2), _OUT_PLANES, borrows=True)
     def to_planes(z: Any, affine: Any, planes: Any) -> Any:
         (xx, xy, x0), (yx, yy, y0) = affine[0], affine[1]
         count, xs, ys = len(z) // width, planes[0], planes[1]
@@ -65,7 +65,7 @@ def invert() -> Any:
     Complex numbers come as pairs. Scaling each gain to about 1 keeps its square in range.
     """
 
-    @kernel(array(np.float64), array(np.float64), scalar(np.float64), _OUT, _OUT)
+    @kernel(array(np.float64), array(np.float64), scalar(np.float64), _OUT, _OUT, borrows=True)
     def invert(gains: Any, n0: Any, unit: Any, inverses: Any, precisions: Any) -> Any:
         finite = True
         for i in range(len(n0)):

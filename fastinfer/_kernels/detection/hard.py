@@ -17,23 +17,31 @@ from fastinfer._kernels.detection.front import (
     load_row,
     zeros,
 )
-from fastinfer._kernels.jit import array, borrowing, inline, kernel
+from fastinfer._kernels.jit import array, borrowing, inline, kernel, unchecked
+from fastinfer._kernels.machine import align_frame, reals, retyped
 from fastinfer._kernels.shuffle import evens, odds
 
 _INDICES = array(np.int64, writable=True)
 _TILE = 4 * LANES
+# How a place becomes a label: by a Gray or natural code, by nibbles in a word, or by a table.
+_GRAY, _WORD, _TABLE = range(3)
 _ROUNDER_BITS = int(ROUNDER64.view(np.int64))
 ANGLE_DOUBT = 4e-6  # a few times the relative error of `nearest_sector`
 
 
 @borrowing
-def _read(z: Any, width: int, start: Any) -> tuple[simd.Lanes, simd.Lanes]:
-    """Load samples of one or two numbers, as float64."""
-    a = simd.load_like(zeros(), z, width * start)
+def _read(z: Any, width: int, start: Any, across: Any, up: Any) -> tuple[simd.Lanes, simd.Lanes]:
+    """Load samples of one or two numbers, and map them by the rows `across` and `up`."""
+    first = simd.load_like(zeros(), z, width * start)
     if width == 1:
-        return simd.convert(a, np.float64), zeros()
-    b = simd.load_like(zeros(), z, 2 * start + LANES)
-    return simd.convert(evens(a, b), np.float64), simd.convert(odds(a, b), np.float64)
+        a = simd.convert(first, np.float64)
+        return simd.fma(a, across[0], across[2]), simd.fma(a, up[0], up[2])
+    second = simd.load_like(zeros(), z, 2 * start + LANES)
+    a, b = (
+        simd.convert(evens(first, second), np.float64),
+        simd.convert(odds(first, second), np.float64),
+    )
+    return _map(a, b, across), _map(a, b, up)
 
 
 @inline
@@ -80,54 +88,65 @@ def layout(affine: Any, doubt: float, labels: Any) -> Any:
 
     `affine` (2, 3) maps a sample onto the grid or ring, and `labels` is (rows, columns).
     """
-    reals = np.append(affine, doubt).view(np.int64)
-    return np.concatenate([reals, labels.shape, labels.ravel(), [-1]], dtype=np.int64)
+    flat = labels.ravel()
+    places = np.arange(len(flat))
+    masks = [mask for mask in (0, -1) if np.array_equal(flat, places ^ (places >> 1 & mask))]
+    if masks:
+        lookup = _GRAY, masks[0]
+    elif len(flat) <= 16:
+        lookup = _WORD, np.bitwise_or.reduce(flat << 4 * places)
+    else:
+        lookup = _TABLE, 0
+    floats = np.append(affine, doubt).view(np.int64)
+    return np.concatenate([floats, labels.shape, lookup, flat, [-1]], dtype=np.int64)
 
 
 @functools.cache
 def shortcut(ring: bool, dtype: Any, width: int) -> Any:
     """Decide at least `LANES` samples on a grid or ring, and tell whether any is left in doubt.
 
-    A -1 marks such a sample: it is not finite, or is too near a boundary.
+    A sample is `width` real numbers, or one complex number and then `width` is 2. A -1 marks one
+    in doubt: it is not finite, or is too near a boundary. The arguments' types are not checked.
     """
     locate = _on_ring if ring else _on_grid
 
     @kernel(array(dtype), array(np.int64), _INDICES, borrows=True)
-    def shortcut(z: Any, layout: Any, out: Any) -> Any:
-        reals = simd.reinterpret(simd.load_like(simd.splat(0.0), layout, 0), np.float64)
-        across = simd.lane(reals, 0), simd.lane(reals, 1), simd.lane(reals, 2)
-        up = simd.lane(reals, 3), simd.lane(reals, 4), simd.lane(reals, 5)
-        doubt, rows, columns, labels = simd.lane(reals, 6), layout[7], layout[8], layout[9:]
-        size, all_sure = rows * columns, zeros() == 0
-        # Up to 16 labels fit in a word, where a shift looks one up.
-        few, word = size <= 16, simd.splat_like(zeros(), 0)
-        for k in range(size if few else 0):
-            word |= labels[k] << 4 * k
+    def shortcut(samples: Any, layout: Any, out: Any) -> Any:
+        align_frame()
+        z, floats = reals(samples, 0), retyped(layout, 0, np.float64)
+        across, up = (floats[0], floats[1], floats[2]), (floats[3], floats[4], floats[5])
+        doubt, rows, columns = floats[6], layout[7], layout[8]
+        lookup, word, labels = layout[9], simd.splat_like(zeros(), layout[10]), layout[11:]
+        all_sure = zeros() == 0
         for tile in range(0, len(out), _TILE):
             first = min(tile, len(out) - LANES)  # the last vector may overlap the one before
             stop = min(first + _TILE, len(out))
             for step in range(first, stop, LANES):
                 at = min(step, stop - LANES)
-                a, b = _read(z, width, at)
-                found, sure = locate(_map(a, b, across), _map(a, b, up), rows, columns, doubt)
-                if few:
-                    simd.store(out, at, simd.select(sure, (word >> ((found << 2) & 63)) & 15, -1))
+                x, y = _read(z, width, at, across, up)
+                found, sure = locate(x, y, rows, columns, doubt)
+                if lookup == _GRAY:
+                    found = simd.select(sure, found ^ (found >> 1 & word), -1)
+                elif lookup == _WORD:
+                    found = simd.select(sure, (word >> ((found << 2) & 63)) & 15, -1)
                 else:
-                    simd.store(out, at, simd.select(sure, found, size))
+                    found = simd.select(sure, found, rows * columns)
+                simd.store(out, at, found)
                 all_sure &= sure
-            for k in range(stop if few else first, stop):
+            for k in range(first if lookup == _TABLE else stop, stop):
                 out[np.uint64(k)] = labels[np.uint64(out[np.uint64(k)])]
         return simd.any_lane(~all_sure)
 
-    return shortcut
+    return unchecked(shortcut)
 
 
 @functools.cache
 def search(planar: bool, weighted: bool) -> Any:
     """Decide by trying every signal; with `weighted`, the penalties count."""
 
-    @kernel(PLANES, TABLE, PRECISIONS, _INDICES)
+    @kernel(PLANES, TABLE, PRECISIONS, _INDICES, borrows=True)
     def search(planes: Any, table: Any, precisions: Any, out: Any) -> None:
+        align_frame()
         for start in range(0, len(out), LANES):
             n0 = simd.minimum(1 / load_precision(precisions, start), HUGE) if weighted else zeros()
             if planar:

@@ -7,10 +7,12 @@ import numpy as np
 
 from fastinfer._kernels import simd
 from fastinfer._kernels.elementary import exp
-from fastinfer._kernels.jit import array, borrowing, kernel
+from fastinfer._kernels.jit import array, borrowing, kernel, scalar
 
 _WIDE = 48  # from this width, a vector runs along one row; below, across eight rows
+_TILE = 1024
 _REALS = array(np.float64)
+_INDICES, _MAXIMA = array(np.int64, writable=True), array(np.float64, writable=True)
 
 
 @borrowing
@@ -59,9 +61,7 @@ def _along(values: Any, offsets: Any, out: Any, maxima: Any) -> Any:
 def row_maxima(dtype: Any) -> Any:
     """Find each row's first greatest value + offset; tell whether all are finite, with no NaN."""
 
-    @kernel(
-        array(dtype, 2), _REALS, array(np.int64, writable=True), array(np.float64, writable=True)
-    )
+    @kernel(array(dtype, 2), _REALS, _INDICES, _MAXIMA, borrows=True)
     def row_maxima(values: Any, offsets: Any, out: Any, maxima: Any) -> Any:
         if values.shape[1] < _WIDE:
             return _across(values, offsets, out, maxima)
@@ -71,10 +71,35 @@ def row_maxima(dtype: Any) -> Any:
 
 
 @functools.cache
+def column_maxima(dtype: Any) -> Any:
+    """Like `row_maxima`, for the transposed table, from its column `first` on."""
+
+    @kernel(array(dtype, 2), scalar(np.int64), _REALS, _INDICES, _MAXIMA, borrows=True)
+    def column_maxima(values: Any, first: Any, offsets: Any, out: Any, maxima: Any) -> Any:
+        bad = False
+        for start in range(0, len(out), _TILE):
+            top, best = maxima[start : start + _TILE], out[start : start + _TILE]
+            for i in range(len(top)):
+                top[i], best[i] = -np.inf, 0
+            for k in range(len(values)):
+                row, offset = values[k, first + start :], offsets[k]
+                for i in range(len(top)):
+                    value = row[i] + offset
+                    bad |= not value < np.inf
+                    best[i] += (k - best[i]) & -np.int64(value > top[i])
+                    top[i] = simd.maximum(value, top[i])
+            for i in range(len(top)):
+                bad |= top[i] == -np.inf
+        return not bad
+
+    return column_maxima
+
+
+@functools.cache
 def row_weights(dtype: Any) -> Any:
     """Write exp(value + offset - the row's maximum)."""
 
-    @kernel(array(dtype, 2), _REALS, _REALS, array(np.float64, 2, writable=True))
+    @kernel(array(dtype, 2), _REALS, _REALS, array(np.float64, 2, writable=True), borrows=True)
     def row_weights(values: Any, offsets: Any, maxima: Any, out: Any) -> None:
         for row in range(len(values)):
             for k in range(values.shape[1]):

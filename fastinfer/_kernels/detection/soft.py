@@ -19,7 +19,8 @@ from fastinfer._kernels.detection.front import (
 )
 from fastinfer._kernels.elementary import exp, log
 from fastinfer._kernels.jit import array, borrowing, inline, kernel
-from fastinfer._kernels.shuffle import transpose
+from fastinfer._kernels.machine import align_frame
+from fastinfer._kernels.shuffle import transpose, zip_high, zip_low
 
 _ROWS = array(np.int64)
 _FAINT = 1e-280  # a sum of exponentials this small may have lost terms to underflow
@@ -147,10 +148,18 @@ def _scratch(rows: Any) -> Any:
 def _write_rows(columns: Any, out: Any, start: Any) -> None:
     """Write the scratch rows `columns`, transposed, to the rows of `out` from `start` on."""
     width = out.shape[1]
-    if width <= 2 or (start + LANES) * width + 8 > out.size:
+    if (start + LANES) * width + 8 > out.size:
         for column in range(width):
             for lane in range(min(LANES, len(out) - start)):
                 out[np.uint64(start + lane), column] = columns[np.uint64(column * LANES + lane)]
+        return
+    if width <= 2:
+        first = simd.convert(_get(columns, 0), out.dtype.type)
+        if width == 2:
+            second = simd.convert(_get(columns, 1), out.dtype.type)
+            simd.store(out, 2 * start + LANES, zip_high(first, second))
+            first = zip_low(first, second)
+        simd.store(out, width * start, first)
         return
     # Eight columns at a time. The last go first, so that what overruns a row is overwritten.
     for column in range((width - 1) // 8 * 8, -1, -8):
@@ -198,6 +207,7 @@ def _weigh(
 def posteriors(planar: bool, dtype: Any) -> Any:
     @kernel(PLANES, TABLE, PRECISIONS, array(dtype, 2, writable=True))
     def posteriors(planes: Any, table: Any, precisions: Any, out: Any) -> None:
+        align_frame()
         weights, whole = _scratch(len(table)), (table, np.empty(0, np.int64), np.empty(0))
         for start in range(0, len(out), LANES):
             _weigh(
@@ -219,6 +229,7 @@ def plane_means(dtype: Any) -> Any:
     def plane_means(
         planes: Any, precisions: Any, table: Any, stops: Any, ladders: Any, points: Any, out: Any
     ) -> None:
+        align_frame()
         weights, means, last = _scratch(len(table)), _scratch(2), points.shape[1] - 1
         priors = _priors(table, ladders)
         for start in range(0, len(out), LANES):
@@ -262,6 +273,7 @@ def llrs(planar: bool, exact: bool, dtype: Any) -> Any:
     def llrs(
         planes: Any, precisions: Any, table: Any, stops: Any, ladders: Any, columns: Any, out: Any
     ) -> None:
+        align_frame()
         costs, work, ratios = _scratch(len(table)), _scratch(len(table)), _scratch(len(columns))
         priors = _priors(table, ladders)
         for start in range(0, len(out), LANES):
