@@ -46,7 +46,7 @@ def _same_up_to_sign(ours, theirs):
 
 
 def _of_matrix(title):
-    return surveyed(title, tiny=3**2, large=251**2, unit="entry")
+    return surveyed(title, tiny=3**2, large=251**2, unit="number")
 
 
 @surveyed("Moments", tiny=51, large=200_003)

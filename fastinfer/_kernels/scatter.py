@@ -17,7 +17,7 @@ from numba.extending import intrinsic
 from fastinfer._kernels import jit, machine, simd
 from fastinfer._kernels.learning.rows import aligned_zeros, padded
 from fastinfer._kernels.shuffle import transpose
-from fastinfer._kernels.tables import LANES, doubles
+from fastinfer._kernels.tables import LANES, doubles, run
 from fastinfer._kernels.vector import Vector, constant
 
 BLOCK = 256  # samples
@@ -58,10 +58,8 @@ def _square(X: Any, at: int, stride: int, last: int) -> Any:
 
 
 @jit.borrowing
-def _fill(
-    X: Any, transposed: bool, groups: Any, start: int, count: int, tables: Any, first: int
-) -> None:
-    """Write centred samples from column `first` of the block on, then zeros to fill a vector."""
+def _fill(X: Any, transposed: bool, groups: Any, start: int, count: int, tables: Any) -> None:
+    """Write centred samples to the block, then zeros to fill a vector."""
     centres, sums, block = tables
     width, size, length = X.shape[0 if transposed else 1], centres.shape[1], block.shape[1]
     # A vector of a row runs on into the next, so the last few rows are read by items.
@@ -74,7 +72,7 @@ def _fill(
             for n in range(0, whole, LANES):
                 x = doubles(X, j * X.shape[1] + start + n) - mean
                 total += x
-                simd.store(block, j * length + first + n, simd.convert(x, real))
+                simd.store(block, j * length + n, simd.convert(x, real))
             sums[0, j] += simd.total(total)
             continue
         centre = simd.load(centres, j)
@@ -95,16 +93,16 @@ def _fill(
             rows = _square(square, 0, LANES, LANES)
             total += rows[0] + rows[1] + rows[2] + rows[3] + (rows[4] + rows[5] + rows[6] + rows[7])
             for k, x in enumerate(transpose(rows)):
-                simd.store(block, (j + k) * length + first + n, simd.convert(x, real))
+                simd.store(block, (j + k) * length + n, simd.convert(x, real))
         if not len(groups):
             simd.store(sums, j, simd.load(sums, j) + total)
     for j in range(width if whole < padded(count) else 0):
         for n in range(whole, padded(count), LANES):
-            simd.store(block, j * length + first + n, simd.convert(simd.splat(0.0), real))
+            simd.store(block, j * length + n, simd.convert(simd.splat(0.0), real))
         for n in range(whole, count):
             group = groups[start + n] if len(groups) else 0
             rest = (X[j, start + n] if transposed else X[start + n, j]) - centres[group, j]
-            block[j, first + n] = rest
+            block[j, n] = rest
             sums[group, j] += rest
 
 
@@ -185,22 +183,33 @@ def _samples(dtype: np.dtype[Any]) -> tuple[Any, ...]:
 
 @functools.cache
 def centre(dtype: np.dtype[Any], transposed: bool, real: np.dtype[Any]) -> Callable[..., None]:
-    """Return a kernel that writes samples less their centres to `block`, and adds up `sums`."""
+    """Return a kernel that writes samples less their centres to `block`, and adds up `sums`.
+
+    This block is for BLAS, so it has the order of X.
+    """
 
     @jit.kernel(*_samples(dtype), _TABLE, _TABLE, jit.array(real, 2, writable=True))
     def centre(
         X: Any, groups: Any, start: int, stop: int, centres: Any, sums: Any, block: Any
     ) -> None:
-        strip = stop - start if transposed else 32  # keeps the reads close to sequential
-        for n in range(start, stop, strip):
-            _fill(X, transposed, groups, n, min(strip, stop - n), (centres, sums, block), n - start)
+        if transposed:
+            _fill(X, transposed, groups, start, stop - start, (centres, sums, block))
+            return
+        width, size = X.shape[1], centres.shape[1]
+        for n in range(start, stop):
+            first = groups[n] * size if len(groups) else 0
+            for j in range(0, width, LANES):
+                simd.prefetch(X, (n + 4) * width + j)
+                gap = run(X, n * width + j) - simd.load(centres, first + j)
+                simd.store(sums, first + j, simd.load(sums, first + j) + gap)
+                simd.store(block, (n - start) * size + j, simd.convert(gap, block.dtype.type))
 
     return centre
 
 
 @functools.cache
 def products(dtype: np.dtype[Any], transposed: bool, real: np.dtype[Any]) -> Callable[..., None]:
-    """Return a kernel like `centre` that adds the products to the lower triangle of `out`."""
+    """Return a kernel that adds up `sums`, and the products in the lower triangle of `out`."""
     lanes, kind = _REGISTER_BYTES // real.itemsize, real.type
 
     @jit.kernel(*_samples(dtype), _TABLE, _TABLE, _TABLE)
@@ -211,7 +220,7 @@ def products(dtype: np.dtype[Any], transposed: bool, real: np.dtype[Any]) -> Cal
         zero = simd.splat_like(simd.iota(kind, lanes), kind(0))
         for n in range(start, stop, BLOCK):
             count = min(BLOCK, stop - n)
-            _fill(X, transposed, groups, n, count, (centres, sums, block), 0)
+            _fill(X, transposed, groups, n, count, (centres, sums, block))
             _add_products(X, transposed, n + BLOCK, block, count, zero, out)
 
     return products
@@ -237,7 +246,7 @@ def at_once(dtype: np.dtype[Any], transposed: bool) -> Callable[..., bool]:
             centres[0, j] = X[j, 0] if transposed else X[0, j]
         for n in range(-BLOCK, count, BLOCK):
             used = min(BLOCK, count - max(n, 0))
-            _fill(X, transposed, groups, max(n, 0), used, (centres, sums, block), 0)
+            _fill(X, transposed, groups, max(n, 0), used, (centres, sums, block))
             if n >= 0:
                 _add_products(X, transposed, n + BLOCK, block, used, zero, out)
             else:

@@ -61,10 +61,8 @@ def scatter(
     Rows are centred before they are multiplied. `single` allows float32 products.
     """
     count, width = X.shape
-    few = count <= _MOST_ROWS_AT_ONCE and width <= (
-        _SINGLE_FROM if single else _MOST_KERNEL_COLUMNS
-    )
-    if few and groups is None and X.dtype.kind != "c":
+    widest = _SINGLE_FROM if single else _MOST_KERNEL_COLUMNS
+    if count <= _MOST_ROWS_AT_ONCE and width <= widest and groups is None and X.dtype.kind != "c":
         items, transposed = readable(X)
         table = np.empty((width + 2, width))
         if kernels.at_once(items.dtype, transposed)(items, table):
@@ -152,14 +150,12 @@ def paired(X: Array, sums: Array, products: Array) -> tuple[Array, Array]:
     return sums, products
 
 
-def _call(
-    factory: Any, dtype: np.dtype[Any], X: Array, groups: Array, span: slice, *tables: Array
-) -> None:
-    """Run a kernel on a span of X, converting that span alone if the kernel cannot read it."""
+def _part(X: Array, groups: Array, span: slice) -> tuple[bool, tuple[Array, Array, int, int]]:
+    """Return `transposed` and a kernel's first arguments for a span, converting that alone."""
     if not is_readable(X):
         X, groups, span = X[span], groups[span], slice(0, span.stop - span.start)
     items, transposed = readable(X)
-    factory(items.dtype, transposed, dtype)(items, groups, span.start, span.stop, *tables)
+    return transposed, (items, groups, span.start, span.stop)
 
 
 def _by_kernel(
@@ -169,7 +165,10 @@ def _by_kernel(
 
     def work(span: slice) -> Array:
         totals = np.zeros((size + len(centres), size))
-        _call(kernels.products, dtype, X, groups, span, centres, totals[size:], totals[:size])
+        transposed, part = _part(X, groups, span)
+        kernels.products(part[0].dtype, transposed, dtype)(
+            *part, centres, totals[size:], totals[:size]
+        )
         return totals
 
     spans = _parallel.spans(len(X), max(_SPAN_PRODUCTS // (size * (size + 64)), 4096))
@@ -188,8 +187,10 @@ def _by_blas(X: Array, groups: Array, centres: Array, dtype: np.dtype[Any]) -> t
     size = centres.shape[1]
     sums, products = np.zeros_like(centres), np.zeros((size, size))
     rows = min(_BLAS_ROWS, _BLAS_PRODUCTS // size**2, len(X))
-    block = aligned_zeros(size * kernels.pitch(rows), dtype).reshape(size, -1)
+    space = aligned_zeros(size * kernels.pitch(rows), dtype)
     for span in _parallel.spans(len(X), rows):
-        _call(kernels.centre, dtype, X, groups, span, centres, sums, block)
-        products += gram(block[:, : span.stop - span.start])
+        transposed, part = _part(X, groups, span)
+        block = space.reshape(size, -1) if transposed else space.reshape(-1, size)
+        kernels.centre(part[0].dtype, transposed, dtype)(*part, centres, sums, block)
+        products += gram((block if transposed else block.T)[:, : span.stop - span.start])
     return sums, products
