@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from fastinfer._kernels import jit, simd
-from fastinfer._kernels.learning.rows import aligned_zeros
+from fastinfer._kernels.learning.rows import part
+from fastinfer._kernels.workspace import aligned_zeros
 
+_GROUP = 4
 _ROWS = jit.array(np.uint32)
 _TABLE = jit.array(np.float64, 2, writable=True)
 
@@ -23,22 +25,30 @@ def products(dtype: np.dtype[Any]) -> Callable[..., None]:
     @jit.kernel(jit.array(dtype, 2), _ROWS, jit.array(np.float64), _TABLE)
     def add_products(X: Any, rows: Any, weights: Any, table: Any) -> None:
         d, size = X.shape[1], table.shape[1]
-        u = aligned_zeros(size, table)
-        u[d] = 1
-        for row in rows:
-            if len(weights) and not weights[row]:
-                continue
-            if not table[d, d]:
-                for j in range(d):
-                    table[d + 1, j] = X[row, j]
-            for j in range(d):
-                u[j] = X[row, j] - table[d + 1, j]
-            for i in range(d + 1):
-                j, factor = 0, u[i]
-                while j <= i:
-                    at = i * size + j
-                    simd.store(table, at, simd.fma(simd.load(u, j), factor, simd.load(table, at)))
-                    j += simd.lanes(table)
+        u, count = aligned_zeros(_GROUP * size, table.dtype), 0
+        for place, row in enumerate(rows):
+            if not len(weights) or weights[row]:
+                if not (count or table[d, d]):
+                    for j in range(d):
+                        table[d + 1, j] = X[row, j]
+                for j in range(0, d + 1, simd.lanes(X)):
+                    x = part(X, row * d + j, d - j, table)
+                    simd.store(
+                        u, count * size + j, x - simd.load_like(x, table, (d + 1) * size + j)
+                    )
+                u[count * size + d], count = 1, count + 1
+            if count == _GROUP or (count and place == len(rows) - 1):
+                # The rows are added in turn, and those that a short group lacks add zero.
+                for i in range(d + 1):
+                    j = 0
+                    while j <= i:
+                        total = simd.load(table, i * size + j)
+                        for k in range(_GROUP):
+                            factor = u[np.uint64(k * size + i)] if k < count else 0.0
+                            total = simd.fma(simd.load(u, k * size + j), factor, total)
+                        simd.store(table, i * size + j, total)
+                        j += simd.lanes(table)
+                count = 0
 
     return add_products
 
