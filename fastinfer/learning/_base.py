@@ -133,12 +133,23 @@ class LinearModel(Estimator):
 
     def _scores(self, X: ArrayLike) -> Array:
         data = self._features(X, scan=False, any_order=True)
-        coef, parts = self.coef_.T, []
-        for block in _inputs.blocks(data):  # scanned and multiplied while in the cache
-            if not _inputs.is_finite(block):
+        coef = self.coef_.T
+        if data.size <= _inputs.CACHED_ITEMS:
+            if not _inputs.is_finite(data):
                 _checks.finite(data, "X")
-            parts.append(block.dot(coef) if block is data else block @ coef)
-        return (parts[0] if len(parts) == 1 else np.concatenate(parts)) + self.intercept_  # type: ignore[no-any-return]
+            return data.dot(coef) + self.intercept_  # type: ignore[no-any-return]
+        # A value that is not finite spoils its scores, unless BLAS skips a coefficient of zero.
+        telling = coef.all()
+        direct = telling and data.flags.forc and data.dtype == coef.dtype
+        scores = np.empty((len(data), *coef.shape[1:]), np.result_type(data, coef, self.intercept_))
+        with np.errstate(invalid="ignore"):
+            for span in _inputs.row_spans(data, _inputs.CACHED_ITEMS << 4 * direct):
+                block = data[span] if data.flags.forc else np.ascontiguousarray(data[span])
+                np.matmul(block, coef, out=scores[span])
+                if not _inputs.is_finite(scores[span] if telling else block):
+                    _checks.finite(data, "X")
+        scores += self.intercept_
+        return scores
 
 
 def in_precision(X: Array, Y: Array | None, coef: Array, intercept: Array, centre: Array) -> Any:
@@ -232,9 +243,9 @@ class LinearClassifier(LinearModel):
 class SoftmaxClassifier(LinearClassifier):
     """A classifier whose scores are log-probabilities, up to a constant in each row."""
 
-    def _log_odds(self, X: ArrayLike) -> Array:
+    @staticmethod
+    def _log_odds(scores: Array) -> Array:
         """Return each class's score less the highest, as (classes, N): sums along N are quick."""
-        scores = self.decision_function(X)
         if scores.ndim == 1:
             return np.minimum([-scores, scores], 0)
         scores = np.ascontiguousarray(scores.T)
@@ -242,10 +253,18 @@ class SoftmaxClassifier(LinearClassifier):
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return the probability of each class, in the order of `classes_`."""
-        odds = np.exp(self._log_odds(X))
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            odds = np.empty((len(scores), 2), scores.dtype)  # against each class
+            odds[:, 0], odds[:, 1] = scores, -scores
+            with np.errstate(over="ignore"):
+                np.exp(odds, out=odds)
+            odds += 1
+            return np.asarray(np.reciprocal(odds, out=odds))
+        odds = np.exp(self._log_odds(scores))
         return np.ascontiguousarray((odds / odds.sum(axis=0)).T)
 
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """Return the logarithms of `predict_proba`, which stay finite where that underflows."""
-        log_odds = self._log_odds(X)
+        log_odds = self._log_odds(self.decision_function(X))
         return np.ascontiguousarray((log_odds - np.log(np.exp(log_odds).sum(axis=0))).T)

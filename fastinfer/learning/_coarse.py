@@ -25,15 +25,14 @@ class Coarse:
     def __init__(self, objective: Objective, outputs: int) -> None:
         X, _, _, rows = objective.samples
         self._objective, width, height = objective, objective.frame.shape[1], padded(len(rows))
-        scale = np.sqrt(objective.frame[1, : X.shape[1] + 1])
-        self._spreads = 1 / np.where(scale > 0, scale, np.inf)
+        self._spreads = np.sqrt(np.append(objective.squares * X.shape[1], 1))
         self._Z = aligned_zeros(height * width, np.float32).reshape(height, width)
         self._leverages = np.empty(len(rows))
         self._spans = _parallel.spans(len(rows), padded(slices(len(rows), width, outputs)[0].stop))
         for span in self._spans:
             out = self._Z[span], self._leverages[span]
             passes.standardise(X.dtype)(X, rows[span], objective.frame.ravel(), *out)
-        self._best = math.inf, np.zeros((outputs, len(scale))), np.zeros((height, outputs))
+        self._best = math.inf, np.zeros((outputs, X.shape[1] + 1)), np.zeros((height, outputs))
         self._step, self._total = aligned_zeros(2 * outputs * width, np.float32).reshape(
             2, -1, width
         )

@@ -61,10 +61,10 @@ class Draw:
 def _ridge(objective: Objective, point: Point) -> Array:
     """Return what each column's diagonal entry has beside the rows' share."""
     size = point.theta.shape[1]
-    ridge = np.append(np.full(size - 1, objective.penalty.l2), 0)
-    if objective.loss != "squared_error":  # far from every boundary the curvature underflows
-        leverage = objective.frame[1, :size]
-        ridge += _LEAST_CURVATURE * point.value / np.where(leverage > 0, leverage, np.inf)
+    # Far from every boundary a classifier's curvature underflows.
+    least = _LEAST_CURVATURE * point.value * (objective.loss != "squared_error")
+    ridge = np.full(size, least)
+    ridge[:-1] = objective.penalty.l2 + least * (size - 1) * objective.squares
     return ridge
 
 
@@ -82,8 +82,7 @@ class Diagonal:
 
     def __init__(self, objective: Objective, point: Point, wide: bool) -> None:
         d = point.theta.shape[1] - 1
-        leverage = objective.frame[1, :d]
-        squares = np.append(1 / np.where(leverage > 0, leverage * d, np.inf), 1)
+        leverage, squares = objective.frame[1, :d], np.append(objective.squares, 1)
         if wide:
             squares[:d] = squares[:d].sum() / len(point.importance)
         curvature = point.importance.mean() / (1 + np.count_nonzero(leverage) / d)

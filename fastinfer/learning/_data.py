@@ -95,4 +95,6 @@ def _rows_of(values: ArrayLike, name: str) -> Any:
 
 
 def _take(values: Any, rows: Array) -> Any:
-    return values.iloc[rows] if hasattr(values, "iloc") else values[rows]
+    if hasattr(values, "iloc"):
+        return values.iloc[rows]
+    return values.take(rows, axis=0) if values.flags.c_contiguous else values[rows]

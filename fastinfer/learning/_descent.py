@@ -95,11 +95,12 @@ class Descent:
     def _working_set(self, coupled: bool) -> Array:
         """Mark the entries worth modelling: under L1, those in use and those keenest to be."""
         theta, l1 = self.point.theta, self.objective.penalty.l1
+        shape = theta.shape if coupled else (1, theta.shape[1])
+        if not l1 or math.prod(shape) <= _ALL_ENTRIES:
+            return np.ones(shape, bool)
         used, keenness = theta != 0, np.abs(self.point.gradient) - l1
         if not coupled:
             used, keenness = used.any(axis=0)[None], keenness.max(axis=0)[None]
-        if not l1 or used.size <= _ALL_ENTRIES:
-            return np.ones(used.shape, bool)
         used[:, -1] = True
         keen = np.flatnonzero(~used & (keenness > 0))
         scaled = (keenness * np.sqrt(self.objective.frame[1, : theta.shape[1]])).take(keen)
@@ -127,7 +128,7 @@ class Descent:
             return None, 0
         for coupled in (True, False)[not softmax : 2 - (softmax and l1 > 0)]:
             chosen = self._working_set(coupled)
-            unknowns = int(chosen.sum())
+            unknowns = int(np.count_nonzero(chosen))
             drawn = min(max(self._size, 20 * min(unknowns, size)), rows)
             cost = self._passes((drawn + unknowns / 3) * unknowns**2)
             if unknowns <= MAX_DENSE:
@@ -312,8 +313,8 @@ class Descent:
         """Return theta after one more step, which is checked unless it is short."""
         if self._stuck or not self._faithful:
             return self.theta
-        theta, leverage = self._along(1.0), self.objective.frame[1, : self._step.shape[1]]
-        length = (self._step**2 / np.where(leverage > 0, leverage, np.inf)).sum() / len(leverage)
+        theta, squares = self._along(1.0), self.objective.squares
+        length = (self._step**2 @ np.append(squares * len(squares), 1)).sum() / (len(squares) + 1)
         if (
             length > _SHORT**2
             and not self.objective(theta).value <= self.point.value + self._floor()

@@ -17,7 +17,7 @@ MAX_COEFFICIENTS = 10**8
 MAX_CLASSES = 10_000
 NO_WEIGHTS = np.empty(0)  # how kernels are told that every weight is 1
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
-_CACHED_ITEMS = 1 << 15
+CACHED_ITEMS = 1 << 15
 _FEW_LABELS = 32
 
 
@@ -95,13 +95,13 @@ def _c_ordered(X: Array) -> Array:
     return result
 
 
-def row_spans(X: Array, items: int = _CACHED_ITEMS, least: int = 64) -> list[slice]:
+def row_spans(X: Array, items: int = CACHED_ITEMS, least: int = 64) -> list[slice]:
     """Cut the rows of `X` into spans of about `items` numbers and at least `least` rows."""
     return _parallel.spans(len(X), max(items // X.shape[1], least))
 
 
 def blocks(X: Array) -> list[Array]:
-    return [X] if X.size <= _CACHED_ITEMS else [X[span] for span in row_spans(X)]
+    return [X] if X.size <= CACHED_ITEMS else [X[span] for span in row_spans(X)]
 
 
 def is_finite(values: Array) -> bool:

@@ -36,7 +36,7 @@ _ROUGH_COLUMNS = 300  # for each target: from here float32 saves more than refin
 _LASSO_ERROR = 0.1  # times the root of the precision
 _HARMLESS_CONDITION = 50
 _HARMLESS_LOSS = 1e-3  # as a share of the squared residual
-_CHEAP = 10**6  # multiplications
+_FEW_ITEMS = 50_000  # up to which a copy and a needless refinement cost next to nothing
 _MAX_REFINEMENTS = 12
 
 
@@ -146,13 +146,13 @@ class LeastSquares:
         self.factor = R[1:, 1:]
         precision = float(np.finfo(self.X.dtype).eps)
         harmless = max(normal.condition, normal.error / precision) < _HARMLESS_CONDITION
-        wanted = not harmless or self.X.size * len(theta.T) < _CHEAP
+        wanted = not harmless or self.X.size * len(theta.T) < _FEW_ITEMS
         return self._refine(R, np.arange(len(R) - 1), theta, alpha, normal.error * wanted)
 
     def _normal_equations(self, alpha: float) -> _Normal | None:
         """Form and factor them, unless that would lose too many digits."""
         X, (n, d) = self.X, self.X.shape
-        if X.size < _CHEAP or d > MAX_DIMENSION or len(self.weights) or self.Y.shape[1] >= 8:
+        if X.size < _FEW_ITEMS or d > MAX_DIMENSION or len(self.weights) or self.Y.shape[1] >= 8:
             return self._factored(*self._products(), _EPS, alpha)
         single, allowed = X.dtype == np.float32, _GRAM_ERROR
         some: Any = np.s_[:: n // (10 * d)] if single and n >= 80 * d else None

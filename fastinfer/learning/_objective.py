@@ -115,7 +115,8 @@ class Objective:
         frame = np.zeros((2, padded(d + 1)))
         frame[0, :d], frame[0, d], frame[1, d] = mean * fit_intercept, -1, 1
         squares = variance if fit_intercept else variance + mean**2
-        np.divide(1 / d, squares, out=frame[1, :d], where=squares > 1e-300)
+        squares = np.where(squares > 1e-300, squares, 0)
+        np.divide(1 / d, squares, out=frame[1, :d], where=squares > 0)
         return cls(samples, loss, penalty, fit_intercept, frame, squares)
 
     def but(self, **changes: object) -> Self:
@@ -135,7 +136,8 @@ class Objective:
     def __call__(self, theta: Array) -> Point:
         X, y, weights, rows = self.samples
         outputs, size = theta.shape
-        wide, total = np.zeros((2, outputs, self.frame.shape[1]))
+        shape = outputs, self.frame.shape[1]
+        wide, total = np.zeros(shape), np.zeros(shape)
         wide[:, :size] = theta
         importance, value = np.empty(len(rows)), 0.0
         kernel = passes.gradient(X.dtype, self.loss, outputs == 1)

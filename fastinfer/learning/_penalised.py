@@ -37,14 +37,14 @@ class _Solver(LinearModel):
     warm_start: bool
     random_state: Any
 
-    def _settings(self) -> tuple[float, int, np.random.Generator]:
+    def _settings(self) -> tuple[float, int, int]:
         _inputs.flag(self.fit_intercept, "fit_intercept")
         _inputs.flag(self.warm_start, "warm_start")
         self._check_hints()
-        self._progress()
+        _checks.choice(self.progress, "progress", (None, True, False))
         seed = 0 if self.random_state is None else _inputs.seed(self.random_state)
         tol = _checks.number(self.tol, "tol", at_least=0)
-        return tol, _checks.integer(self.max_iter, "max_iter", 1), np.random.default_rng(seed)
+        return tol, _checks.integer(self.max_iter, "max_iter", 1), seed
 
     def _minimise(
         self, samples: Samples, loss: str, penalty: Penalty, outputs: int, level: Any = 0
@@ -53,8 +53,8 @@ class _Solver(LinearModel):
 
         `level` is what has been taken from the targets.
         """
-        tol, max_iter, rng = self._settings()
-        rows, d = samples.X.shape
+        tol, max_iter, seed = self._settings()
+        (rows, d), rng = samples.X.shape, np.random.default_rng(seed)
         _inputs.model_size(outputs, d)
         pilot, moments = None, None
         if rows > _PILOT_SHARE * _PILOT_ROWS * (d + 1) and samples.X.size > _LARGE:

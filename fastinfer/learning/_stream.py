@@ -54,8 +54,9 @@ class Stream:
         self.plan["t"] = 1
         self.state = np.zeros((steps.FRAME + outputs * steps.PLANES) * padded(columns + 1), dtype)
         self.model = np.zeros(outputs * (columns + 1), dtype)  # coefficients, then intercepts
-        self._planes()[[steps.L1_REACH, steps.L2_REACH, steps.SCALE], :columns] = 1
-        self._planes()[steps.SCALE, columns] = 1
+        planes = self._planes()
+        planes[steps.L1_REACH, :columns] = planes[steps.L2_REACH, :columns] = 1
+        planes[steps.SCALE, : columns + 1] = 1
         self.follow(recipe)
 
     def _planes(self) -> Array:

@@ -72,8 +72,11 @@ class Whitened(Stream):
         if (failed := Stream._attempt(self, *given, flush)) >= 0:
             return failed
         if self._axes is not None:
-            coef = self.model[: -self.outputs].reshape(-1, d)
-            coef[:] = coef.dot(self._axes.T)
+            if self.outputs == 1:  # the same, a microsecond sooner
+                self.model[:d] = self._axes.dot(self.model[:d])
+            else:
+                coef = self.model[: -self.outputs].reshape(-1, d)
+                coef[:] = coef.dot(self._axes.T)
         axes.products(X.dtype)(X, order, weights, self._table)
         self._wait -= len(order)
         if not self._wait:
