@@ -139,7 +139,7 @@ class LinearModel(Estimator):
                 _checks.finite(data, "X")
             return data.dot(coef) + self.intercept_  # type: ignore[no-any-return]
         # A value that is not finite spoils its scores, unless BLAS skips a coefficient of zero.
-        telling = coef.all()
+        telling = bool(coef.all())
         direct = telling and data.flags.forc and data.dtype == coef.dtype
         scores = np.empty((len(data), *coef.shape[1:]), np.result_type(data, coef, self.intercept_))
         with np.errstate(invalid="ignore"):

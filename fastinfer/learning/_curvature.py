@@ -12,6 +12,7 @@ import numpy as np
 from fastinfer import _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.learning import order, passes
+from fastinfer.estimation._covariance import EPS
 from fastinfer.learning._objective import Objective, Point
 from fastinfer.learning._quadratic import DAMPING, damped_cholesky, minimise_l1, qr, triangle
 
@@ -19,7 +20,6 @@ _BLOCK_ITEMS, _MOST_ITEMS = 1 << 16, 1 << 22
 _ALL = np.empty(0, np.intp)
 _LEAST_EIGENVALUE = 2e-11  # that a Gram matrix with a unit diagonal resolves
 _LEAST_CURVATURE = 1e-20  # times the objective
-_EPS = float(np.finfo(np.float64).eps)
 _FAINT = 1e-7  # of a column's size: a direction that is next to rounding
 
 
@@ -113,7 +113,7 @@ class Axes:
         self._sizes = np.hypot(np.hypot.reduce(R), total**0.5 * np.append(objective.centre, 0))
         self._sizes[self._sizes < 1e-150] = 1
         R, order = qr(R / self._sizes, "r")
-        pivots, noise = np.abs(R.diagonal()), 16 * _EPS * count**0.5
+        pivots, noise = np.abs(R.diagonal()), 16 * EPS * count**0.5
         rank = np.count_nonzero(pivots > noise)
         self._faintest, self._empty = pivots[:rank].min(initial=1), np.arange(count) >= rank
         faint = np.flatnonzero(pivots[:rank] < _FAINT)
@@ -134,10 +134,10 @@ class Axes:
 
     def rounding(self, point: Point) -> float:
         """Return how much of the objective, and of its estimated gap, is owed to rounding."""
-        terms = _EPS / 2 * self._sizes * point.theta
+        terms = EPS / 2 * self._sizes * point.theta
         scores = float(np.vdot(terms, terms)) * point.importance.sum() / self._mass
         jitter = (scores * point.value / len(point.importance)) ** 0.5
-        return float(scores + jitter + point.value * (_EPS / 2 / self._faintest) ** 2)
+        return float(scores + jitter + point.value * (EPS / 2 / self._faintest) ** 2)
 
 
 class Dense:

@@ -104,7 +104,9 @@ class Descent:
         used[:, -1] = True
         keen = np.flatnonzero(~used & (keenness > 0))
         scaled = (keenness * np.sqrt(self.objective.frame[1, : theta.shape[1]])).take(keen)
-        used.put(keen[np.argsort(-scaled)[: max(int(used.sum()), 100)]], True)
+        # The set doubles, but grows gently where more entries than rows make its Hessian singular.
+        count, room = int(used.sum()), len(used) * len(self.objective.samples.rows)
+        used.put(keen[np.argsort(-scaled)[: max(min(count, room - count), count // 4, 100)]], True)
         return np.asarray(used)
 
     def _passes(self, products: float) -> float:
@@ -157,7 +159,7 @@ class Descent:
                 self._axes = self._find_axes()
                 self._model = Dense(self._draw, chosen, self._axes)
         self._partial = chosen is not None and not chosen.all()
-        self._lifetime, self._age = int(min(max(cost, _MAX_AGE), _WINDOW)), 0
+        self._lifetime, self._age = max(min(int(4 * cost), self._wait - self._steps), _MAX_AGE), 0
         if (cost and self.objective.penalty.l1) or self._faithful:
             self._lifetime = min(int(cost), _MAX_AGE)
             self._pairs.count = 0

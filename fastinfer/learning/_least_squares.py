@@ -16,7 +16,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels.learning import extended
 from fastinfer._kernels.learning.rows import padded
 from fastinfer._parallel import interruptibly
-from fastinfer.estimation._covariance import MAX_DIMENSION
+from fastinfer.estimation._covariance import EPS, MAX_DIMENSION
 from fastinfer.estimation._scatter import scatter
 from fastinfer.learning import _inputs
 from fastinfer.learning._dual import Dual
@@ -29,7 +29,6 @@ from fastinfer.learning._quadratic import (
 )
 
 MAX_RANK, MAX_POSITIVE = 20_000, 2000
-_EPS = float(np.finfo(np.float64).eps)
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
 _GRAM_ERROR, _ROUGH_ERROR = 1e-4, 1e-2  # each refinement must still gain some digits
 _ROUGH_COLUMNS = 300  # for each target: from here float32 saves more than refinement costs
@@ -125,7 +124,8 @@ class LeastSquares:
             raise ValueError(f"positive=True allows at most {MAX_POSITIVE:,} columns, not {d:,}")
         top, sizes = self._triangle(alpha)
         columns = np.vstack([top[1:, 1 : d + 1] / sizes, np.zeros(d)])
-        self.rank = int(np.linalg.matrix_rank(columns, self._noise()))
+        rank = functools.partial(np.linalg.matrix_rank, columns, self._noise())
+        self.rank = int(interruptibly(rank, 8 * d**3))
         coef = np.zeros((self.Y.shape[1], d))
         for row, goal in zip(coef, top[1:, d + 1 :].T, strict=True):
             length = float(np.linalg.norm(goal)) or 1.0
@@ -153,7 +153,7 @@ class LeastSquares:
         """Form and factor them, unless that would lose too many digits."""
         X, (n, d) = self.X, self.X.shape
         if X.size < _FEW_ITEMS or d > MAX_DIMENSION or len(self.weights) or self.Y.shape[1] >= 8:
-            return self._factored(*self._products(), _EPS, alpha)
+            return self._factored(*self._products(), EPS, alpha)
         single, allowed = X.dtype == np.float32, _GRAM_ERROR
         some: Any = np.s_[:: n // (10 * d)] if single and n >= 80 * d else None
         if alpha and not single and d >= _ROUGH_COLUMNS * self.Y.shape[1]:
@@ -186,7 +186,7 @@ class LeastSquares:
         try:
             found = scatter(X, workers=1, single=single)
         except ValueError:  # overflow or NaN, which QR will deal with
-            return *self._products(), _EPS
+            return *self._products(), EPS
         if self.fit_intercept:  # about the true mean the condition is least
             self.centre = found.centres[0] + found.offsets[0]
         offset = np.append(self.fit_intercept, found.centres[0] - self.centre + found.offsets[0])
@@ -222,7 +222,7 @@ class LeastSquares:
 
     def _noise(self) -> float:
         """Return the share of a column's size below which a difference is only rounding."""
-        return max(2 * float(np.finfo(self.X.dtype).eps), 16 * _EPS * self.X.shape[1] ** 0.5)
+        return max(2 * float(np.finfo(self.X.dtype).eps), 16 * EPS * self.X.shape[1] ** 0.5)
 
     def _triangle(self, alpha: float) -> tuple[Array, Array]:
         """Return the top of R in the QR of [1, X - centre, Y - level], and the columns' sizes."""
@@ -243,7 +243,7 @@ class LeastSquares:
         d, (top, sizes) = self.X.shape[1], self._triangle(alpha)
         columns = top[1:, 1 : d + 1]
         Q, R, order = qr(columns / sizes)
-        noise = 16 * _EPS if alpha else self._noise()
+        noise = 16 * EPS if alpha else self._noise()
         self.rank = rank = int(np.count_nonzero(np.abs(R.diagonal()) > noise))
         kept = order[:rank]
         full = np.zeros((rank + 1, rank + 1))

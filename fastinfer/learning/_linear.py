@@ -1,5 +1,6 @@
 """The estimators that least squares solves in closed form."""
 
+import functools
 from typing import Any, Self
 
 import numpy as np
@@ -7,9 +8,11 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
+from fastinfer._parallel import interruptibly
 from fastinfer.learning import _inputs
 from fastinfer.learning._base import LinearClassifier, LinearRegressor, in_precision
 from fastinfer.learning._least_squares import LeastSquares
+from fastinfer.learning._quadratic import qr
 
 
 class _Regression(LinearRegressor):
@@ -68,7 +71,7 @@ class LinearRegression(_Regression):
         coef, intercept = _rounded(problem, *self._solve(problem, 0.0))
         factor: Any = problem.factor
         if len(factor) < factor.shape[1]:  # keep nothing as large as wide data
-            factor = np.linalg.qr(factor.T, mode="r")
+            factor = qr(factor.T, "raw", False)[1]
         model = {"coef_": coef[shape], "intercept_": intercept[shape]}
         return self._fitted(X, coef.shape[1], **model, rank_=problem.rank, _factor=factor)
 
@@ -76,7 +79,8 @@ class LinearRegression(_Regression):
     def singular_(self) -> Array:
         """The singular values of the centred, weighted data, falling."""
         self._require_fit()
-        return np.asarray(np.linalg.svd(self._factor, compute_uv=False))
+        values = functools.partial(np.linalg.svd, self._factor, compute_uv=False)
+        return np.asarray(interruptibly(values, 8 * len(self._factor) ** 3))
 
 
 class Ridge(_Regression):

@@ -170,3 +170,23 @@ except KeyboardInterrupt:
     print(hasattr(model, "coef_"))
 """
     assert python("-c", script).strip() == "False"
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, lambda X: X[::-1].astype("f")])
+@pytest.mark.parametrize("alpha", [1e-4, 10])
+def test_a_long_prediction_finds_what_is_not_finite(problem, form, alpha):
+    """With the larger penalty every coefficient is zero."""
+    X, y, _ = problem(9001, 5, targets=2)
+    model, X = learning.Lasso(alpha).fit(X, y), form(X)
+    assert_allclose(model.predict(X), X @ model.coef_.T + model.intercept_, atol=1e-12)
+    for value, word in (np.nan, "NaN"), (np.inf, "infinity"):
+        X[9000, 3] = value
+        with pytest.raises(ValueError, match=rf"{word} at index \(9000, 3\)"):
+            model.predict(X)
+
+
+def test_two_classes_probabilities_keep_their_digits_far_out():
+    model = learning.LogisticRegression().fit([[0], [1]], [0, 1])
+    model.coef_, model.intercept_ = np.ones((1, 1)), np.zeros(1)
+    expected = [[1, 0], [0.5, 0.5], [np.exp(-100), 1]]
+    assert_allclose(model.predict_proba([[-1e4], [0], [100]]), expected, rtol=1e-14)

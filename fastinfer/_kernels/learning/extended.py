@@ -11,6 +11,7 @@ import numpy as np
 
 from fastinfer._kernels import jit, simd
 from fastinfer._kernels.learning.rows import part, vectors
+from fastinfer._kernels.shuffle import evens, odds
 from fastinfer._kernels.simd import Lanes
 from fastinfer._kernels.vector import call_llvm, elementwise
 
@@ -41,7 +42,7 @@ def correlations(dtype: np.dtype[Any]) -> Callable[..., None]:
     `theta` is w and then b, padded. `sums` has three parts of that length: running highs, running
     lows, and the result so far for columns taken less `centre`, rounded only at the end.
     """
-    doubles = jit.array(np.float64)
+    doubles, halvings = jit.array(np.float64), 3 if dtype == np.float64 else 4
 
     @jit.kernel(jit.array(dtype, 2), *[doubles] * 4, jit.array(np.float64, writable=True))
     def correlate(X: Any, y: Any, weights: Any, theta: Any, centre: Any, sums: Any) -> None:
@@ -56,9 +57,11 @@ def correlations(dtype: np.dtype[Any]) -> Callable[..., None]:
                 simd.prefetch(X, (i + 4) * d + j)
                 x = part(X, i * d + j, d - j, sums)
                 high, low = _add_product(high, low, x, simd.load_like(x, theta, j))
-            r, r_low = _add(y[i], -simd.total(low), -theta[d])
-            for k in range(simd.lanes(X)):
-                r, r_low = _add(r, r_low, -simd.lane(high, k))
+            for _ in range(halvings):  # add neighbouring lanes
+                low = evens(low, low) + odds(low, low)
+                high, low = _add(evens(high, high), low, odds(high, high))
+            r, r_low = _add(y[i], -simd.lane(low, 0), -theta[d])
+            r, r_low = _add(r, r_low, -simd.lane(high, 0))
             r, r_low = _add(r, 0.0, r_low)
             weight = weights[i] if len(weights) else 1.0
             rv, rv_low = _add_product(zero, zero + r_low * weight, zero + r, zero + weight)
