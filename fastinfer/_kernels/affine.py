@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastinfer._kernels import jit, machine, simd, tables
-from fastinfer._kernels.learning.rows import aligned_zeros, padded
+from fastinfer._kernels.learning.rows import padded
 from fastinfer._kernels.tables import LANES
+from fastinfer._kernels.workspace import aligned_zeros
 
 _HEIGHT = 8 if jit.has_avx512() else 4  # as many running sums as stay in registers
 _STRIP = 32  # samples that are centred at a time
@@ -63,7 +64,10 @@ def affine(dtype: np.dtype[Any], transposed: bool, result: np.dtype[Any]) -> Cal
     @jit.kernel(*inputs, jit.array(result, 2, writable=True))
     def affine(X: Any, centre: Any, matrix: Any, shift: Any, out: Any) -> bool:
         (count, outputs), width = out.shape, len(matrix)
-        gaps, means = aligned_zeros(padded(width + 1) * _STRIP, matrix), np.zeros(padded(width))
+        gaps, means = (
+            aligned_zeros(padded(width + 1) * _STRIP, matrix.dtype),
+            np.zeros(padded(width)),
+        )
         for j, mean in enumerate(centre):
             means[j] = mean
         down, across = (1, _STRIP) if transposed else (width, 1)

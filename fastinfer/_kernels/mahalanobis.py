@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastinfer._kernels import jit, simd, tables
-from fastinfer._kernels.learning.rows import aligned_zeros
+from fastinfer._kernels.workspace import aligned_zeros
 
 _BATCH = 32  # four vectors, so that four chains of multiply-adds overlap
 
@@ -24,7 +24,7 @@ def squares(dtype: np.dtype[Any], transposed: bool) -> Callable[..., None]:
 
     @jit.kernel(*inputs, jit.array(np.float64, writable=True))
     def squares(X: Any, columns: Any, mean: Any, lower: Any, out: Any) -> None:
-        solved = aligned_zeros(len(columns) * _BATCH, out)
+        solved = aligned_zeros(len(columns) * _BATCH, out.dtype)
         for n in range(0, len(out), _BATCH):
             s0 = s1 = s2 = s3 = simd.splat(0.0)
             for i, k in enumerate(columns):

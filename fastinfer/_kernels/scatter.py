@@ -15,10 +15,11 @@ import numpy as np
 from numba.extending import intrinsic
 
 from fastinfer._kernels import jit, machine, simd
-from fastinfer._kernels.learning.rows import aligned_zeros, padded
+from fastinfer._kernels.learning.rows import padded
 from fastinfer._kernels.shuffle import transpose
 from fastinfer._kernels.tables import LANES, doubles, run
 from fastinfer._kernels.vector import Vector, constant
+from fastinfer._kernels.workspace import aligned_zeros
 
 BLOCK = 256  # samples
 _REGISTER_BYTES, _HEIGHT = (64, 4) if jit.has_avx512() else (32, 2)  # all sums stay in registers
@@ -174,7 +175,7 @@ def pitch(count: int) -> int:
 @jit.inline
 def _block(size: int, count: int, like: Any) -> Any:
     length = pitch(min(count, BLOCK))
-    return aligned_zeros(size * length, like).reshape(size, length)
+    return aligned_zeros(size * length, like.dtype).reshape(size, length)
 
 
 def _samples(dtype: np.dtype[Any]) -> tuple[Any, ...]:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastinfer._kernels import jit, machine, simd
-from fastinfer._kernels.learning.rows import aligned_zeros, padded
+from fastinfer._kernels.learning.rows import padded
+from fastinfer._kernels.workspace import aligned_zeros
 
 LAG_GROUP = 4 if jit.has_avx512() else 2  # as many as keep their sums in registers
 SPARE_LAGS = 3
@@ -69,8 +70,8 @@ def correlate(dtype: np.dtype[Any]) -> Callable[..., float]:
         totals = machine.reals(sums[0], 0), machine.reals(sums[1], 0)
         lags = parts * (sums.shape[1] - SPARE_LAGS)
         past, block = padded(lags + LAG_GROUP), min(_BLOCK, padded(stop - start))
-        inputs = aligned_zeros(past + block + 1, totals[0])
-        targets = aligned_zeros(past + block, totals[0])
+        inputs = aligned_zeros(past + block + 1, totals[0].dtype)
+        targets = aligned_zeros(past + block, totals[0].dtype)
         energy = simd.splat(0.0)
         for first in range(start, stop, block):
             count = min(block, stop - first)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import simd, workspace
+from fastinfer._kernels import simd
 from fastinfer._kernels.jit import inline
 from fastinfer._kernels.simd import Lanes
 
@@ -17,11 +17,6 @@ PADDING = 16
 @inline
 def padded(count: int) -> int:
     return (count + PADDING - 1) & -PADDING
-
-
-@inline
-def aligned_zeros(count: int, like: Any) -> Any:
-    return workspace.aligned_zeros(count, like.dtype)
 
 
 @inline
