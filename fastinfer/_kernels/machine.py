@@ -9,12 +9,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
+from fastinfer._kernels.jit import inline
 from fastinfer._kernels.vector import I32
 
 _I64 = ir.IntType(64)
 _MACHINE = platform.machine().lower()
 _X86, _ARM = _MACHINE in ("x86_64", "amd64"), _MACHINE in ("arm64", "aarch64")
-FLUSH_SUBNORMALS = 0x8040 if _X86 else 1 << 24  # the bits of MXCSR, or of FPCR
+_FLUSH_SUBNORMALS = 0x8040 if _X86 else 1 << 24  # the bits of MXCSR, or of FPCR
 
 
 def _unowned(context: Any, builder: Any, kind: Any, data: Any, count: Any) -> Any:
@@ -91,14 +92,13 @@ def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
 
 
 @intrinsic
-def float_mode(_: Any) -> Any:
+def _float_mode(_: Any) -> Any:
     """Return this thread's floating-point control register (0 on an unknown machine)."""
 
     def emit(_: Any, builder: Any, *__: Any) -> Any:
         if not _X86:
             return _call(builder, "llvm.aarch64.get.fpcr", _I64) if _ARM else _I64(0)
         word = cgutils.alloca_once(builder, I32)
-        word.align = 64  # aligns the kernel's whole frame, so no spilled vector straddles two lines
         address = builder.bitcast(word, cgutils.voidptr_t)
         _call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), address)
         return builder.zext(builder.load(word), _I64)
@@ -108,7 +108,7 @@ def float_mode(_: Any) -> Any:
 
 @intrinsic
 def set_float_mode(_: Any, mode: Any) -> Any:
-    """Set the register that `float_mode` reads. A kernel must put it back before it returns."""
+    """Set the register that `_float_mode` reads."""
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> None:
         if _X86:
@@ -136,3 +136,11 @@ def align_frame(_: Any) -> Any:
         builder.asm(keep, "", "r", [word], side_effect=True)  # so that LLVM cannot drop the word
 
     return types.void(), emit
+
+
+@inline
+def flush_subnormals() -> int:
+    """Count subnormal numbers as zero. Return the mode that `set_float_mode` must put back."""
+    mode: int = _float_mode()
+    set_float_mode(mode | _FLUSH_SUBNORMALS)
+    return mode

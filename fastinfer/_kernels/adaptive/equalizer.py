@@ -34,7 +34,7 @@ from fastinfer._kernels.adaptive.rules import FLOOR_SHARE, lms_gain, nlms_gain
 from fastinfer._kernels.adaptive.stepwise import window
 from fastinfer._kernels.decide import ROUNDER32, ROUNDER64, nearest_in_plane, nearest_level
 from fastinfer._kernels.jit import borrowing, inline
-from fastinfer._kernels.machine import FLUSH_SUBNORMALS, float_mode, reals, set_float_mode
+from fastinfer._kernels.machine import align_frame, flush_subnormals, reals, set_float_mode
 from fastinfer._kernels.simd import VECTOR_BITS, Lanes, fma, lane, maximum, select, store, total
 
 ALGORITHMS = "lms", "nlms", "rls", "cma"
@@ -134,9 +134,10 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
         record, numbers, x = reals(memory, 0), reals(constants, 0), reals(samples, 0)
         weights, out = reals(memory, slots.SLOTS * lanes), reals(soft, 0)
         size, hop, blind = 2 * status.taps, 2 * status.hop, status.algorithm == CMA
-        gain, previous, done, mode = cell, lanes, len(soft), float_mode()
+        gain, previous, done = cell, lanes, len(soft)
         guarded, rise = recursive or not status.step, 2 + IMPULSE / status.taps
-        set_float_mode(mode | FLUSH_SUBNORMALS)
+        align_frame()
+        mode = flush_subnormals()
         for n in range(len(soft)):
             start, symbol = lanes + n * hop, known[n] if n < len(known) else UNKNOWN
             if status.warm < WARM_UP and symbol != UNSENT:

@@ -35,8 +35,8 @@ from fastinfer._kernels.adaptive.layout import (
 )
 from fastinfer._kernels.jit import borrowing
 from fastinfer._kernels.machine import (
-    FLUSH_SUBNORMALS,
-    float_mode,
+    align_frame,
+    flush_subnormals,
     overlap,
     reals,
     retyped,
@@ -188,8 +188,9 @@ def process_kernel(
         length, held = len(reals(d_in, 0)) // row, layout.size - hop
         x, staged = reals(work, 0), reals(work, vector + held)
         active, spare = reals(work, layout.active), reals(work, layout.spare)
-        status, mode, most = DONE, float_mode(), 1 if len(history) else layout.chunk
-        set_float_mode(mode | FLUSH_SUBNORMALS)
+        status, most = DONE, 1 if len(history) else layout.chunk
+        align_frame()
+        mode = flush_subnormals()
         _copy(reals(own, HEADER + side * layout.state), following, layout.state)
         _fill(filled(zero, adapt[0, 0]), active, min(most, length) * cell_lanes)
         for start in range(0, length, most):

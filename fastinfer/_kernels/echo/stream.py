@@ -30,7 +30,7 @@ from fastinfer._kernels.echo.layout import (
     State,
 )
 from fastinfer._kernels.jit import borrowing
-from fastinfer._kernels.machine import FLUSH_SUBNORMALS, float_mode, reals, set_float_mode
+from fastinfer._kernels.machine import align_frame, flush_subnormals, reals, set_float_mode
 from fastinfer._kernels.simd import (
     any_lane,
     fma,
@@ -75,8 +75,8 @@ def canceller(dtype: np.dtype[Any]) -> Callable[..., bool]:
     ) -> bool:
         if not (_is_finite(far) and _is_finite(mic)):
             return False
-        mode = float_mode()
-        set_float_mode(mode | FLUSH_SUBNORMALS)
+        align_frame()
+        mode = flush_subnormals()
         _cancel(State(status[0], plan, rows, history, bank), far, mic, out)
         set_float_mode(mode)
         return True
