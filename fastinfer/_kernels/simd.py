@@ -374,15 +374,24 @@ def store_partial(_: Any, array: Any, index: Any, count: Any, vector: Any) -> An
     return (types.void(array, types.intp, types.intp, vector), emit) if fits else None
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start fetching the cache line of an item. An index out of range does no harm."""
-
+def _prefetch(array: Any, locality: int) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
         address = element_address(context, builder, array, values[0], values[1], None)
-        arguments = builder.bitcast(address, cgutils.voidptr_t), I32(0), I32(3), I32(1)
+        arguments = builder.bitcast(address, cgutils.voidptr_t), I32(0), I32(locality), I32(1)
         kind = ir.FunctionType(ir.VoidType(), [value.type for value in arguments])
         call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(call, arguments)
 
     return types.void(array, types.intp), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching the cache line of an item. An index out of range does no harm."""
+    return _prefetch(array, 3)
+
+
+@intrinsic
+def prefetch_far(_: Any, array: Any, index: Any) -> Any:
+    """Like `prefetch`, but stop short of the first-level cache, and so evict nothing there."""
+    return _prefetch(array, 2)
