@@ -62,14 +62,14 @@ def start(bins: int, parts: int, inputs: int, emphasis: float) -> State:
 
 @functools.cache
 def canceller(dtype: np.dtype[Any]) -> Callable[..., bool]:
-    """Return the kernel. It takes (*state, far, mic, out), with `far` flat.
+    """Return the kernel. It takes (*state, far, mic, out), with `far` flat, and trusts the types.
 
     If a sample is not finite it returns False and changes nothing.
     """
     state = [jit.array(np.float32, ndim, writable=True) for ndim in (1, 2, 2, 3)]
     signals = jit.array(dtype), jit.array(dtype), jit.array(dtype, writable=True)
 
-    @jit.kernel(jit.array(STATUS, writable=True), *state, *signals)
+    @jit.kernel(jit.array(STATUS, writable=True), *state, *signals, borrows=True)
     def cancel(
         status: Any, plan: Any, rows: Any, history: Any, bank: Any, far: Any, mic: Any, out: Any
     ) -> bool:
@@ -81,7 +81,7 @@ def canceller(dtype: np.dtype[Any]) -> Callable[..., bool]:
         set_float_mode(mode)
         return True
 
-    return cancel
+    return jit.unchecked(cancel)
 
 
 @borrowing
@@ -119,15 +119,10 @@ def _take_in(state: State, far: Any, mic: Any, at: int) -> None:
     inputs, emphasis = status.inputs, np.float32(status.emphasis)
     for channel in range(inputs + 1):
         if channel < inputs:
-            signal, step, scale, row = (
-                far[channel:],
-                inputs,
-                1 / status.far_unit,
-                rows[FAR + channel],
-            )
+            signal, step, unit, row = far[channel:], inputs, status.far_unit, rows[FAR + channel]
         else:
-            signal, step, scale, row = mic, 1, 1 / status.mic_unit, rows[MIC]
-        last, row = rows[PREVIOUS, channel], row[at:]
+            signal, step, unit, row = mic, 1, status.mic_unit, rows[MIC]
+        last, scale, row = rows[PREVIOUS, channel], 1 / unit, row[at:]
         offset = rows[OFFSETS, (rows.shape[1] >> 1) + channel]  # zero for the microphone
         for n in range(len(mic)):
             sample = np.float32(signal[np.uint64(n * step)] * scale)
