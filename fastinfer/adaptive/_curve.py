@@ -1,32 +1,32 @@
-"""Learning curves: many independent runs of one filter, as banks on several threads."""
+"""Learning curves: many independent runs of one filter, in strips on several threads."""
 
-import copy
 import functools
 import math
-import threading
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array, Rng
-from fastinfer._kernels.adaptive import ensemble
+from fastinfer._kernels.adaptive.ensemble import LANES, Plan, ensemble_kernel
+from fastinfer._kernels.jit import has_avx512
 from fastinfer._kernels.workspace import aligned_zeros
 from fastinfer._results import Result
-from fastinfer.adaptive._engine import ACROSS_PRODUCTS, ALWAYS, NEVER, Engine
 from fastinfer.adaptive._experiment import Experiment
 from fastinfer.adaptive._filters import LMS
+from fastinfer.adaptive._memory import ACROSS_PRODUCTS, Memory
 from fastinfer.adaptive._stream import DIVERGENCE, AdaptiveFilter
 
 MAX_SAMPLES = 1 << 26
 MAX_RUNS = 1 << 24
 MAX_WORK = 1 << 38  # samples x runs
 
-_GROUP, _SERIAL_GROUP = 64, 192  # runs in one bank: enough banks to share out, or few to set up
-_SERIAL_PRODUCTS = 5 * 10**7  # three milliseconds or so
-_WAVE = 64  # groups whose state is held at once
-_WAVE_PRODUCTS = 1 << 23
-_CHUNK = 1 << 15  # samples x runs whose signals stay in the second-level cache
+_STRIP_PRODUCTS = 1 << 15  # costly filters go fewer to a strip, so that all threads get some
+_WAVE, _WAVE_PRODUCTS = 128, 1 << 23  # the most strips, and weights, that are held at once
+_WIDE_PRODUCTS = 16 * has_avx512()  # these filters wait on their errors, so more go side by side
+_SHORT_CHUNK = 64  # samples; longer filters take longer chunks
+_SPAN, _SPAN_COST = 1 << 16, 10**8  # a strip's samples between looks at Ctrl-C: 10 ms or so
+_TASK_COST = 10**7  # products that are worth handing to a thread
 
 
 class LearningCurve(Result):
@@ -82,8 +82,6 @@ def learning_curve(
     _checks.integer(samples * runs, "samples x runs", 1, MAX_WORK)
     workers = _parallel.worker_count(workers)
     experiment = Experiment(system, coloring, snr_db, f.taps, samples)
-    f = copy.copy(f)
-    f.reset()
     job = _Ensemble(f, experiment, runs, _checks.seed(rng))
     sums, weights, kept = np.zeros((samples, 2)), np.zeros(f.taps, job.dtype), 0
     for wave in _parallel.spans(runs, job.wave):
@@ -111,111 +109,74 @@ class _Ensemble:
     """The plan of the work. It depends on the job alone, so `workers` changes no result."""
 
     def __init__(self, f: AdaptiveFilter, experiment: Experiment, runs: int, seed: int) -> None:
-        self.f, self.experiment = f, experiment
-        self.key = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
-        lowest = np.complex64 if np.iscomplexobj(f.weights) else np.float32
+        self._f, self._experiment = f, experiment
+        lowest = np.complex64 if f._start is not None and f._start.dtype.kind == "c" else np.float32
         self.dtype = np.promote_types(experiment.system.dtype, lowest)
-        self.system = experiment.system.astype(self.dtype)
-        self.real, self.parts = np.finfo(self.dtype).dtype, 2 if self.dtype.kind == "c" else 1
         self.unit = experiment.power + experiment.noise  # keeps fourth powers in range
-        self.held = self.system.shape[1] - 1
+        self._system = experiment.system.astype(self.dtype)
+        self._coloring = np.zeros((2, 0)) if experiment.coloring is None else experiment.coloring
+        self._parts = parts = 2 if self.dtype.kind == "c" else 1
+        self._held, products = self._system.shape[1] - 1, f._design.products
+        self._short = products <= ACROSS_PRODUCTS
+        self._abreast = LANES if products <= _WIDE_PRODUCTS else None
+        signal_cost = self._held + 2 * self._coloring.shape[1]
+        self._per_strip = min(max(_STRIP_PRODUCTS // products, 1), LANES // parts)
+        strips = _WAVE_PRODUCTS // (self._per_strip * products + LANES * signal_cost)
+        self.wave = self._per_strip * min(max(strips, 1), _WAVE)
         # The samples before 0 that fill the delay lines and let the colouring settle.
-        self.lead = 2 * math.ceil((max(f.taps - 1, self.held) + experiment.settling) / 2)
-        order = 0 if experiment.coloring is None else experiment.coloring.shape[1]
-        size = f._design.products + self.held + 2 * order
-        cost = size * self.parts**2 + 20  # of a sample of one run
-        self._serial = runs * (self.lead + experiment.samples) * cost < _SERIAL_PRODUCTS
-        self._widest = _SERIAL_GROUP if self._serial else _GROUP
-        self._group = max(1, min(self._widest, _WAVE_PRODUCTS // size))
-        self.wave = self._group * max(1, min(_WAVE, _WAVE_PRODUCTS // (self._group * size)))
-        self._span = 2 * max(1, 5 * 10**7 // (self._group * cost))  # 10 ms or so of one group
-        self.chunk = _CHUNK // self._widest // 2 * 2
-        self._buffers = threading.local()
+        lead = 2 * math.ceil((max(f.taps - 1, self._held) + experiment.settling) / 2)
+        cost = (self._per_strip * products * parts + LANES * signal_cost) * parts + 20 * LANES
+        self._span = 2 * min(max(_SPAN_COST // cost, 1), _SPAN // 2)
+        cost *= min(self._span, lead + experiment.samples)
+        self._per_task = 1 << (_TASK_COST // cost).bit_length()
+        self._most_serial = 4 * _TASK_COST // cost  # strips that take less time than threads do
+        self._plan = Plan(
+            key=np.random.SeedSequence(seed).generate_state(1, np.uint64)[0],
+            x_rms=parts**-0.5,
+            noise_rms=math.sqrt(experiment.noise / parts),
+            lead=lead,
+            samples=experiment.samples,
+            rows=0,
+            width=self._per_strip * parts,
+        )
 
     def run(self, runs: slice, workers: int) -> tuple[Array, Array]:
         """Return the sums of |e|^2 and |e|^4 in `unit`s and the final weights of the sound runs."""
-        workers = 1 if self._serial else workers
-        sums, groups = self._pass(runs, np.ones(runs.stop - runs.start, bool), workers)
-        weights = np.hstack([group.weights() for group in groups])
-        sound = np.concatenate([group.bounded() for group in groups]) & np.isfinite(weights).all(0)
+        sums, weights, sound = self._pass(runs, np.ones(runs.stop - runs.start, bool), workers)
         if not sound.all():  # the draws repeat, so a second pass can leave the others out
             sums = self._pass(runs, sound, workers)[0] if sound.any() else np.zeros_like(sums)
         return sums, weights[:, sound]
 
-    def _pass(self, runs: slice, counted: Array, workers: int) -> tuple[Array, list["_Group"]]:
-        shares = _parallel.spans(len(counted), self._group)
-        groups = [_Group(self, runs.start + share.start, counted[share]) for share in shares]
-        sums = np.zeros((self.lead + self.experiment.samples, 2))
+    def _pass(self, runs: slice, counted: Array, workers: int) -> tuple[Array, Array, Array]:
+        """Return the sums over the `counted` runs; and each run's weights, and if it is sound."""
+        f, count, parts, real = self._f, len(counted), self._parts, np.finfo(self.dtype).dtype
+        strips = -(-count // self._per_strip)
+        # Short filters fill whole strips for nothing; long ones run only where they count.
+        bank = strips * self._per_strip if self._short else count
+        memory = Memory(f._design._replace(bank=bank), f._tuning, self.dtype, self._abreast)
+        if f._start is not None:
+            memory.set_weights(np.repeat(f._start, bank, axis=2))
+        plan = self._plan._replace(rows=_SHORT_CHUNK if self._short else memory.layout.chunk)
+        past = np.zeros((strips, self._held * LANES), real)
+        notes = aligned_zeros(strips * (2 + self._coloring.shape[1]) * LANES).reshape(strips, -1)
+        shares, worst = notes[:, : plan.width], notes[:, LANES:][:, : plan.width : parts]
+        shares.flat[: count * parts] = np.repeat(counted / self.unit, parts)
+        kernel = ensemble_kernel(*memory.variant)
+        given = plan, self._system, self._coloring, memory.own
+
+        def advance(span: slice, task: slice) -> Array:
+            room = aligned_zeros((3 * plan.rows + self._held) * LANES + memory.work, real)
+            part = np.zeros(2 * (span.stop - span.start))
+            place = runs.start * parts, task.start * plan.width, span.start
+            kernel(*given, room, past[task], notes[task], part, *place)
+            return part.reshape(-1, 2)
+
+        sums = np.zeros((plan.lead + plan.samples, 2))
+        tasks = _parallel.spans(strips, self._per_task)
+        workers = 1 if strips <= self._most_serial else workers
         for span in _parallel.spans(len(sums), self._span):
-            advance = functools.partial(_Group.advance, span=span)
-            for part in _parallel.ordered_map(advance, groups, workers):
+            for part in _parallel.ordered_map(functools.partial(advance, span), tasks, workers):
                 sums[span] += part
-        return sums[self.lead :], groups
-
-    def buffers(self, columns: int) -> list[Array]:
-        """Return this thread's room for x (after the system's delay line), d, y and e."""
-        rows = self.held + self.chunk, self.chunk, self.chunk, self.chunk
-        if not hasattr(self._buffers, "flat"):
-            self._buffers.flat = [aligned_zeros(n * self._widest, self.dtype) for n in rows]
-        pairs = zip(rows, self._buffers.flat, strict=True)
-        return [flat[: n * columns].reshape(n, columns) for n, flat in pairs]
-
-
-class _Group:
-    """Some runs as one bank, with the state of their signals."""
-
-    def __init__(self, job: _Ensemble, first: int, counted: Array) -> None:
-        self._job, self._first, self._runs = job, first, len(counted)
-        f, coloring = job.f, job.experiment.coloring
-        self._columns = -(-self._runs // ensemble.LANES) * ensemble.LANES
-        # Short filters fill whole vectors for nothing; long ones run only where they count.
-        self._bank = self._columns if f._design.products <= ACROSS_PRODUCTS else self._runs
-        self._engine = Engine(f._design._replace(bank=self._bank), f._tuning, job.dtype)
-        if f._preset is not None:
-            self._engine.set_weights(np.repeat(f._preset, self._bank, axis=2))
-        self._share = np.zeros(self._columns * job.parts)
-        self._share[: self._runs * job.parts] = np.repeat(counted / job.unit, job.parts)
-        self._worst = np.zeros_like(self._share)
-        self._past = np.zeros((job.held, self._columns), job.dtype)
-        self._memory = np.zeros((0 if coloring is None else coloring.shape[1], len(self._share)))
-
-    def advance(self, span: slice) -> Array:
-        """Run a `span` of samples, which counts the lead; during that the filters only listen."""
-        job, engine = self._job, self._engine
-        line, d, y, e = job.buffers(self._columns)
-        sums, start = np.zeros((span.stop - span.start, 2)), span.start
-        while start < span.stop:
-            listening = start < job.lead
-            n = min(job.chunk, span.stop - start, job.lead - start if listening else job.chunk)
-            self._draw(start, n, line, d)
-            xs, ds, ys, es = (a[:n, : self._bank].ravel() for a in (line[job.held :], d, y, e))
-            engine.run(xs, ds, ys, es, NEVER if listening else ALWAYS, engine.no_history)
-            engine.commit()
-            if self._bank < self._columns:  # then `es` is a copy
-                e[:n, : self._bank] = es.reshape(n, -1)
-            if not listening:
-                moments = ensemble.moments_kernel(job.dtype)
-                moments(e[:n], self._share, self._worst, sums[start - span.start :])
-            start += n
-        return sums
-
-    def _draw(self, start: int, n: int, line: Array, d: Array) -> None:
-        """Put `n` samples of x in `line`, after the system's delay line, and of d in `d`."""
-        job, experiment, even = self._job, self._job.experiment, n + n % 2
-        x, noise = line[job.held :][:even].view(job.real), d[:even].view(job.real)
-        rms = job.parts**-0.5, math.sqrt(experiment.noise / job.parts)
-        ensemble.white_kernel(job.real)(job.key, self._first * job.parts, start, *rms, x, noise)
-        if experiment.coloring is not None:
-            ensemble.color_kernel(job.real)(experiment.coloring, self._memory, x[:n])
-        line[: job.held] = self._past
-        respond = ensemble.respond_kernel(job.dtype)
-        respond(job.system, start - job.lead, experiment.samples, line, d[:n])
-        self._past[:] = line[n : n + job.held]
-
-    def bounded(self) -> Array:
-        """Tell for each run whether its errors have stayed short of divergence."""
-        worst = np.sqrt(self._worst[:: self._job.parts][: self._runs])
-        return np.asarray(worst <= DIVERGENCE * self._engine.expected_peak(0)[: self._runs])
-
-    def weights(self) -> Array:
-        return self._engine.weights()[:, 0, : self._runs]
+        weights = memory.weights()[:, 0, :count]
+        bounded = np.sqrt(worst.ravel()[:count]) <= DIVERGENCE * memory.expected_peak(0)[:count]
+        return sums[plan.lead :], weights, bounded & np.isfinite(weights).all(axis=0)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.adaptive.ensemble import theory_kernel
+from fastinfer._kernels.adaptive import theory
 from fastinfer.adaptive._filters import LMS
 from fastinfer.estimation import wiener
 
@@ -53,7 +53,7 @@ class Experiment:
         with np.errstate(over="ignore", invalid="ignore"):
             cross = h @ by_tap.copy() if self.changing else np.einsum("nk,kl->nl", h, by_tap)
             powers = (cross[:, :length] * h.conj()).sum(axis=1).real
-        self.power = float(np.average(powers, weights=self.durations()))
+        self.power = float(powers @ (self.durations() / samples))
         bound = 1e24 if np.finfo(given.dtype).bits == 32 else 1e200
         if not 1 / bound < self.power < bound:
             allowed = f"between {1 / bound:g} and {bound:g}"
@@ -80,21 +80,23 @@ class Experiment:
         """Return the learning curve that independence theory gives for `f`, where it gives one."""
         if f.sign is not None or (self.coloring is not None and f.taps > MAX_COLORED_PREDICTION):
             return None
-        optimum, mean, eigenvalues = self.optimum, f.weights, np.ones(f.taps)
+        optimum, eigenvalues = self.optimum, np.ones(f.taps)
+        mean = np.zeros(f.taps) if f._start is None else f._start.ravel()
         if self.coloring is not None:
             lags = np.arange(f.taps)
             eigenvalues, vectors = np.linalg.eigh(self.correlation[abs(lags - lags[:, None])])
             optimum, mean = optimum @ vectors, mean @ vectors
-        optimum, mean = optimum.astype(complex, order="C"), mean.astype(complex)
+        kind, parts = (complex, 2) if is_complex else (float, 1)
+        table = np.zeros((3 + len(optimum), -(-f.taps // 8) * 8 * parts))
+        modes, optima = table[:3], table[3:]
+        modes[theory.EIGENVALUE, : f.taps * parts] = np.maximum(eigenvalues, 0).repeat(parts)
+        modes.view(kind)[theory.MEAN, : f.taps], optima.view(kind)[:, : f.taps] = mean, optimum
         rows = np.arange(0, self.samples, f.block) * len(self.system) // self.samples
-        numbers = np.array([f.step, 1 - f.leakage, f.block, not is_complex])
-        modes, variance, mse = np.maximum(eigenvalues, 0), np.zeros(f.taps), np.empty(len(rows))
-        for span in _parallel.spans(len(rows), 1 + (1 << 20) // f.taps):
-            theory_kernel()(
-                modes, optimum, self.floor, rows[span], numbers, mean, variance, mse[span]
-            )
+        numbers, mse = np.array([f.step, 1 - f.leakage, f.block, parts]), np.empty(len(rows))
+        for span in _parallel.spans(len(rows), 1 + (1 << 22) // f.taps):
+            theory.theory_kernel()(modes, optima, self.floor, rows[span], numbers, mse[span])
         mse[np.isnan(mse)] = np.inf
-        return np.asarray(mse[np.arange(self.samples) // f.block])
+        return mse if f.block == 1 else mse[np.arange(self.samples) // f.block]
 
 
 def _as_coloring(coloring: Any) -> Array:

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer._kernels.adaptive import items, rules
 from fastinfer._kernels.adaptive.layout import Tuning
-from fastinfer.adaptive._engine import Design
+from fastinfer.adaptive._memory import Design
 from fastinfer.adaptive._stream import DIVERGENCE, AdaptiveFilter
 
 MAX_BLOCK = 1 << 24  # float32 counts exactly up to here

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastinfer import DivergenceError, _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.adaptive.layout import Tuning
-from fastinfer._kernels.adaptive.stream import DONE
-from fastinfer.adaptive._engine import ALWAYS, NEVER, Design, Engine
+from fastinfer.adaptive._engine import ALWAYS, NEVER, Engine
+from fastinfer.adaptive._memory import Design
 
 MAX_WEIGHTS = 1 << 20  # of one filter
 MAX_BANK = 1 << 16
@@ -112,7 +112,8 @@ class AdaptiveFilter:
         `x` is (N,), or (N, inputs), (N, bank) or (N, inputs, bank); `d` is (N,) or (N, bank). N may
         be 0, and the state carries over to the next call. `adapt` is a bool, or a mask shaped like
         (N,) or like `d`; where it is false the weights stand still. `out` is a pair of arrays to
-        fill with y and e. With `history`, a third result holds the weights that made each y[n].
+        fill with y and e. With `history`, a third result holds the weights as each sample found
+        them.
 
         A call that raises leaves the filter as it was.
         """
@@ -127,6 +128,8 @@ class AdaptiveFilter:
     def _process(self, x: Any, d: Any, adapt: Any, out: _Out, history: bool) -> tuple[Array, ...]:
         x = _checks.array(x, "x", allow_complex=True, scan=False)
         d = _checks.array(d, "d", allow_complex=True, scan=False)
+        if not history and self._engine and (done := self._engine.short_cut(x, d, adapt, out)):
+            return done  # they only had to become arrays
         _check_shape(x, "x", self._design.channels)
         _check_shape(d, "d", (self.bank,) * (self.bank > 1))
         _checks.same_length(x=x, d=d)
@@ -136,8 +139,7 @@ class AdaptiveFilter:
             raise ValueError(f"history may hold {MAX_HISTORY} numbers a call, not {wanted}")
         engine = self._engine_for(np.promote_types(x.dtype, d.dtype))
         if not x.dtype == d.dtype == engine.dtype:
-            with np.errstate(over="ignore"):  # the kernel refuses what has become infinite
-                x, d = x.astype(engine.dtype, copy=False), d.astype(engine.dtype, copy=False)
+            x, d = _converted(engine, x, d)
         results = (np.empty_like(d), np.empty_like(d)) if out is None else _outputs(out, d)
         path = np.empty((len(d) * history, self.taps, *self._design.channels), engine.dtype)
         if len(d):
@@ -173,9 +175,8 @@ class AdaptiveFilter:
             for span in _parallel.spans(len(d), length):
                 xs, ds, ys, es, ws = (a[span].reshape(-1) for a in (x, d, y, e, path))
                 part = mask[span] if len(mask) > 1 else mask
-                if engine.run(xs, ds, ys, es, part, ws) != DONE:
-                    raise self._failure(engine, x, d, e, span)
-                engine.commit()
+                if not engine.run(xs, ds, ys, es, part, ws):
+                    raise self._failure(engine, x, d, e, part, span)
         except BaseException:
             if saved is not None:
                 engine.state[:] = saved
@@ -184,20 +185,16 @@ class AdaptiveFilter:
             if target is not values:
                 target[...] = values
 
-    def _failure(self, engine: Engine, x: Array, d: Array, e: Array, span: slice) -> Exception:
+    def _failure(
+        self, engine: Engine, x: Array, d: Array, e: Array, mask: Array, span: slice
+    ) -> Exception:
         """Find out why the kernel refused `span`."""
-        for name, values in ("x", x), ("d", d):
-            _checks.finite(values, name)
-            too_loud = np.maximum(abs(values.real), abs(values.imag)) > engine.loudest
-            if too_loud.any():
-                at = _checks.first_index(too_loud)
-                limit = f"{engine.dtype} filters take magnitudes up to {engine.loudest:g}"
-                return ValueError(f"{name} is {values[at]:g} at index {at}; {limit}")
+        _check_levels(engine, x=x, d=d)
         wide = np.promote_types(engine.dtype, np.float64)
         x = x[span.start :].reshape(-1, self.inputs, self.bank).astype(wide)
         d, e = (a[span].reshape(-1, self.bank).astype(wide) for a in (d, e))
         peak = np.maximum.accumulate(np.maximum(abs(d), engine.expected_peak(abs(x).max((0, 1)))))
-        wild = ~np.isfinite(e) | (abs(np.nan_to_num(e)) * self._tuning.tolerance > peak)
+        wild = ~np.isfinite(e) | (mask & (abs(np.nan_to_num(e)) * self._tuning.tolerance > peak))
         sample, which = np.argwhere(wild)[0] if wild.any() else (len(e) - 1, 0)
         powers = (abs(np.concatenate([engine.delay_line(), x])) ** 2).sum(axis=1)
         sums = np.cumsum(np.pad(powers, ((1, 0), (0, 0))), axis=0)
@@ -234,6 +231,9 @@ class AdaptiveFilter:
         if self._engine is not None:
             self._engine.tune(self._tuning)
 
+    def __getstate__(self) -> object:
+        return super().__getstate__()  # pickle's oldest protocols refuse slots without this
+
     def __copy__(self) -> Self:
         return copy.deepcopy(self)
 
@@ -252,6 +252,25 @@ def _check_shape(values: Array, name: str, channels: tuple[int, ...], rows: obje
     if not fits or (found != channels and tuple(n for n in found if n != 1) != channels):
         wanted = ", ".join(map(str, (rows, *channels))) + "," * (not channels)
         raise ValueError(f"{name} must have shape ({wanted}), not {values.shape}")
+
+
+def _check_levels(engine: Engine, **signals: Array) -> None:
+    for name, values in signals.items():
+        _checks.finite(values, name)
+        too_loud = np.maximum(abs(values.real), abs(values.imag)) > np.float64(engine.loudest)
+        if too_loud.any():
+            at = _checks.first_index(too_loud)
+            limit = f"{engine.dtype} filters take magnitudes up to {engine.loudest:g}"
+            raise ValueError(f"{name} is {values[at]:g} at index {at}; {limit}") from None
+
+
+def _converted(engine: Engine, x: Array, d: Array) -> tuple[Array, Array]:
+    try:
+        with np.errstate(over="raise", under="ignore"):
+            return x.astype(engine.dtype, copy=False), d.astype(engine.dtype, copy=False)
+    except FloatingPointError:
+        _check_levels(engine, x=x, d=d)
+        raise
 
 
 def _as_mask(adapt: ArrayLike, d: Array) -> Array:

@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
 from fastinfer import plot
-from fastinfer._kernels.adaptive import ensemble
-from fastinfer.adaptive import LMS, NLMS, RLS, learning_curve
+from fastinfer.adaptive import LMS, NLMS, RLS, _curve, learning_curve
 from fastinfer.estimation import wiener_from_data
 from fastinfer.reference import adaptive as reference
+from fastinfer.reference.montecarlo import gaussian_pair, philox
 
 SYSTEM = np.full(8, 8**-0.5)
 COLORING = [1, 0.3], [2, -1.2]
@@ -97,16 +97,40 @@ def test_a_single_run_has_no_standard_error():
     assert np.isnan(curve.stderr).all()
 
 
-def test_signal_kernels_match_scipy(white):
-    x, d, h = white((40, 32)), white((38, 32)), white((2, 3))
-    response = np.r_[lfilter(h[0], 1, x, axis=0)[2:21], lfilter(h[1], 1, x, axis=0)[21:]] + d
-    ensemble.respond_kernel(x.dtype)(h, 0, 38, x, d)
-    assert_allclose(d, response, atol=1e-12)
-    coefficients, memory = np.array([[1, 0.3, 0], [1, -0.5, 0.2]]), np.zeros((3, 32))
-    colored = lfilter(*coefficients, x, axis=0)
-    for part in x[:7], x[7:]:
-        ensemble.color_kernel(x.dtype)(coefficients, memory, part)
-    assert_allclose(x, colored, atol=1e-12)
+def seeded_signals(seed, run, length):
+    """Return a run's white input and noise, as the seeded stream defines them."""
+    key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+    counters = ([run, 0, pair, 0] for pair in range(length // 2))
+    words = np.array([philox(counter, [key % 2**32, key >> 32]) for counter in counters])
+    pairs = gaussian_pair((words[:, ::2] + 0.5) / 2**32, words[:, 1::2])
+    return pairs.T.copy().view(float)
+
+
+@pytest.mark.parametrize(("taps", "runs"), [(3, 35), (301, 2)])
+def test_each_run_is_the_twin_on_the_seeded_stream(taps, runs):
+    h, coloring, samples = np.array([[1, -0.5, 0.2], [0.3, 1, 0.1]]), ([1, 0.5], [2]), 150
+    curve = curve_of(LMS(taps, 0.3 / taps), h, samples=samples, runs=runs, coloring=coloring)
+    lead = taps + 1  # the delay lines fill, and the colouring settles
+    power = np.mean([np.sum(np.convolve(row, [0.5, 0.25]) ** 2) for row in h])
+    time, errors, weights = np.arange(-lead, samples), [], []
+    for run in range(runs):
+        x, noise = seeded_signals(1, run, len(time))
+        x = lfilter(*coloring, x)
+        d = np.where(time < 75, *(lfilter(row, 1, x) for row in h)) + noise * (power / 100) ** 0.5
+        _, e, w = reference.lms(x, d, taps, 0.3 / taps, adapt=time >= 0)
+        errors.append(e[lead:] ** 2)
+        weights.append(w)
+    assert_allclose(curve.mse, np.mean(errors, axis=0), atol=1e-4)
+    assert_allclose(curve.stderr, np.std(errors, axis=0, ddof=1) / runs**0.5, atol=1e-4)
+    assert_allclose(curve.weights, np.mean(weights, axis=0), atol=1e-5)
+
+
+def test_slices_and_waves_of_work_change_nothing(monkeypatch):
+    options = {"runs": 70, "coloring": COLORING}
+    whole = curve_of(LMS(8, 0.02), **options)
+    monkeypatch.setattr(_curve, "_SPAN", 22)
+    monkeypatch.setattr(_curve, "_WAVE", 2)
+    assert_allclose(curve_of(LMS(8, 0.02), **options).mse, whole.mse, rtol=1e-12)
 
 
 def test_matches_the_twin_within_its_errors(rng):

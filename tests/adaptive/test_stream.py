@@ -1,12 +1,12 @@
 """The filter as an object: its inputs, outputs, state and errors."""
 
 import copy
+import gzip
 import pickle
 import re
-import signal
-import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,12 +34,21 @@ def assert_same_state(f, other):
 
 
 @pytest.mark.parametrize(
-    "clone", [copy.copy, copy.deepcopy, lambda f: pickle.loads(pickle.dumps(f))]
+    "clone",
+    [copy.copy, copy.deepcopy, *(lambda f, p=p: pickle.loads(pickle.dumps(f, p)) for p in (0, 5))],
 )
 def test_a_clone_goes_on_alone(f, clone):
     other = clone(f)
     assert_same_state(f, other)
     assert repr(other) == repr(f)
+
+
+def test_released_pickles_go_on_where_they_stopped():
+    """The file holds each kind in mid-stream, its next block, and what version 0.1.0 returned."""
+    stored = gzip.decompress(Path(__file__).with_name("version1.pickle.gz").read_bytes())
+    for pickled, block, expected in pickle.loads(stored):
+        result = pickle.loads(pickled).process(*block)
+        assert_allclose(result[0] if isinstance(result, tuple) else result, expected, atol=1e-5)
 
 
 def test_reset_returns_to_the_start(white):
@@ -176,10 +185,25 @@ def test_a_real_d_bounds_both_parts_of_a_complex_error(white):
     assert abs(LMS(2, 0.1).process(white(99, "complex128"), white(99))[1].imag).max() > 0.1
 
 
-def test_a_frozen_filter_cannot_diverge():
+@pytest.mark.parametrize("adapt", [False, [False] * 20, [False] * 19 + [True]])
+def test_a_frozen_filter_cannot_diverge(adapt):
     f = LMS(1, 0.5)
     f.process([1], [1])
-    assert f.process([1e9], [0], adapt=False)[0].tolist() == [5e8]
+    assert f.process([1e9] * 19 + [1], [0] * 20, adapt=adapt)[0].tolist() == [5e8] * 19 + [0.5]
+
+
+def test_divergence_is_named_where_the_filter_adapts():
+    f = LMS(1, 0.5)
+    f.process([1], [1])
+    with pytest.raises(DivergenceError, match="at sample 2 "):
+        f.process([1e9] * 3, [0] * 3, adapt=[False, False, True])
+
+
+def test_a_sample_too_loud_for_the_precision_is_named_as_given():
+    f = LMS(2, 0.1)
+    f.process(*np.ones((2, 3), "float32"))
+    with pytest.raises(ValueError, match=r"x is 1e\+200 at index 1; float32"):
+        f.process([1, 1e200], [1, 1])
 
 
 def test_start_weights_against_a_silent_d_are_no_divergence(white):
@@ -253,15 +277,9 @@ def test_filters_run_in_threads(white):
     assert_array_equal(results, [NLMS(40).process(x, d)[1]] * 3)
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
-def test_an_interrupt_is_prompt_and_changes_nothing(white):
+def test_an_interrupt_is_prompt_and_changes_nothing(white, stops_on_ctrl_c):
     f, x = RLS(600), white(10**6)
     f.process(x[:9], x[:9])
-    before, handler = copy.copy(f), signal.signal(signal.SIGALRM, signal.default_int_handler)
-    start = time.process_time()
-    signal.setitimer(signal.ITIMER_REAL, 0.1)
-    with pytest.raises(KeyboardInterrupt):
-        f.process(x, x)
-    signal.signal(signal.SIGALRM, handler)
-    assert time.process_time() - start < 2
+    before = copy.copy(f)
+    stops_on_ctrl_c(lambda: f.process(x, x))
     assert_same_state(f, before)

@@ -368,6 +368,7 @@ class _Step(NamedTuple):
     spare: Any
     samples: int
     pitch: int
+    masked: bool
     size: int
     inputs: int
     delay: int
@@ -391,6 +392,6 @@ def _stage(status: Any, record: Any, x: Any, desired: Lanes, lanes: int) -> _Ste
     store(d, 0, desired)
     store(active, 0, filled(desired, 1))
     spare = stage + _STAGE * lanes
-    layout = 1, 2, size, status.hop, spare, spare + padded
+    layout = 1, 2, False, size, status.hop, spare, spare + padded
     tuning = 0.0, status.step, 1e5, status.recent_decay
     return _Step(record, x, d, y, active, reals(record, spare), *layout, *tuning)

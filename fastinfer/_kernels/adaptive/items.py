@@ -253,10 +253,12 @@ def rotate(x: Lanes) -> Any:
     """Move each item one place toward the front."""
 
 
-def _pair_sums(builder: Any, a: Any, b: Any) -> Any:
-    """Return the sums of neighbouring lanes: those of `a`, then those of `b`."""
-    even = _shuffle(builder, a, lambda k: 2 * k, b)
-    return builder.fadd(even, _shuffle(builder, a, lambda k: 2 * k + 1, b))
+def _pair_sums(builder: Any, a: Any, b: Any, span: int) -> Any:
+    """Add lanes that are `span` apart: those of `a` into the lower, of `b` into the upper."""
+    count = a.type.count
+    lower = _shuffle(builder, a, lambda k: count + k - span if k & span else k, b)
+    upper = _shuffle(builder, a, lambda k: count + k if k & span else k + span, b)
+    return builder.fadd(lower, upper)
 
 
 def _row_sums(like: Vector, array: Any) -> tuple[Any, Emit]:
@@ -267,7 +269,7 @@ def _row_sums(like: Vector, array: Any) -> tuple[Any, Emit]:
         rows = [load(context, builder, values, ir.IntType(64)(start)) for start in starts]
         while len(rows) > 1:
             pairs = zip(rows[::2], rows[1::2], strict=True)
-            rows = [_pair_sums(builder, a, b) for a, b in pairs]
+            rows = [_pair_sums(builder, a, b, like.lanes // len(rows)) for a, b in pairs]
         return rows[0]
 
     return like, emit

@@ -10,9 +10,13 @@ and whatever else the method needs. Offsets count real entries and fall on whole
 
 from typing import Any, NamedTuple
 
+import numpy as np
+from numba.np.unsafe.ndarray import to_fixed_tuple
+
 from fastinfer._kernels.adaptive.items import fetch, width
 from fastinfer._kernels.adaptive.rules import Peaks
 from fastinfer._kernels.jit import borrowing
+from fastinfer._kernels.machine import retyped
 from fastinfer._kernels.simd import Lanes, store
 
 HEADER = 64
@@ -69,11 +73,21 @@ class Chunk(NamedTuple):
     d: Any
     y: Any
     e: Any  # for the caller to fill
-    source: Any  # where the new samples came from
-    pitch: int  # from one sample of d or y to the next
+    source: Any  # where the new samples come from
+    pitch: int  # from one sample of d, y or e to the next
     active: Any  # for each sample, a cell with 1 where a filter adapts and 0 elsewhere
+    masked: bool  # if not, `active` is one vector that serves all samples
+    distant: bool  # whether the next chunk's signals are yet to come into the cache
     spare: Any
     samples: int
+
+
+@borrowing
+def read_header(own: Any) -> tuple[Layout, Tuning]:
+    return (
+        Layout(*to_fixed_tuple(retyped(own, TUNING_FIELDS, np.int64), LAYOUT_FIELDS)),
+        Tuning(*to_fixed_tuple(retyped(own, 0, np.float64), TUNING_FIELDS)),
+    )
 
 
 @borrowing

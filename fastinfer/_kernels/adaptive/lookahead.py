@@ -10,6 +10,7 @@ the taps, and each stretch of input that is loaded serves both an update and a f
 
 conj(v_i) . v_j is a sliding sum of lagged products. It is kept as the sum of a suffix of the old
 products and a prefix of the new ones, so nothing is subtracted and a loud sample leaves no trace.
+The next suffixes are summed between the corrections, where the machine would otherwise wait.
 """
 
 import functools
@@ -144,7 +145,9 @@ def form(rule: Rule) -> Callable[..., None]:
         peaks = first(cell, wide[0]), first(cell, wide[1]), first(cell, wide[2])
         start_power = first(cell, slots.slot(zero, chunk.record, slots.START_POWER))
         one = filled(cell, 1)
-        kept, prefix, age = one, zero, taps
+        kept, prefix, suffix, age = one, zero, zero, 0
+        place, way = 0, lanes  # new suffixes replace those just read, so `place` goes to and fro
+        sum_suffixes(zero, x, taps - 1, min(taps, samples), suffixes)
         store(gains, 0, zero)
         for start in range(0, samples + block, block):  # the last round only applies the gains
             previous = reals(chunk.x, start * step)
@@ -156,14 +159,15 @@ def form(rule: Rule) -> Callable[..., None]:
             for j in range(count):
                 n = start + j
                 if age == taps:  # the window holds none of the old products any more
-                    needed = min(taps, samples - n)
-                    sum_suffixes(zero, reals(x, n * step), taps - 1, needed, suffixes)
-                    prefix, age = zero, 0
+                    prefix, suffix, age, place, way = zero, zero, 0, place - way, -way
                 prefix = add_product(x, n * step + size - step, prefix)
-                products = prefix + fetch(zero, suffixes, age * lanes)
-                age += 1
+                products = prefix + fetch(zero, suffixes, place)
+                if n - age + taps < samples:  # the suffixes for the next `taps` samples, last first
+                    store(suffixes, place, suffix)
+                    suffix = add_product(x, (n + 2 * (taps - 1 - age)) * step, suffix)
+                age, place = age + 1, place + way
                 d = fetch(cell, chunk.d, n * chunk.pitch)
-                active = fetch(cell, chunk.active, n * step)
+                active = fetch(cell, chunk.active, n * step * chunk.masked)
                 energy, floor = real(first(cell, products)), filled(cell, tuning.eps)
                 if guarded:
                     peaks = follow(peaks, energy, power(d), tuning.recent_decay)

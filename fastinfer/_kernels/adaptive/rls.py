@@ -96,20 +96,13 @@ def _rescale(zero: Lanes, cell: Lanes, q: Any, size: int, scale: Lanes, broken: 
 
 
 @borrowing
-def _dot(zero: Lanes, cell: Lanes, values: Any, v: Any, size: int) -> Lanes:
-    total = zero
-    for i in range(0, size, width(zero)):
-        total = multiply_add(window(zero, cell, v, 0, i, size), fetch(zero, values, i), total)
-    return collect(cell, total)
-
-
-@borrowing
-def _energy(zero: Lanes, cell: Lanes, v: Any, size: int) -> Lanes:
-    total = zero
+def _filter(zero: Lanes, cell: Lanes, weights: Any, v: Any, size: int) -> tuple[Lanes, Lanes]:
+    """Return w . v and |v|^2."""
+    y, energy = zero, zero
     for i in range(0, size, width(zero)):
         values = window(zero, cell, v, 0, i, size)
-        total = fma(values, values, total)
-    return add_parts(collect(cell, total))
+        y, energy = multiply_add(values, fetch(zero, weights, i), y), fma(values, values, energy)
+    return collect(cell, y), add_parts(collect(cell, energy))
 
 
 @borrowing
@@ -173,9 +166,9 @@ def form(zero: Lanes, cell: Lanes, chunk: Chunk, layout: Layout, tuning: Tuning)
     top = slot(zero, record, slots.TOP)
     for n in range(chunk.samples):
         v = reals(chunk.x, lanes + n * layout.inputs * step)
-        y, energy = _dot(zero, cell, weights, v, size), _energy(zero, cell, v, size)
+        y, energy = _filter(zero, cell, weights, v, size)
         d = item(zero, cell, chunk.d, n * chunk.pitch)
-        active = item(zero, cell, chunk.active, n * step)
+        active = item(zero, cell, chunk.active, n * step * chunk.masked)
         if any_lane(active > 0):
             forgetting = select(active > 0, tuning.forgetting, filled(zero, 1))
             x_power, sudden = energy * (step / size), energy * active > level * _SUDDEN

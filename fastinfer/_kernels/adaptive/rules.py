@@ -1,7 +1,7 @@
 """The update rules: w <- (1 - leakage) w + gain(e, step, energy) conj(direction(v)).
 
 A new rule is a `gain` function here and a `Rule` that names it; every fast form then runs it.
-The functions take vectors of `items`, and scalars too, the sign rules apart.
+The functions take vectors of `items`, and a gain takes scalars too unless it takes a sign.
 """
 
 from collections.abc import Callable
@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastinfer._kernels.adaptive.items import sign
+from fastinfer._kernels.adaptive.items import filled, sign
 from fastinfer._kernels.jit import inline
-from fastinfer._kernels.simd import Lanes, maximum, minimum, select
+from fastinfer._kernels.simd import Lanes, any_lane, maximum, minimum, select
 
 # Constants are float32, which widens nothing in scalar code.
 _ZERO, _ONE = np.float32(0), np.float32(1)
@@ -65,10 +65,10 @@ def recent_decay(taps: int) -> float:
 @inline
 def follow(peaks: Peaks, energy: Lanes, d_power: Lanes, decay: Any) -> Peaks:
     """Take in one sample. Digital silence, however long, is no evidence about the levels."""
-    live = energy > _ZERO
+    slow = select(energy > _ZERO, filled(energy, SLOW_DECAY), _ONE)
     return (
-        maximum(select(live, peaks[0] * SLOW_DECAY, peaks[0]), energy),
-        maximum(select(live, peaks[1] * SLOW_DECAY, peaks[1]), d_power),
+        maximum(peaks[0] * slow, energy),
+        maximum(peaks[1] * slow, d_power),
         maximum(peaks[2] * decay, d_power),
     )
 
@@ -80,6 +80,8 @@ def usual_energy(peaks: Peaks) -> Lanes:
     It is the slow peak, which outlasts a pause in which d holds only noise. But once d too has
     fallen by over 30 dB, the whole stream has become quiet, and it falls along.
     """
+    if not any_lane(QUIET_MARGIN * peaks[2] < peaks[1]):  # which spares a division
+        return peaks[0]
     return peaks[0] * minimum(QUIET_MARGIN * (peaks[2] / peaks[1]), _ONE)  # 0 / 0 gives 1
 
 

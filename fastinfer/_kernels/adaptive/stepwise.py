@@ -25,7 +25,7 @@ from fastinfer._kernels.adaptive.items import (
 from fastinfer._kernels.adaptive.layout import Chunk, Layout, Tuning, set_slot, slot
 from fastinfer._kernels.adaptive.rules import FLOOR_SHARE, Rule, follow, is_runaway, usual_energy
 from fastinfer._kernels.jit import borrowing, specialised
-from fastinfer._kernels.simd import Lanes, any_lane, fma, prefetch, select, store
+from fastinfer._kernels.simd import Lanes, any_lane, fma, prefetch_far, select, store
 
 
 @borrowing
@@ -54,10 +54,10 @@ def fetch_ahead(like: Lanes, chunk: Chunk, n: int) -> None:
     """Start loading sample n of the next chunk: the machine does not foresee strided rows."""
     at = (n + chunk.samples) * chunk.pitch
     for k in at, at + width(like) // 2:
-        prefetch(chunk.source, k)
-        prefetch(chunk.d, k)
-        prefetch(chunk.y, k)
-        prefetch(chunk.e, k)
+        prefetch_far(chunk.source, k)
+        prefetch_far(chunk.d, k)
+        prefetch_far(chunk.y, k)
+        prefetch_far(chunk.e, k)
 
 
 @functools.cache
@@ -95,13 +95,11 @@ def form(rule: Rule, sliding: bool) -> Callable[..., None]:
             if n == chunk.samples:
                 break
             y, energy = collect(cell, y + other_y), add_parts(collect(cell, energy + other_energy))
-            if sliding:
+            if sliding and chunk.distant:
                 fetch_ahead(zero, chunk, n)
             at, previous = n * chunk.pitch, start
-            d, active = (
-                item(zero, cell, chunk.d, at),
-                item(zero, cell, chunk.active, n * width(cell)),
-            )
+            d = item(zero, cell, chunk.d, at)
+            active = item(zero, cell, chunk.active, n * width(cell) * chunk.masked)
             keep, floor = one - active * tuning.leakage, filled(zero, tuning.eps)
             if guarded:
                 peaks = follow(peaks, energy, power(d), tuning.recent_decay)
