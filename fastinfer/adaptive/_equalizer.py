@@ -53,7 +53,8 @@ class Equalizer:
 
     The default step suits any input scale, starts large, and falls as the weights settle; it rises
     again when training shows that the channel has changed. The default forgetting is 0.999.
-    With the default step, and with RLS, an impulse teaches nothing while it is in the window.
+    With the default step, and with RLS, an impulse teaches nothing while it is in the window, and
+    the weights are rescaled when a sudden change of level has led the decisions astray.
     Training starts from zero weights. Without training, the start is one weight that brings the
     input's power to Es. CMA needs no training, and turns its output onto the constellation, up to
     the rotations that leave that unchanged. It measures y and s from the constellation's mean.
@@ -191,6 +192,9 @@ class Equalizer:
             # A short window is often quiet by chance.
             "bridges": self._algorithm != "cma" and not signals.on_a_ring and taps >= 4 * hop,
             "turn": 1,
+            "slight_miss": 0 if signals.on_a_ring else self._c.min_distance**2 / 32,
+            "usual_power": self._c.energy,
+            "usual_miss": math.inf,
         }
         status = np.zeros(1, kernel.STATUS)
         for name, value in settings.items():
@@ -242,6 +246,13 @@ class Equalizer:
             f"{self!r} diverged at sample {sample} of this block; "
             f"a step of {stable:.2g} would be stable, as would the default"
         )
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        self.__dict__.update(fields)
+        if (state := self._state) is not None:  # a stored status may have fewer entries
+            status = self._start(state.held.dtype).status
+            status[list(state.status.dtype.names or ())] = state.status
+            self._state = state._replace(status=status)
 
     def __repr__(self) -> str:
         return (

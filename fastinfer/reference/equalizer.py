@@ -1,7 +1,7 @@
 """The equaliser, a symbol at a time.
 
-It has no restarts, and no guard against impulses or dropouts. Its CMA is the textbook one: the
-phase is left as it falls, the signals have no mean, and real signals need real input.
+It has no restarts, and no guard against impulses, dropouts or a new level. Its CMA is the textbook
+one: the phase is left as it falls, the signals have no mean, and real signals need real input.
 """
 
 from typing import Any, TypeAlias

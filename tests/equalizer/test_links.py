@@ -149,6 +149,29 @@ def test_trained_weights_outlast_a_dropout(link, algorithm, c):
     assert wrong(sent, indices, 5, 8050) == 0
 
 
+@pytest.mark.parametrize("algorithm", TRAINED)
+@pytest.mark.parametrize("c", [qam(16), qam(64), pam(4)])
+@pytest.mark.parametrize("change_db", [-10, -6, -3, 3])
+def test_decisions_recover_from_a_sudden_change_of_level(link, algorithm, c, change_db):
+    sent, z = link(c, [1, 0.3, -0.1], snr_db=40)  # which 11 taps undo well enough for 64-QAM
+    z[2000:] *= 10 ** (change_db / 20)
+    whole, split = (Equalizer(c, 11, algorithm=algorithm) for _ in range(2))
+    soft, indices = whole.process(z, training=sent[:600])
+    assert wrong(sent, indices, 5, 2400) == 0
+    first, _ = split.process(z[:2100], training=sent[:600])
+    np.testing.assert_allclose(np.append(first, split.process(z[2100:])[0]), soft, atol=1e-8)
+
+
+@pytest.mark.parametrize("snr_db", [25, 200])
+def test_a_run_of_small_signals_is_not_taken_for_a_fall_in_level(link, snr_db):
+    c = qam(16)
+    sent, z = link(c, [1], snr_db=snr_db)
+    idle = np.r_[sent[:1500], sent[1500:3000] & 0b1100, sent[3000:]]
+    assert abs(c.points[idle[1500:3000]]).max() < 0.5
+    z += c.points[idle] - c.points[sent]
+    assert wrong(idle, Equalizer(c, 11).process(z, training=sent[:400])[1], 5, 400) == 0
+
+
 @pytest.mark.parametrize("points", [[0, 1], [0, 1, 2, 3], qam(4).points + 1 + 1j])
 @pytest.mark.parametrize("trained", [0, 500])
 def test_cma_takes_signals_that_have_a_mean(link, points, trained):

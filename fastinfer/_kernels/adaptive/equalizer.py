@@ -30,6 +30,15 @@ from fastinfer._kernels.adaptive.items import (
     width,
     zeros,
 )
+from fastinfer._kernels.adaptive.mishaps import (
+    IMPULSE,
+    REVIEW,
+    WARM_UP,
+    is_disturbed,
+    is_setback,
+    level_correction,
+    review,
+)
 from fastinfer._kernels.adaptive.rules import FLOOR_SHARE, lms_gain, nlms_gain
 from fastinfer._kernels.adaptive.stepwise import window
 from fastinfer._kernels.decide import ROUNDER32, ROUNDER64, nearest_in_plane, nearest_level
@@ -42,15 +51,8 @@ LMS, NLMS, RLS, CMA = range(4)
 UNKNOWN, UNSENT = -1, -2  # in place of a training symbol
 ON_A_LINE = 1  # as `order`; the moment is then the line's direction
 OFF_CENTRE = -1  # as `order`; the mean then fixes the phase
-WARM_UP = 64  # symbols over which a blind start measures its input
-GROUP = 16  # training symbols that are judged together
-REVIEW = 64  # decisions that show what training has achieved
-SETBACK = 4.0  # an error this many times the usual means a new channel
 LEVEL_RATE = 1 / 256
-IMPULSE = 30.0  # the energy that marks one, in mean samples over twice the usual |v|^2
-IMPULSE_SYMBOLS = 16  # what lasts longer is a new level
 RUNAWAY = 1e6  # of |y|^2 over Es
-DROPOUT = 1 / 16  # of the usual |v|^2
 LARGEST = 1e300  # any finite |y|^2
 PHASE_GAIN, DECISION_WEIGHT = 0.002, 5.0
 # Default steps are PACE taps / age, kept between a floor and a ceiling.
@@ -88,6 +90,13 @@ STATUS = np.dtype(
         ("reviewing", np.int64),  # decisions still to be measured after training
         ("decided", np.float64),  # their mean |e|^2
         ("turn", np.complex128),  # of the output of CMA
+        ("slight_miss", np.float64),  # a mean |e|^2 that wrong decisions exceed; 0 to watch none
+        ("watched", np.int64),  # decisions in this group
+        ("watched_power", np.float64),  # their sums of |y|^2 and of |e|^2
+        ("watched_miss", np.float64),
+        ("usual_power", np.float64),  # the means in earlier groups
+        ("usual_miss", np.float64),
+        ("relevelling", np.int64),  # whether the last group showed a new level
     ]
 )
 
@@ -143,7 +152,7 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
             if status.warm < WARM_UP and symbol != UNSENT:
                 _warm_up(status, weights, fetch(cell, x, start + 2 * status.spike), symbol)
             y, energy = _filter(zero, cell, weights, x, start, previous, size, gain, not recursive)
-            struck = guarded and _is_disturbed(status, energy, rise, symbol >= 0)
+            struck = guarded and is_disturbed(status, energy, rise, symbol >= 0)
             limit = LARGEST if struck else RUNAWAY * status.energy
             if not lane(power(y), 0) + 0 * energy <= limit:
                 if not math.isfinite(energy) or (status.step and status.algorithm in (LMS, CMA)):
@@ -159,13 +168,15 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
             store(out, 2 * n, shown)
             indices[n] = index
             if symbol == UNSENT or energy == 0 or struck:
+                status.watched = 0
                 continue
             if status.reviewing and symbol < 0:
-                _review(status, lane(power(error), 0))
+                review(status, lane(power(error), 0))
             if symbol >= 0:
                 status.reviewing, status.decided = REVIEW, 0.0
+                status.watched = status.relevelling = 0
                 error, status.turn = fetch(cell, numbers, 2 * (POINTS + symbol)) - y, 1
-                if _is_setback(status, lane(power(error), 0)) and guarded:
+                if is_setback(status, lane(power(error), 0)) and guarded:
                     _reopen(status, record, size, lanes)
                     continue
             elif status.warm < WARM_UP:
@@ -173,6 +184,12 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
             elif blind:
                 _follow_phase(status, constants, soft[n], index)
                 error = _modulus_error(status, numbers, y - fetch(cell, numbers, 2 * MEAN))
+            elif guarded and status.slight_miss:
+                factor = level_correction(status, lane(power(y), 0), lane(power(error), 0))
+                if factor != 1:
+                    for k in range(0, size, lanes):
+                        store(weights, k, fetch(zero, weights, k) * factor)
+                    continue
             if recursive:
                 step: Any = _stage(status, record, reals(x, n * hop), y + error, lanes)
                 rls.form(zero, cell, step, step, step)
@@ -245,33 +262,6 @@ def _warm_up(status: Any, weights: Any, sample: Lanes, symbol: int) -> None:
 
 
 @borrowing
-def _is_disturbed(status: Any, energy: Any, rise: float, training: bool) -> bool:
-    """Tell whether the window holds an impulse or a dropout, so that it must teach nothing.
-
-    Training that starts on a louder input, or runs on a fainter one, sets the new level.
-    """
-    if energy < DROPOUT * status.calm_energy and status.bridges:
-        if status.usual and not training:
-            status.trained = False
-            return True
-        status.calm = 0
-    starting, status.trained = training and not status.trained, training
-    if starting and not status.reviewing:
-        status.grouped, status.misfit = 0, 0.0
-    if energy > rise * status.calm_energy and status.calm >= WARM_UP:
-        status.loud += 1
-        if not starting and (status.loud - IMPULSE_SYMBOLS) * status.hop <= status.taps:
-            return True
-        status.calm = 0
-    status.loud = 0
-    if energy > 0:
-        status.calm += 1
-        rate = 1 / status.calm if status.calm < WARM_UP else 1 / WARM_UP
-        status.calm_energy += rate * (energy - status.calm_energy)
-    return False
-
-
-@borrowing
 def _gain(status: Any, error: Lanes, energy: Any, training: bool) -> Lanes:
     status.age += 1
     rate = 1 / status.age
@@ -323,30 +313,6 @@ def _follow_phase(status: Any, constants: Any, y: complex, index: int) -> None:
 
 
 @borrowing
-def _is_setback(status: Any, miss: float) -> bool:
-    """Take in one training error; tell whether its group has done far worse than usual."""
-    status.grouped += 1
-    status.misfit += miss * (1 / GROUP)
-    if status.grouped < GROUP:
-        return False
-    misfit, usual = status.misfit, status.usual
-    status.grouped, status.misfit = 0, 0.0
-    # The errors of the learning itself must not stand as usual after a short training.
-    steady = usual / SETBACK <= misfit <= SETBACK * usual
-    status.usual = (3 * usual + misfit) / 4 if steady else misfit
-    return misfit > SETBACK * usual
-
-
-@borrowing
-def _review(status: Any, miss: float) -> None:
-    """Take in one decision's error: training may have ended before it showed the usual one."""
-    status.reviewing -= 1
-    status.decided += miss * (1 / REVIEW)
-    if not status.reviewing:  # wrong decisions hide some of the error, hence the 2
-        status.usual = min(status.usual, 2 * status.decided)
-
-
-@borrowing
 def _reopen(status: Any, record: Any, size: int, lanes: int) -> None:
     """Learn fast again. Weights that do worse than none are dropped."""
     start = slots.SLOTS * lanes
@@ -354,7 +320,8 @@ def _reopen(status: Any, record: Any, size: int, lanes: int) -> None:
     for k in range(len(record)):
         if not start <= k < start + kept:
             record[k] = 0
-    status.age, status.usual = 0.0, math.inf
+    status.age, status.usual, status.usual_miss = 0.0, math.inf, math.inf
+    status.usual_power = status.energy
 
 
 class _Step(NamedTuple):
