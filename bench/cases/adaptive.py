@@ -12,7 +12,7 @@ SLOW_SAMPLES = 500  # for rivals that loop in Python
 REAL, COMPLEX = ("float32", "float64"), ("complex64", "complex128")
 
 
-def _signals(shape, dtype):
+def signals(shape, dtype):
     """Return white input, and its noisy response to two taps."""
     rng = np.random.default_rng(0)
     x, noise = rng.standard_normal((2, *np.atleast_1d(shape), 2)) @ np.array([1, 1j])
@@ -24,7 +24,7 @@ def _sizes(lengths, dtypes, **more):
     return [{**more, "taps": taps, "dtype": dtype} for dtype in dtypes for taps in lengths]
 
 
-def _within(share):
+def within(share):
     def agree(ours, theirs):
         count = min(len(ours), len(theirs))
         assert np.linalg.norm(ours[:count] - theirs[:count]) < share * np.linalg.norm(ours[:count])
@@ -56,13 +56,12 @@ def _multiply_adds(per_sample, dtype):
 
 
 def _match(f, dtype, samples):
-    x, d = _signals(samples, dtype)
+    x, d = signals(samples, dtype)
     name, share, taps = type(f).__name__, 1e-3, f.taps
     if name == "LMS":
         numbers, twin_options, theirs = [f.step], {"step": f.step}, {"mu": f.step}
-    elif (
-        name == "NLMS"
-    ):  # the rivals' eps is fixed, so their steps are 1% longer than the default's
+    elif name == "NLMS":
+        # The rivals' eps is fixed, so their steps are 1% longer than the default's.
         numbers, twin_options, share = [f.step, 1e-6], {}, 0.1
         theirs = {"mu": f.step, "eps": numbers[1]}
     else:
@@ -77,7 +76,7 @@ def _match(f, dtype, samples):
         lambda: f.process(x, d)[1],
         Rival(lambda: twin(x[:few], d[:few], taps, **twin_options)[1], few),
         peers,
-        _within(share),
+        within(share),
         _multiply_adds(2 * taps, dtype) if taps >= 1024 else None,
     )
 
@@ -120,7 +119,7 @@ def short_block(taps, dtype):
 @case("LMS in blocks of 160 samples", unit="sample", sizes=_sizes((1024,), REAL))
 def blocks(taps, dtype):
     """A hundred calls that fill `out=`."""
-    x, d = _signals(16000, dtype)
+    x, d = signals(16000, dtype)
     f, whole, (y, e) = LMS(taps, 0.1 / taps), LMS(taps, 0.1 / taps), np.empty((2, 100, 160), dtype)
     calls = list(zip(x.reshape(y.shape), d.reshape(y.shape), zip(y, e, strict=True), strict=True))
 
@@ -144,7 +143,7 @@ def blocks(taps, dtype):
         stream,
         remark=latency,
         peers={BASELINE: lambda: _baseline(textbook.lms, x, d, taps, f.step)},
-        agree=_within(1e-3),
+        agree=within(1e-3),
         limit=("one long call", Rival(lambda: whole.process(x, d))),
     )
 
@@ -152,7 +151,7 @@ def blocks(taps, dtype):
 @case("A bank of 64 LMS filters", unit="sample", sizes=_sizes((4, 16, 32), REAL))
 def bank(taps, dtype):
     """2,000 samples of each filter. The baseline takes the columns in turn."""
-    x, d = _signals((2000, 64), dtype)
+    x, d = signals((2000, 64), dtype)
     f, step = LMS(taps, 0.1 / taps, bank=64), x.dtype.type(0.1 / taps)
     padded = np.pad(x, ((taps - 1, 0), (0, 0)))
 
@@ -164,7 +163,7 @@ def bank(taps, dtype):
         x.size,
         lambda: f.process(x, d)[1],
         peers={BASELINE: lambda: Rival(looped)},
-        agree=_within(1e-3),
+        agree=within(1e-3),
     )
 
 
@@ -191,6 +190,6 @@ def ensemble(taps, dtype):
         lambda: ours(1),
         Rival(lambda: reference.learning_curve(system, step, **job, snr_db=20, rng=rng)),
         {BASELINE: lambda: Rival(looped)},
-        _within(0.2),
+        within(0.2),
         threaded=ours,
     )

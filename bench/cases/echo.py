@@ -14,7 +14,7 @@ SECONDS = 4
 SET_SAMPLING_RATE = 24
 
 
-def _call(rate, tail_ms):
+def conversation(rate, tail_ms):
     """Bursts of coloured noise, and their echo in a random room with a little noise."""
     rng = np.random.default_rng(0)
     time = np.arange(SECONDS * rate) / rate
@@ -65,7 +65,7 @@ def blocks(rate, tail_ms, dtype):
     it too removes echo, and fastinfer removes no more than 3 dB less. (On this noise it
     removes more at 16 and 48 kHz, and about 2 dB less at 8 kHz.)
     """
-    far, mic = _call(rate, tail_ms)
+    far, mic = conversation(rate, tail_ms)
     pairs = list(zip(*(x.astype(dtype).reshape(-1, rate // 100) for x in (far, mic)), strict=True))
 
     def ours():

@@ -11,7 +11,7 @@ TRAINING, FOR_THE_REFERENCE, FOR_THE_PEER, STEP = 2000, 6000, 50_000, 0.005
 FAMILIES = {"qam": qam, "psk": psk, "pam": pam}
 
 
-def _link(c, symbols, dtype):
+def link(c, symbols, dtype):
     rng = np.random.default_rng(0)
     sent = rng.integers(len(c), size=symbols)
     noise = rng.normal(size=(symbols, 2)) @ [1, 1j] * c.min_distance / 25
@@ -34,7 +34,7 @@ def _opticommpy(c, family, z, sent, taps):
 def _match(name, taps, symbols, dtype, algorithm):
     size, family = name.split("-")
     c = FAMILIES[family](int(size))
-    sent, z = _link(c, symbols, dtype)
+    sent, z = link(c, symbols, dtype)
     options = {"delay": taps // 2, "algorithm": algorithm}
     training = sent[: 0 if algorithm == "cma" else TRAINING]
 
