@@ -90,7 +90,7 @@ def _weights(sample_weight: ArrayLike | None, truth: Array) -> Array | None:
 def _members(truth: Array, labels: ArrayLike | None, count: int) -> Array:
     """Return the (N, K) table of which sample is in which class."""
     found = distinct(truth)
-    classes = sorted(found) if labels is None else column(labels, "labels").tolist()
+    classes = sorted(found) if labels is None else list(column(labels, "labels"))
     if len(classes) != count or len(set(classes)) != count:
         source = "y_true" if labels is None else "labels"
         raise ValueError(

@@ -1,6 +1,5 @@
 """DeLong's variance of the AUC, as an interval and as a paired test."""
 
-import functools
 import math
 from collections.abc import Callable
 from statistics import NormalDist
@@ -142,10 +141,13 @@ def _in_order_of(first: Sample, second: Sample, workers: int | None) -> tuple[Sa
     return Sample(labels, pieces.payload), credits
 
 
-def _pooled(pieces: Pieces, values: Callable[[Piece], Array]) -> list[Moments]:
+def _pooled(pieces: Pieces, values: Callable[[Piece], Array]) -> tuple[Moments, Moments]:
     """Return the moments of `values` over the negatives and over the positives."""
     each = pieces.map(lambda piece: sums.moments()(values(piece), piece.negatives), SORTING)
-    return [functools.reduce(_pool, parts) for parts in zip(*each, strict=True)]
+    false, true = next(each)
+    for more_false, more_true in each:
+        false, true = _pool(false, more_false), _pool(true, more_true)
+    return false, true
 
 
 def _pool(a: Moments, b: Moments) -> Moments:

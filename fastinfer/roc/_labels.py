@@ -65,7 +65,7 @@ def distinct(labels: Array) -> list[Any]:
     found: set[Any] = set()
     for rows in _parallel.spans(len(labels), CHUNK):
         part = labels[rows]
-        found.update((_fewer(part)[0] if part.dtype.kind == "O" else np.unique(part)).tolist())
+        found.update(_fewer(part)[0] if part.dtype.kind == "O" else np.unique(part))
     try:
         _checks.present(np.fromiter(found, object), "y_true")
     except ValueError:

@@ -20,7 +20,7 @@ PIECE = 1 << 15
 # How many scores make a task for a thread: about a millisecond of sorting, or of lighter work.
 SORTING, COUNTING = 1 << 18, 1 << 20
 _MAX_PIECES = 2048
-_HUGE_PIECE = 1 << 23  # only ties make one, and it would hold up Ctrl-C
+_HUGE_PIECE = 1 << 23  # ties can make one, and it would hold up Ctrl-C
 _PROBES_PER_PIECE = 16
 _PAGE_ITEMS = 1 << 14  # finer than a huge page
 
@@ -64,7 +64,9 @@ class Pieces:
     def map(self, work: Callable[[Piece], R], task: int, stop: int | None = None) -> Iterator[R]:
         """Yield ``work(piece)`` for the pieces before `stop`, `task` scores to a thread's task."""
         pieces, size = self.pieces[:stop], self.negatives + self.positives
-        if size > ONE_PIECE and max(len(piece.scores) for piece in self.pieces) > _HUGE_PIECE:
+        if size <= ONE_PIECE:
+            return map(work, pieces)
+        if max(len(piece.scores) for piece in self.pieces) > _HUGE_PIECE:
             return (piece.interruptibly(work) for piece in pieces)
         return _parallel.in_tasks(work, pieces, task * len(self.pieces) // size, self.workers)
 

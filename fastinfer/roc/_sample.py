@@ -1,12 +1,13 @@
 """Labels, scores and weights as users give them, read a chunk at a time so as to copy little."""
 
+import functools
 import math
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastinfer import _checks
+from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.roc import order
 from fastinfer.roc._labels import Labels, kernel_ready
@@ -85,7 +86,8 @@ class Sample:
             # No kernel's dtype holds these exactly, so their ranks stand in for them.
             if scores.dtype.kind == "f":
                 _checks.finite(scores, self.name, allow_inf=True)
-            self.levels, self._scores = np.unique(scores, return_inverse=True)
+            ranked = functools.partial(np.unique, scores, return_inverse=True)
+            self.levels, self._scores = _parallel.interruptibly(ranked, 1000 * len(scores))
         return np.dtype(np.int64)
 
 

@@ -180,6 +180,7 @@ def test_one_against_one(classes, average):
     names = np.array(list("abcd"))
     reordered = roc_auc_score(names[y], scores[:, ::-1], labels=names[::-1], **options)
     assert reordered == pytest.approx(expected)
+    assert roc_auc_score(y.astype("M8[ns]"), scores, **options) == pytest.approx(expected)
     repeated = metrics.roc_auc_score(y.repeat(weights), scores.repeat(weights, axis=0), **options)
     assert roc_auc_score(y, scores, sample_weight=weights, **options) == pytest.approx(repeated)
 

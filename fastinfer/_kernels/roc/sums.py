@@ -27,7 +27,7 @@ def _product(a: Any, b: Any) -> Any:
 def weights(dtype: Any) -> Any:
     """Sum each class's weights, times `scale`."""
 
-    @kernel(array(dtype), _COUNT, scalar(np.float64))
+    @kernel(array(dtype), _COUNT, scalar(np.float64), borrows=True)
     def weights(values: Any, negatives: Any, scale: Any) -> Any:
         return scaled_sum(values[:negatives], scale), scaled_sum(values[negatives:], scale)
 
@@ -49,7 +49,7 @@ def _moments(values: Any) -> Any:
 def moments() -> Any:
     """Return for each class the number of values, their sum and their summed squared deviations."""
 
-    @kernel(array(np.int64), _COUNT)
+    @kernel(array(np.int64), _COUNT, borrows=True)
     def moments(values: Any, negatives: Any) -> Any:
         return _moments(values[:negatives]), _moments(values[negatives:])
 
@@ -81,7 +81,7 @@ def reaching(dtype: Any) -> Any:
 def add() -> Any:
     """Add `counts`, which may be empty, to `out`; tell whether its sum is finite."""
 
-    @kernel(array(np.float64), _OUT)
+    @kernel(array(np.float64), _OUT, borrows=True)
     def add(counts: Any, out: Any) -> Any:
         for i in range(len(counts)):
             out[i] += counts[i]
