@@ -51,7 +51,7 @@ def _twin(finish, c, z, n0, gain=1):
         {"signals": "4-PAM", "samples": 1000},
         *(
             {"signals": name, "samples": 10**6}
-            for name in ("4-PAM", "16-QAM", "256-QAM", "8-PSK", "32-APSK")
+            for name in ("4-PAM", "64-PAM", "16-QAM", "256-QAM", "8-PSK", "32-APSK")
         ),
         {"signals": "16-orthogonal", "samples": 10**5},
     ],

@@ -67,7 +67,7 @@ def weighted_auc(scores, dtype):
     return _area_match(*_sample(scores, dtype))
 
 
-@case("Partial AUC", unit="score", sizes=_sizes(10**4, 10**6))
+@case("Partial AUC", unit="score", sizes=_sizes(10**4, 10**6, 10**7))
 def partial_auc(scores, dtype):
     """Up to a false-positive rate of 0.1."""
     return _area_match(*_sample(scores, dtype)[:2], max_fpr=0.1)
@@ -165,7 +165,7 @@ def neyman_pearson(scores, dtype):
     return Match(scores, ours, Rival(lambda: reference.neyman_pearson(y, values, 0.01)))
 
 
-@case("ROC of a stream", unit="score", sizes=_sizes(10**5, 2 * 10**6))
+@case("ROC of a stream", unit="score", sizes=_sizes(10**5, 2 * 10**6, 10**7))
 def accumulator(scores, dtype):
     """One batch, at 1,000 thresholds."""
     y, values, _ = _sample(scores, dtype)

@@ -20,7 +20,7 @@ _ROW_NUMBERS = 4  # the least that a block holds for a sample, if it holds any
 _BLOCK_WORK = 1 << 23  # half a millisecond, counted in signals tried
 _TASK_WORK = 3 * _BLOCK_WORK  # the least that repays a thread
 EXP_WORK = 8  # an exponential, in the same unit
-_ROW_WORK = 8  # the cost of reading and writing a sample, in the same unit
+_ROW_WORK = 3  # the cost of reading and writing a sample, in the same unit
 
 
 class Samples:
@@ -183,7 +183,7 @@ def in_blocks(
             work(slice(0, count))
         return
     blocks = _parallel.spans(count, block_rows)
-    task = _TASK_WORK // (tried + _ROW_WORK) // block_rows
+    task = round(_TASK_WORK / (tried + _ROW_WORK) / block_rows)
     list(_parallel.in_tasks(work, blocks, task, _parallel.worker_count(workers)))
 
 

@@ -17,8 +17,8 @@ R = TypeVar("R")
 
 ONE_PIECE = 1 << 18  # up to this many scores, cutting costs more than it saves
 PIECE = 1 << 15
-# How many scores make a task for a thread: about a millisecond of sorting, or of lighter work.
-SORTING, COUNTING = 1 << 18, 1 << 20
+# How many scores make a task for a thread: a few milliseconds of sorting, or of lighter work.
+SORTING, COUNTING = 3 << 17, 1 << 21
 _MAX_PIECES = 2048
 _HUGE_PIECE = 1 << 23  # ties can make one, and it would hold up Ctrl-C
 _PROBES_PER_PIECE = 16
