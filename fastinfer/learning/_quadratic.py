@@ -10,7 +10,7 @@ from fastinfer._parallel import interruptibly
 
 DAMPING = 1e-14
 _SLICE_PRODUCTS = 1 << 26
-_UNHEARD_PRODUCTS = 1 << 33  # up to which LAPACK is called by the quick way that holds the GIL
+_UNHEARD_PRODUCTS = 1 << 33  # up to which a QR is made by the quick way that holds the GIL
 _SWEEPS = 50
 _MAX_CHANGES = 20  # for each unknown; only rounding could make the active set cycle
 
@@ -27,13 +27,8 @@ def damped_cholesky(hessian: Array) -> Array:
 
 def _cholesky(matrix: Array, diagonal: float) -> Array | None:
     """Set the diagonal of a symmetric matrix, and return R with R'R equal to it, or None."""
-    from scipy.linalg import lapack
-
     matrix.flat[:: len(matrix) + 1] = diagonal
-    if len(matrix) ** 3 < 3 * _UNHEARD_PRODUCTS:
-        factor, failed = lapack.dpotrf(matrix.T)
-        return None if failed else np.asarray(factor)
-    try:
+    try:  # not SciPy's, whose threads would fight those that NumPy has just used for `matrix`
         return interruptibly(lambda: np.linalg.cholesky(matrix.T).T, len(matrix) ** 3 / 3)
     except np.linalg.LinAlgError:
         return None
