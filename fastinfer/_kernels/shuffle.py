@@ -5,8 +5,8 @@ from typing import Any
 
 from numba.extending import intrinsic
 
-from fastinfer._kernels.jit import inline
-from fastinfer._kernels.simd import Lanes
+from fastinfer._kernels.jit import borrowing, inline
+from fastinfer._kernels.simd import Lanes, load
 from fastinfer._kernels.vector import constant
 
 
@@ -38,3 +38,15 @@ def _riffle(v: tuple[Lanes, ...]) -> tuple[Lanes, ...]:
 def transpose(rows: tuple[Lanes, ...]) -> tuple[Lanes, ...]:
     """Transpose eight vectors of eight lanes: each riffle rotates an item's index by one bit."""
     return _riffle(_riffle(_riffle(rows)))
+
+
+@borrowing
+def _four(array: Any, at: Any, step: Any) -> tuple[Lanes, ...]:
+    first, second = load(array, at), load(array, at + step)
+    return first, second, load(array, at + 2 * step), load(array, at + 3 * step)
+
+
+@borrowing
+def load_transposed(array: Any, at: Any, step: Any) -> tuple[Lanes, ...]:
+    """Return the columns of eight rows of eight float64, which start at `at`, `step` apart."""
+    return transpose(_four(array, at, step) + _four(array, at + 4 * step, step))

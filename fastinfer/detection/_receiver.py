@@ -65,8 +65,8 @@ class Receiver:
             self.table[:, 2] = 0
         else:
             signals = self.points if shape.basis is None else self.points @ shape.basis.T
-            self.correlator = signals * (-2 / self.unit)
-            self.table[:, 2] = np.square(self.points).sum(axis=1) - self.correlator @ shape.origin
+            self.correlator = np.ascontiguousarray(signals.T * (-2 / self.unit))
+            self.table[:, 2] = np.square(self.points).sum(axis=1) - shape.origin @ self.correlator
         self.unweighted_table = self.table * [1, 1, 1, 0]
 
     @functools.cached_property

@@ -79,13 +79,18 @@ class Samples:
         padded = _padded(len(z)) | LANES  # an odd multiple: the rows must not share cache sets
         z = self._coordinates(z, rows)
         planes = np.empty((len(receiver.table), padded))
-        planes[:, len(z) :] = 0
         if receiver.anchored:
+            planes[:, len(z) :] = 0
             front.anchored_planes()(np.ascontiguousarray(z), receiver.coordinates, planes)
+            finite = np.isfinite(planes).all()
         else:
+            # Up to twice as fast this way round, since BLAS takes its kernel for small sizes.
+            products, used = np.empty(planes.size + 8), len(z) * len(planes)
+            products[used:] = 0
             with np.errstate(all="ignore"):
-                np.matmul(receiver.correlator, z.T, out=planes[:, : len(z)])
-        if not np.isfinite(planes).all():
+                np.matmul(z, receiver.correlator, out=products[:used].reshape(len(z), -1))
+            finite = front.transposed_planes()(products, planes)
+        if not finite:
             self.refuse()
         return planes, precisions
 

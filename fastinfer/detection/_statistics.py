@@ -1,6 +1,5 @@
 """Sufficient statistics."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,7 @@ def sufficient_statistics(c: Constellation, z: ArrayLike) -> Array:
     matrix = None if basis is None else basis.astype(dtype, copy=False)
     out = np.empty((len(rows), (c.coordinates if basis is None else basis).shape[1]), dtype)
 
-    energies: list[Any] = []
+    finite: list[Any] = []
 
     def project(block: slice) -> None:
         values, found = coordinates(rows[block], complex_points, dtype), out[block]
@@ -40,12 +39,12 @@ def sufficient_statistics(c: Constellation, z: ArrayLike) -> Array:
             found[...] = values
         else:
             np.matmul(values, matrix, out=found)
-        energies.append(np.vdot(found, found))  # the quickest way to find a NaN
+        finite.append(np.count_nonzero(np.isfinite(found)) == found.size)
 
     with np.errstate(invalid="ignore"):
         tried, held = (0, out.shape[1]) if matrix is None else (matrix.size // 4, len(matrix))
         in_blocks(project, len(rows), 1, tried=tried, held=held)
-    if (rows.dtype.kind == "c" and not complex_points) or not all(map(math.isfinite, energies)):
+    if (rows.dtype.kind == "c" and not complex_points) or not all(finite):
         _checks.finite(given, "z")
     return out
 

@@ -8,6 +8,7 @@ import numpy as np
 from fastinfer._kernels import simd
 from fastinfer._kernels.decide import nearest_in_space
 from fastinfer._kernels.jit import array, borrowing, inline, kernel, scalar
+from fastinfer._kernels.shuffle import load_transposed
 
 LANES = 32
 HUGE = 1e300  # where values saturate, so that no inf meets a zero or another inf
@@ -56,6 +57,29 @@ def to_planes(dtype: Any, width: int) -> Any:
         return finite
 
     return to_planes
+
+
+@functools.cache
+def transposed_planes() -> Any:
+    """Transpose `products`, which has a row for each sample; tell whether all are finite.
+
+    It comes flat, and padded with zeros to eight numbers more than `planes` holds.
+    """
+
+    @kernel(array(np.float64), _OUT_PLANES, borrows=True)
+    def transposed_planes(products: Any, planes: Any) -> Any:
+        size, count = planes.shape
+        bad = simd.splat(0.0) != 0
+        for first in range(0, size, 8):
+            for start in range(0, count, 8):
+                columns = load_transposed(products, start * size + first, size)
+                for k in range(8):
+                    if first + k < size:
+                        bad |= ~(abs(columns[k]) < np.inf)
+                        simd.store(planes, (first + k) * count + start, columns[k])
+        return not simd.any_lane(bad)
+
+    return transposed_planes
 
 
 @functools.cache

@@ -20,7 +20,7 @@ from fastinfer._kernels.detection.front import (
 from fastinfer._kernels.elementary import exp, log
 from fastinfer._kernels.jit import array, borrowing, inline, kernel
 from fastinfer._kernels.machine import align_frame
-from fastinfer._kernels.shuffle import transpose, zip_high, zip_low
+from fastinfer._kernels.shuffle import load_transposed, zip_high, zip_low
 
 _ROWS = array(np.int64)
 _FAINT = 1e-280  # a sum of exponentials this small may have lost terms to underflow
@@ -164,17 +164,10 @@ def _write_rows(columns: Any, out: Any, start: Any) -> None:
     # Eight columns at a time. The last go first, so that what overruns a row is overwritten.
     for column in range((width - 1) // 8 * 8, -1, -8):
         for lane in range(0, LANES, 8):
-            at = column * LANES + lane
-            rows = transpose(_four(columns, at) + _four(columns, at + 4 * LANES))
+            rows = load_transposed(columns, column * LANES + lane, LANES)
             for k in range(8):
                 place = (start + lane + k) * width + column
                 simd.store(out, place, simd.convert(rows[k], out.dtype.type))
-
-
-@borrowing
-def _four(scratch: Any, at: Any) -> tuple[simd.Lanes, ...]:
-    first, second = simd.load(scratch, at), simd.load(scratch, at + LANES)
-    return first, second, simd.load(scratch, at + 2 * LANES), simd.load(scratch, at + 3 * LANES)
 
 
 @inline
