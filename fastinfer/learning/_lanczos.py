@@ -9,8 +9,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels import affine as kernels
 from fastinfer._kernels.workspace import LINE, aligned_copy, aligned_zeros
 from fastinfer.estimation._covariance import rounding
-from fastinfer.estimation._expansion import leading_eigenpairs
-from fastinfer.estimation._linalg import product, qr
+from fastinfer.estimation._linalg import eigh, product, qr
 
 _SPARE = 4  # vectors in a block beyond those wanted, at least; they widen the gap that counts
 _FEWEST_STEPS = 8  # with a smaller budget, too few spectra would converge to repay the rest
@@ -46,13 +45,11 @@ def leading_axes(A: Array, wanted: int, steps: int, workers: int) -> tuple[Array
         basis[block] = _orthonormal(fresh, known)
         image = _gram_times(A, basis[block], workers)
         projected[block, :size] = shares = product(image, basis[:size].T)
-        projected[:size, block] = shares.T
         fresh = image - product(shares, basis[:size])
         if step < due:
             continue
-        values, mixes = (
-            part[..., :wanted] for part in leading_eigenpairs(projected[:size, :size], wanted)
-        )
+        # SciPy could find just these few, but its BLAS threads would fight with NumPy's.
+        values, mixes = (part[..., : -wanted - 1 : -1] for part in eigh(projected[:size, :size]))
         if not values[-1] > 0:
             return None
         # Only the newest block's image leaves the basis, so that alone gives the residuals.
