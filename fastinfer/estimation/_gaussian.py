@@ -19,11 +19,10 @@ from fastinfer.estimation._covariance import (
     square,
     vector,
 )
-from fastinfer.estimation._fit import fixed_scatter
 from fastinfer.estimation._linalg import gram, product
 from fastinfer.estimation._mmse import regress
 from fastinfer.estimation._rows import ZERO, affine, rows
-from fastinfer.estimation._scatter import samples
+from fastinfer.estimation._scatter import samples, scatter
 
 MAX_SAMPLED_NUMBERS = 1 << 31
 _BLOCK_ITEMS = 1 << 17
@@ -82,7 +81,7 @@ class Gaussian(Result):
         X = samples(X, "X")
         if not len(X):
             raise ValueError("X must hold at least 1 sample, not 0")
-        found = fixed_scatter(X)
+        found = scatter(X)
         return cls._derived(found.mean, found.matrix / len(X))
 
     @property

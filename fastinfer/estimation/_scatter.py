@@ -1,7 +1,6 @@
 """The means and the scatter matrix of rows, in one pass and in constant extra memory."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from fastinfer.estimation._covariance import MAX_DIMENSION
 from fastinfer.estimation._linalg import gram
 from fastinfer.estimation._rows import is_readable, numbers, readable
 
-_MOST_ROWS_AT_ONCE = 16 * kernels.BLOCK  # cancellation then costs what `in_one_pass` allows
+_MOST_ROWS_AT_ONCE = 16 * kernels.BLOCK  # cancellation then costs what `_in_one_pass` allows
 _SINGLE_FROM = 48  # columns; for a few short rows, double precision is quicker
 _MOST_KERNEL_COLUMNS = 640 if jit.has_avx512() else 128  # BLAS is as fast from here on
 _SPAN_PRODUCTS = 1 << 26
@@ -68,7 +67,7 @@ def scatter(
         if kernels.at_once(items.dtype, transposed)(items, table):
             return Scatter(np.array([count]), table[:1], table[1:2], table[2:])
     with np.errstate(all="ignore"):
-        found = in_one_pass(X, groups, lambda at: _sums_about(at, X, groups, workers, single))
+        found = _in_one_pass(X, groups, workers, single)
     if single:
         sizes = np.abs(found.centres) + np.abs(found.offsets)
         if not np.isfinite(found.matrix).all() or ((sizes > 0) & (sizes < 1e-12)).any():
@@ -79,13 +78,11 @@ def scatter(
     return found
 
 
-def in_one_pass(
-    X: Array, groups: Array | None, sums_about: Callable[[Array], tuple[Array, Array]]
-) -> Scatter:
+def _in_one_pass(X: Array, groups: Array | None, workers: int | None, single: bool) -> Scatter:
     """Centre on a guess at the means. The sums show how good it was; a poor one is replaced."""
     counts, centres = _guess_means(X, groups)
     for _ in range(2):
-        sums, products = sums_about(centres)
+        sums, products = _sums_about(centres, X, groups, workers, single)
         offsets = sums / counts[:, None]
         matrix = products - gram(offsets.T * np.sqrt(counts))
         if (16 * matrix.diagonal().real >= products.diagonal().real).all():
@@ -95,7 +92,7 @@ def in_one_pass(
     return Scatter(counts, centres, offsets, matrix)
 
 
-def wide_dtype(X: Array) -> np.dtype[Any]:
+def _wide_dtype(X: Array) -> np.dtype[Any]:
     return np.dtype(np.complex128 if X.dtype.kind == "c" else np.float64)
 
 
@@ -112,12 +109,12 @@ def group_means(X: Array, groups: Array) -> tuple[Array, Array, Array]:
 def _guess_means(X: Array, groups: Array | None) -> tuple[Array, Array]:
     """Average a few rows of each group, in such a way that a constant column stays exact."""
     if groups is None:
-        pilot = X[:: len(X) // _PILOT_ROWS or 1].astype(wide_dtype(X))
+        pilot = X[:: len(X) // _PILOT_ROWS or 1].astype(_wide_dtype(X))
         return np.array([len(X)]), pilot[:1] + (pilot - pilot[0]).sum(axis=0) / len(pilot)
     counts = np.bincount(groups)
     member = np.empty(len(counts), np.intp)
     member[groups] = np.arange(len(X))
-    centres = X[member].astype(wide_dtype(X))
+    centres = X[member].astype(_wide_dtype(X))
     few = slice(0, None, len(X) // (_PILOT_ROWS * len(counts)) or 1)
     sums = np.zeros_like(centres)
     np.add.at(sums, groups[few], X[few] - centres[groups[few]])
@@ -138,11 +135,7 @@ def _sums_about(
         sums, products = _by_kernel(X, groups, table, dtype, workers)
     else:
         sums, products = _by_blas(X, groups, table, dtype)
-    return paired(X, sums[:, :width], products[:width, :width])
-
-
-def paired(X: Array, sums: Array, products: Array) -> tuple[Array, Array]:
-    """Turn the sums for real and imaginary parts into complex ones, if X is complex."""
+    sums, products = sums[:, :width], products[:width, :width]
     if X.dtype.kind == "c":
         cross = products[1::2, ::2]
         products = products[::2, ::2] + products[1::2, 1::2] + 1j * (cross - cross.T)

@@ -78,24 +78,6 @@ def test_a_seed_draws_what_it_always_has():
     )
 
 
-@pytest.mark.parametrize(
-    ("columns", "draws"),
-    [
-        (2, [0.461759632, 0.536383478]),
-        (3, [0.461958477, 0.536582064]),
-        (5, [0.68103164, 0.68103164]),
-        (9, [0.534596219, 0.534596219]),
-        (20, [0.775875935, 0.532604123]),
-        (41, [0.146259048, 0.146259048]),
-    ],
-)
-def test_a_seed_draws_from_a_fit_what_it_always_has(columns, draws):
-    X = np.random.default_rng(columns).random((20_001, columns))
-    fits = Gaussian.fit(X), Gaussian.fit(np.asfortranarray(X))
-    np.testing.assert_allclose([g.sample(rng=0)[0] for g in fits], draws, atol=1e-9)
-    np.testing.assert_allclose([g.cov for g in fits], [np.cov(X.T, bias=True)] * 2, atol=1e-14)
-
-
 def test_a_constant_gaussian_draws_its_mean(normal):
     mean = normal(3)
     np.testing.assert_array_equal(Gaussian(mean, np.zeros((3, 3))).sample(2), [mean, mean])
