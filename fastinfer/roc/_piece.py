@@ -13,6 +13,7 @@ from fastinfer._kernels.roc import buckets, order, sums, sweep
 R = TypeVar("R")
 
 NOTHING, _NO_MARKS = np.empty(0, np.int64), np.empty(0, np.uint8)
+_MANY, _PROBES, _TIED_PROBES = 1 << 13, 128, 56
 _OPERATIONS = 250  # for each score, at the most
 
 
@@ -23,6 +24,7 @@ class Piece:
     """
 
     false_above = true_above = false_below = 0  # the negatives and positives in other pieces
+    crowded = False  # whether counting without sorting is known to fail
 
     def __init__(self, scores: Array, negatives: int, payload: Array = NOTHING) -> None:
         self.scores, self.payload = scores, payload
@@ -68,7 +70,7 @@ class Piece:
 
     def _unsorted(self, extra: Array, scale: float = 1.0, *variant: Any) -> float:
         """Try to count without sorting; -1 means no."""
-        if self.scores.dtype.kind != "f":
+        if self.crowded or self.scores.dtype.kind != "f":
             return -1
         kernel = buckets.twice_wins(self.scores.dtype, *variant)
         wins: float = kernel(self.scores, _NO_MARKS, self.negatives, extra, scale)[0]
@@ -84,9 +86,19 @@ class Piece:
         Return that score, how many negatives are above it and at it, and the same of positives.
         """
         index = self.negatives - 1 - alarms
-        self.scores[: self.negatives].partition(index)
+        _select(self.scores[: self.negatives], index)
         false, true = sums.reaching(self.scores.dtype)(self.scores, self.negatives, index)
         return self.scores[index], false, true
+
+
+def _select(scores: Array, index: int) -> None:
+    """Partition in place. If about half are tied, NumPy sorts up to ten times faster than that."""
+    if len(scores) > _MANY:
+        probes = np.sort(scores[:: len(scores) // _PROBES | 1])
+        if np.count_nonzero(probes[_TIED_PROBES:] == probes[:-_TIED_PROBES]):
+            scores.sort()
+            return
+    scores.partition(index)
 
 
 def argsort(scores: Array) -> Array:

@@ -26,15 +26,22 @@ _PAGE_ITEMS = 1 << 14  # finer than a huge page
 
 
 def area_at_once(sample: Sample) -> float | None:
-    """Return the whole area of a short sample by one kernel, or None if it takes pieces."""
-    if sample.size > ONE_PIECE or sample.dtype.kind != "f":
+    """Return the whole area of a short sample, mostly by one kernel; or None if it takes pieces."""
+    size, dtype, weights, scale = sample.size, sample.dtype, sample.weights, sample.weight_scale
+    if size > ONE_PIECE or dtype.kind != "f":
         return None
-    scores, marks, weights = sample.scores(), sample.labels.marks(), sample.weights
     if weights is None:
-        wins, false, true = buckets.twice_wins(sample.dtype)(scores, marks, 0, NOTHING, 1.0)
+        kernel, extra = buckets.twice_wins(dtype), NOTHING
     else:
-        kernel = buckets.twice_wins(sample.dtype, weights.dtype)
-        wins, false, true = kernel(scores, marks, 0, weights, sample.weight_scale)
+        kernel, extra = buckets.twice_wins(dtype, weights.dtype), weights
+    wins, false, true, negatives, copy = kernel(
+        sample.scores(), sample.labels.marks(), 0, extra, scale
+    )
+    if copy is not None:
+        moved = copy[size:].view(extra.dtype)[: len(extra)]
+        piece = Piece(copy.view(dtype)[:size], negatives, moved)
+        piece.crowded = True
+        wins = piece.twice_wins() if weights is None else piece.weighted_wins(scale)
     return min(wins / (2 * false * true), 1.0) if wins >= 0 and false * true else None
 
 

@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 
+from fastinfer._kernels.roc import buckets
 from fastinfer.reference import roc as reference
-from fastinfer.roc import _pieces, roc_auc_score, roc_curve
+from fastinfer.roc import _pieces, neyman_pearson, roc_auc_score, roc_curve
 
 Y = [0, 1, 0, 1]
 
@@ -207,3 +208,39 @@ def test_several_labels_a_sample(classes, average):
 def test_bad_multi_class_options(classes, options, message):
     with pytest.raises(ValueError, match=message):
         roc_auc_score(*classes[:2], **options)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("weight_dtype", [None, np.float32, np.float64])
+def test_crowded_scores_are_split_and_tried_only_once(dtype, weight_dtype, monkeypatch):
+    rng = np.random.default_rng(3)
+    y, scores = rng.random(3001) < 0.4, np.exp(10 * rng.standard_normal(3001)).astype(dtype)
+    weights = weight_dtype and rng.random(3001).astype(weight_dtype)
+    tries, counter = [], buckets.twice_wins
+    monkeypatch.setattr(buckets, "twice_wins", lambda *kind: tries.append(kind) or counter(*kind))
+    expected = reference.auc(y, scores, weights if weights is None else weights.astype(float))
+    assert_allclose(roc_auc_score(y, scores, sample_weight=weights), expected, rtol=1e-12)
+    assert len(tries) == 1
+
+
+def test_infinite_scores_do_not_crowd_a_cell():
+    rng = np.random.default_rng(4)
+    y, scores = rng.random(20000) < 0.5, rng.standard_normal(20000)
+    scores[:2000], scores[2000:4000] = -np.inf, np.inf
+    wins, false, true, *_ = buckets.twice_wins(scores.dtype)(
+        scores, y.view(np.uint8), 0, np.empty(0, np.int64), 1.0
+    )
+    assert_allclose(wins / (2 * false * true), reference.auc(y, scores), rtol=1e-12)
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.6])
+def test_a_cut_through_scores_that_are_mostly_zero(rate):
+    rng = np.random.default_rng(5)
+    y = rng.random(30000) < 0.3
+    scores = np.maximum(rng.standard_normal(30000) + y - 1, 0)
+    expected = reference.auc(y, scores, max_fpr=rate)
+    assert_allclose(roc_auc_score(y, scores, max_fpr=rate), expected, rtol=1e-12)
+    point = neyman_pearson(y, scores, pfa=rate)
+    assert_allclose(point.pd, np.mean(scores[y] >= point.threshold))
+    assert point.pfa == np.mean(scores[~y] >= point.threshold) <= rate
+    assert np.mean(scores[~y] >= np.nextafter(point.threshold, -1)) > rate

@@ -21,6 +21,7 @@ from fastinfer._kernels.roc.sums import scaled_sum
 
 _WINDOW = 8
 _TILE = 512
+_PROBES = 256
 _ROWS, _SPARE = 5, 16  # the workspace: rows of a float64 for each filed score, and a few more
 _MOST_FILED, _MOST_SCORES = 1 << 17, 1 << 24  # the workspace stays small; counts fit an int32
 _UNSEEN, _TIED, _MIXED = 0, 1, 2  # what a crowded cell holds
@@ -49,30 +50,44 @@ def _extent(scores: Any, sign: Any) -> tuple[Any, Any]:
 def _find_cells(scores: Any, grid: Any, out: Any) -> None:
     """Half the cells are even in the score, and half in its log-odds within the range.
 
-    The second half serves probabilities and energies. Every step is monotonic as rounded.
+    The second half serves probabilities and energies. Every step is monotonic as rounded. Beyond
+    each end of the range is one more cell, so that infinities share with nothing.
     """
     sign, low, high, scale, size = grid
     even, odds = np.float32(size), np.float32(size) / (_OCTAVES + _OCTAVES)
-    middle = np.float32(size / 2 + 1)
+    middle, last = np.float32(size / 2 + 2), np.float32(2 * size + 3)
     for i in range(0, len(scores), simd.lanes(scores)):
         x = simd.convert(simd.load_partial(scores, i, len(scores) - i), np.float64) * sign
-        x = simd.minimum(simd.maximum(x, low), high)
         up = simd.convert((x - low) * scale, np.float32)
         down = simd.convert((high - x) * scale, np.float32)
         logit = simd.to_bits(up + _NEAREST) - simd.to_bits(down + _NEAREST)
         cell = simd.fma(up, even, simd.fma(simd.convert(logit, np.float32), odds, middle))
+        cell = simd.select(x < low, 0, simd.select(x > high, last, cell))
         simd.store(out, i, simd.convert(simd.convert(cell, np.int32), np.uint32))
 
 
 @borrowing
-def _file(scores: Any, sign: Any, starts: Any, places: Any, filed: Any) -> Any:
-    """Write where each cell starts, where each score goes, and the scores; return the grid."""
-    size = len(scores)
+def _grid(scores: Any, sign: Any) -> Any:
     low, high = _extent(scores, sign)
     if not 1e-300 < high - low < 1e300:
         low, high = 0.0, 1.0
-    grid = sign, low, high, 1 / (high - low), size
-    _find_cells(scores, grid, places)
+    return sign, low, high, 1 / (high - low), len(scores)
+
+
+@borrowing
+def _look_crowded(scores: Any, cells: Any) -> Any:
+    """Tell from a few pairs whether distinct scores often share a cell, before filing them all."""
+    half, shared = len(scores) // 2, 0
+    for i in range(0, half, max(half // _PROBES, 4)):
+        a, b = np.uint64(i), np.uint64(i + half)
+        shared += (cells[a] == cells[b]) & (scores[a] != scores[b])
+    return shared > 3
+
+
+@borrowing
+def _file(scores: Any, sign: Any, starts: Any, places: Any, filed: Any) -> None:
+    """Write where each cell starts and the scores; turn `places` from cells to where each went."""
+    size = len(scores)
     _clear(starts, 2 * size + 5)
     for i in range(size):
         starts[places[i]] += 1
@@ -85,7 +100,6 @@ def _file(scores: Any, sign: Any, starts: Any, places: Any, filed: Any) -> Any:
         filed[place] = scores[i] * sign
     for i in range(size, size + _WINDOW):
         filed[i] = np.nan
-    return grid
 
 
 @borrowing
@@ -129,7 +143,11 @@ def _counter(dtype: Any, weighted: bool, crediting: bool) -> Any:
         row = size + _SPARE
         filed, starts = retyped(space, 0, dtype), retyped(space, 2 * row, np.uint32)
         places, kinds = retyped(space, 4 * row, np.uint32), retyped(space, 20 * row, np.uint8)
-        grid = _file(scores[few], sign, starts, places, filed)
+        grid = _grid(scores[few], sign)
+        _find_cells(scores[few], grid, places)
+        if _look_crowded(scores[few], places):
+            return -1
+        _file(scores[few], sign, starts, places, filed)
         _clear(kinds, size)
         zero = simd.iota(np.int32, _WINDOW) * 0
         if weighted:
@@ -210,7 +228,8 @@ def twice_wins(dtype: Any, weight_dtype: Any = None, crediting: bool = False) ->
     """Count twice the rightly ordered pairs and once the ties; -1 means NaN, or giving up.
 
     The first `negatives` of the float `scores` are that class, unless `marks` is not empty and
-    tells the positives: then the sizes of the classes come back too.
+    tells the positives. Then the sizes of the classes come back too, and on giving up, the number
+    of negatives and a buffer with the scores in that order, then from item N on their weights.
 
     With a `weight_dtype`, `extra` holds weights, to be multiplied by `scale`, and a pair counts
     their product. If `crediting`, `extra` is filled with the count for each score's own pairs.
@@ -223,26 +242,24 @@ def twice_wins(dtype: Any, weight_dtype: Any = None, crediting: bool = False) ->
     def twice_wins(scores: Any, marks: Any, negatives: Any, extra: Any, scale: Any) -> Any:
         size, copied = len(scores), len(marks) * (1 + weighted)
         most_filed = size // 2 if len(marks) else min(negatives, size - negatives)
-        false = true = 0.0
-        if most_filed > _MOST_FILED or size > _MOST_SCORES:
-            return -1, false, true
-        space = np.empty(copied + _ROWS * (most_filed + _SPARE) + _TILE)
-        if len(marks):
-            out = retyped(space, 0, real)[:size]
-            if weighted:
-                moved = retyped(space[size:], 0, weight_type)[:size]
-                negatives = split_by_marks(scores, marks, out, extra, moved)
-                false, true = (
-                    scaled_sum(moved[:negatives], scale),
-                    scaled_sum(moved[negatives:], scale),
-                )
-                extra = moved
-            else:
-                negatives = split_by_marks(scores, marks, out, None, None)
-                false, true = negatives, size - negatives
-            if negatives < 0:
-                return -1, false, true
-            scores = out
-        return count(scores, negatives, extra, scale, space[copied:]), false, true
+        wins, false, true, copy = -1, 0.0, 0.0, None
+        if most_filed <= _MOST_FILED and size <= _MOST_SCORES:
+            space = np.empty(copied + _ROWS * (most_filed + _SPARE) + _TILE)
+            if len(marks):
+                out = retyped(space, 0, real)[:size]
+                if weighted:
+                    moved = retyped(space[size:], 0, weight_type)[:size]
+                    negatives = split_by_marks(scores, marks, out, extra, moved)
+                    false = scaled_sum(moved[:negatives], scale)
+                    true = scaled_sum(moved[negatives:], scale)
+                    extra = moved
+                else:
+                    negatives = split_by_marks(scores, marks, out, None, None)
+                    false, true = negatives, size - negatives
+                scores = out
+            if negatives >= 0:
+                wins = count(scores, negatives, extra, scale, space[copied:])
+                copy = space if wins < 0 else None
+        return wins, false, true, negatives, copy
 
     return twice_wins
