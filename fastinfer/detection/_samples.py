@@ -17,6 +17,7 @@ Rows: TypeAlias = slice | Array
 
 _BLOCK_NUMBERS = 1 << 17  # keeps a block's temporaries in the cache
 _ROW_NUMBERS = 4  # the least that a block holds for a sample, if it holds any
+_SMALL_SIDE = 256  # with more signals or coordinates, transposing the products does not pay
 _BLOCK_WORK = 1 << 23  # half a millisecond, counted in signals tried
 _TASK_WORK = 3 * _BLOCK_WORK  # the least that repays a thread
 EXP_WORK = 8  # an exponential, in the same unit
@@ -79,17 +80,20 @@ class Samples:
         padded = _padded(len(z)) | LANES  # an odd multiple: the rows must not share cache sets
         z = self._coordinates(z, rows)
         planes = np.empty((len(receiver.table), padded))
-        if receiver.anchored:
-            planes[:, len(z) :] = 0
-            front.anchored_planes()(np.ascontiguousarray(z), receiver.coordinates, planes)
-            finite = np.isfinite(planes).all()
-        else:
-            # Up to twice as fast this way round, since BLAS takes its kernel for small sizes.
-            products, used = np.empty(planes.size + 8), len(z) * len(planes)
-            products[used:] = 0
-            with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
+            if receiver.anchored or max(receiver.correlator.shape) > _SMALL_SIDE:
+                planes[:, len(z) :] = 0
+                if receiver.anchored:
+                    front.anchored_planes()(np.ascontiguousarray(z), receiver.coordinates, planes)
+                else:
+                    np.matmul(receiver.correlator.T, z.T, out=planes[:, : len(z)])
+                finite = np.isfinite(planes).all()
+            else:
+                # Up to twice as fast this way round, since BLAS takes its kernel for small sizes.
+                products, used = np.empty(planes.size + 8), len(z) * len(planes)
+                products[used:] = 0
                 np.matmul(z, receiver.correlator, out=products[:used].reshape(len(z), -1))
-            finite = front.transposed_planes()(products, planes)
+                finite = front.transposed_planes()(products, planes)
         if not finite:
             self.refuse()
         return planes, precisions

@@ -211,3 +211,14 @@ def test_bad_options():
     ]:
         with pytest.raises(ValueError, match=message):
             fail()
+
+
+@pytest.mark.parametrize("shape", [(300, 3), (5, 300)])
+def test_many_signals_or_many_coordinates(shape):
+    rng = np.random.default_rng(2)
+    c, z = Constellation(rng.standard_normal(shape)), rng.standard_normal((70, shape[1]))
+    logs = reference.log_weights(c.points, c.priors, z, 9.0)
+    assert_allclose(posteriors(c, np.asfortranarray(z), 9.0), reference.posteriors(logs), rtol=1e-9)
+    z[-1, 0] = np.nan
+    with pytest.raises(ValueError, match="z has NaN"):
+        detect(c, z, 9.0)
