@@ -22,11 +22,10 @@ def lapack(name: str, dtype: np.dtype[Any]) -> Any:
     return get_lapack_funcs(name, dtype=dtype)
 
 
-def _released(name: str, matrix: Array, operations: float, *arguments: Any) -> None:
-    """Run the routine for the dtype of `matrix`, in double precision, without the GIL."""
+def _released(name: str, matrix: Array, operations: float, *arguments: Any) -> int:
+    """Run the routine for the dtype of `matrix` without the GIL, and return its `info`."""
     name = ("z" if matrix.dtype.kind == "c" else "d") + name
-    if interruptibly(lambda: fortran.call(name, *arguments), operations) and "pstrf" not in name:
-        raise np.linalg.LinAlgError(f"LAPACK's {name} failed")
+    return interruptibly(lambda: fortran.call(name, *arguments), operations)
 
 
 def _by_columns(matrix: Array, dtype: DTypeLike | None = None) -> Array:
@@ -61,12 +60,15 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
 
 def last_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     """Return the last `count` pairs of `eigh`, for a real matrix."""
-    n, copy = len(matrix), _by_columns(matrix.T, float)
-    values, vectors, whole = np.empty(n), np.empty((count, n)).T, np.empty((14, n), np.intc)
-    wanted = 0.0, 0.0, n - count + 1, n, 0.0, whole[0]
-    spaces = whole[1:3], np.empty(_WORK * n), _WORK * n, whole[3:], 10 * n
+    n, copy, found = len(matrix), _by_columns(matrix.T, float), np.zeros(1, np.intc)
+    values, vectors, whole = np.empty(n), np.empty((count, n)).T, np.empty((12, n), np.intc)
+    wanted = 0.0, 0.0, n - count + 1, n, 0.0, found
+    spaces = whole[:2], np.empty(_WORK * n), _WORK * n, whole[2:], 10 * n
     arguments = "V", "I", "L", n, copy, n, *wanted, values, vectors, n, *spaces
-    _released("syevr", copy, 4 * n**3, *arguments)
+    # Where the cut falls among equal eigenvalues, LAPACK may fail, or find too few and not say so.
+    if _released("syevr", copy, 4 * n**3, *arguments) or found[0] != count:
+        values, vectors = eigh(matrix)
+        return values[-count:], vectors[:, -count:]
     return values[:count], vectors
 
 
@@ -78,13 +80,12 @@ def svd(matrix: Array, *, full: bool = False) -> tuple[Array, Array, Array]:
 def svd_by_qr_iteration(matrix: Array) -> tuple[Array, Array]:
     """Return all the left singular vectors of a tall matrix, and the singular values."""
     (m, n), copy = matrix.shape, _by_columns(matrix)
-    left, values, work = (
-        np.empty((m, m), copy.dtype).T,
-        np.empty(n),
-        np.empty(_WORK * m, copy.dtype),
-    )
+    left, values = np.empty((m, m), copy.dtype).T, np.empty(n)
+    work = np.empty(_WORK * m, copy.dtype)
     spaces = work, len(work), *[np.empty(5 * n)] * (copy.dtype.kind == "c")
-    _released("gesvd", copy, 100 * m**3, "A", "N", m, n, copy, m, values, left, m, work, 1, *spaces)
+    arguments = "A", "N", m, n, copy, m, values, left, m, work, 1, *spaces
+    if _released("gesvd", copy, 100 * m**3, *arguments):
+        raise np.linalg.LinAlgError("SVD did not converge")
     return left, values
 
 
@@ -101,11 +102,7 @@ def pivoted_cholesky(matrix: Array, tolerance: float) -> tuple[Array, Array]:
     if n**3 < _BRIEF:
         factor, pivots, rank, _ = lapack("pstrf", matrix.dtype)(matrix, tolerance, True)
     else:
-        factor, pivots, found = (
-            _by_columns(matrix),
-            np.empty(n, np.intc),
-            np.empty(1, np.intc),
-        )
+        factor, pivots, found = _by_columns(matrix), np.empty(n, np.intc), np.empty(1, np.intc)
         arguments = "L", n, factor, n, pivots, found, tolerance, np.empty(2 * n)
         _released("pstrf", factor, n**3, *arguments)
         rank = found[0]
@@ -115,7 +112,7 @@ def pivoted_cholesky(matrix: Array, tolerance: float) -> tuple[Array, Array]:
 
 
 def substitute(triangle: Array, columns: Array, *, lower: bool, transposed: bool = False) -> Array:
-    """Solve T x = b, or T' x = b if `transposed`, for each column b."""
+    """Solve T x = b, or T' x = b if `transposed`, for each column b. T must not be singular."""
     if not columns.size:
         return columns
     n, dtype = len(triangle), np.promote_types(triangle.dtype, columns.dtype)
