@@ -9,10 +9,11 @@ from fastinfer._checks import Array
 from fastinfer._kernels import affine as kernels
 from fastinfer._kernels.workspace import LINE, aligned_copy, aligned_zeros
 from fastinfer.estimation._covariance import rounding
-from fastinfer.estimation._linalg import eigh, product, qr
+from fastinfer.estimation._linalg import eigenvalues, eigh, gram, product, qr
 
 _SPARE = 4  # vectors in a block beyond those wanted, at least; they widen the gap that counts
 _FEWEST_STEPS = 8  # with a smaller budget, too few spectra would converge to repay the rest
+_LEAST_PRODUCTS = 1 << 26  # in the dense solution; with fewer, a step's overhead counts
 _SPAN_PRODUCTS = 1 << 24
 
 
@@ -20,7 +21,32 @@ def budget(X: Array, wanted: int) -> int:
     """Return how many steps take as long as the dense solution does; 0 if not worth trying."""
     short, long, width = min(X.shape), max(X.shape), _width(X, wanted)
     steps = int((short / 2 + 1.4 * short**2 / long) / (3 * width))
-    return steps if steps >= _FEWEST_STEPS else 0
+    if steps < _FEWEST_STEPS or short * X.size < _LEAST_PRODUCTS:
+        return 0
+    values = _rough_spectrum(X, max(short // 8, 3 * width))
+    # Chebyshev's bound gives the gap that so many steps need, and they do about a third better.
+    # A sample of mere noise shows a gap too, the wider the smaller it is.
+    gap = math.cosh(math.log(rounding(X)) / (3 * steps)) ** 2 * (1 + 2 * width / len(values))
+    quick = values[wanted - 1] > gap * values[width]
+    return steps if quick and is_precise(X, values[:wanted], values.sum()) else 0
+
+
+def _rough_spectrum(X: Array, count: int) -> Array:
+    """Guess the falling eigenvalues, up to a factor, from about `count` rows."""
+    with np.errstate(all="ignore"):
+        rows = X[:: len(X) // count].astype(float)
+        rows -= rows.mean(axis=0)
+        inner = gram(rows)
+    if not np.isfinite(inner).all():
+        return np.zeros(count)
+    values = eigenvalues(inner)[:0:-1]  # centring took one dimension
+    return np.asarray(values - values[-1] * (1 - count / len(X)))  # more rows lower the noise
+
+
+def is_precise(X: Array, leading: Array, total: float) -> bool:
+    """Tell whether these eigenvalues, and the sum of the rest, stand clear of the first's error."""
+    least = (1e-3 if X.itemsize == 4 else 1e-6) * leading[0]
+    return bool(min(leading[-1], total - leading.sum()) > least)
 
 
 def _width(X: Array, wanted: int) -> int:

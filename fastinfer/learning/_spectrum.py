@@ -58,8 +58,7 @@ def _by_iteration(X: Array, kept: int, workers: int) -> Spectrum | None:
     if (found := _lanczos.leading_axes(centred, kept, steps, workers)) is None:
         return None
     squares, axes = found
-    # Each is known to a rounding error of the greatest.
-    if min(squares[-1], total - squares.sum()) < (1e-3 if X.itemsize == 4 else 1e-6) * squares[0]:
+    if not _lanczos.is_precise(X, squares, total):
         return None
     return Spectrum(mean, squares / (len(X) - 1), oriented(axes), total / (len(X) - 1))
 
@@ -67,8 +66,8 @@ def _by_iteration(X: Array, kept: int, workers: int) -> Spectrum | None:
 def _centre(X: Array, out: Array) -> Array:
     """Write X less its mean to `out`, and return the mean. A constant column becomes zero."""
     first, offset = X[0].astype(out.dtype), np.zeros(X.shape[1])
-    for span, block in centred_blocks(X, first):
-        out[span] = block
+    for span in _parallel.spans(len(X), 64):
+        block = np.subtract(X[span], first, out=out[span])
         offset += np.ones(len(block), out.dtype) @ block / len(X)
     out -= offset.astype(out.dtype)
     return np.asarray(first + offset)

@@ -202,12 +202,14 @@ SPECTRA = {
 @pytest.mark.parametrize("name", SPECTRA)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-11), (np.float32, 1e-5)])
 @pytest.mark.parametrize("shape", [(421, 300), (301, 330)])
-def test_a_few_components_are_exact_whatever_the_spectrum(name, dtype, tolerance, shape):
+def test_a_few_components_are_exact_whatever_the_spectrum(
+    name, dtype, tolerance, shape, monkeypatch
+):
+    monkeypatch.setattr(_lanczos, "budget", lambda *_: 20)  # as if a sample had looked promising
     rng, (spreads, iterated) = np.random.default_rng(1), SPECTRA[name]
     left, right = rng.standard_normal((shape[0], 300)), rng.standard_normal((shape[1], 300))
     left, right = np.linalg.qr(left - left.mean(axis=0))[0], np.linalg.qr(right)[0]
     X = np.asfortranarray(left * spreads @ right.T + 0.1, dtype)
-    assert _lanczos.budget(X, 3)
     assert (_spectrum._by_iteration(X, 3, 1) is not None) == iterated
     centred = X - X.mean(axis=0, dtype=float)
     cov, pca = centred.T @ centred / (len(X) - 1), PCA(3).fit(X)
@@ -219,9 +221,31 @@ def test_a_few_components_are_exact_whatever_the_spectrum(name, dtype, tolerance
     np.testing.assert_allclose(axes @ axes.T, np.eye(3), 0, tolerance)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("shape", [(2000, 600), (500, 700)])
+def test_iteration_is_not_begun_where_it_would_be_given_up(dtype, shape):
+    X = np.random.default_rng(2).standard_normal(shape, dtype)
+    assert not _lanczos.budget(X, 3)
+    X /= np.arange(1, shape[1] + 1)
+    assert _lanczos.budget(X, 3)
+    X[:, 0] *= 1e4
+    assert not _lanczos.budget(X, 3)
+
+
+@pytest.mark.parametrize("classes", range(129, 141))
+def test_a_cut_among_equal_variances_gives_true_axes(classes):
+    X = np.tile(np.eye(classes), (2, 1))
+    for kept in 1, 3:
+        pca = PCA(kept).fit(X)
+        np.testing.assert_allclose(pca.explained_variance_, 2 / (len(X) - 1))
+        np.testing.assert_allclose(pca.components_ @ pca.components_.T, np.eye(kept), 0, 1e-12)
+        np.testing.assert_allclose(pca.components_.sum(axis=1), 0, 0, 1e-12)
+
+
 def test_iteration_ignores_threads_and_names_bad_data():
     X = RNG.standard_normal((3100, 1100), np.float32) / np.arange(1, 1101, dtype=np.float32)
     X[:, 7] = 0.1
+    assert _lanczos.budget(X, 2)
     one, three = (PCA(2, workers=workers).fit(X).components_ for workers in (1, 3))
     np.testing.assert_array_equal(one, three)
     assert np.abs(one[:, 7]).max() < 1e-12
