@@ -1,4 +1,4 @@
-"""Products of a table with a narrow matrix, which has a column in each lane."""
+"""Products of a table with a narrow matrix, a column in each lane, and the greatest of them."""
 
 import functools
 from collections.abc import Callable
@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fastinfer._kernels import jit, machine, simd, tables
-from fastinfer._kernels.learning.rows import padded
 from fastinfer._kernels.tables import LANES
 from fastinfer._kernels.workspace import aligned_zeros
 
@@ -17,7 +16,10 @@ _STRIP = 32  # samples that are centred at a time
 
 @jit.borrowing
 def _centre(X: Any, transposed: bool, start: int, centre: Any, gaps: Any) -> None:
-    """Write a strip of samples less the centre, in the order of X, and fetch a later one."""
+    """Write a strip of samples less the centre, in the order of X, and fetch a later one.
+
+    A vector runs on from one row into the next, so `centre` must start again after its end.
+    """
     count, width = tables.shape(X, transposed)
     if transposed:
         for j in range(width):
@@ -27,11 +29,12 @@ def _centre(X: Any, transposed: bool, start: int, centre: Any, gaps: Any) -> Non
                 x = tables.run(X, j * count + start + n)
                 simd.store(gaps, j * _STRIP + n, simd.convert(x - mean, gaps.dtype.type))
     else:
-        for n in range(min(_STRIP, count - start)):
-            for j in range(0, width, LANES):  # what runs past a sample's end is overwritten
-                simd.prefetch(X, (start + n + _STRIP) * width + j)
-                x = tables.run(X, (start + n) * width + j) - simd.load(centre, j)
-                simd.store(gaps, n * width + j, simd.convert(x, gaps.dtype.type))
+        j, step = 0, LANES % max(width, 1)
+        for at in range(0, min(_STRIP, count - start) * width, LANES):
+            simd.prefetch(X, (start + _STRIP) * width + at)
+            x = tables.run(X, start * width + at) - simd.load(centre, j)
+            simd.store(gaps, at, simd.convert(x, gaps.dtype.type))
+            j += step if j + step < width else step - width
 
 
 @jit.borrowing
@@ -64,12 +67,9 @@ def affine(dtype: np.dtype[Any], transposed: bool, result: np.dtype[Any]) -> Cal
     @jit.kernel(*inputs, jit.array(result, 2, writable=True))
     def affine(X: Any, centre: Any, matrix: Any, shift: Any, out: Any) -> bool:
         (count, outputs), width = out.shape, len(matrix)
-        gaps, means = (
-            aligned_zeros(padded(width + 1) * _STRIP, matrix.dtype),
-            np.zeros(padded(width)),
-        )
-        for j, mean in enumerate(centre):
-            means[j] = mean
+        gaps, means = aligned_zeros(width * _STRIP, matrix.dtype), np.zeros(width + LANES)
+        for j in range(len(means) if len(centre) else 0):
+            means[j] = centre[j] if j < width else means[j - width]
         down, across = (1, _STRIP) if transposed else (width, 1)
         flaws = simd.splat(real(0))
         for start in range(0, count, _STRIP):
@@ -86,6 +86,22 @@ def affine(dtype: np.dtype[Any], transposed: bool, result: np.dtype[Any]) -> Cal
         return bool(simd.total(flaws) == 0)
 
     return affine
+
+
+@functools.cache
+def greatest(dtype: np.dtype[Any]) -> Callable[..., None]:
+    """Return the kernel that writes the column of each row's first greatest entry."""
+
+    @jit.kernel(jit.array(dtype, 2), jit.array(np.intp, writable=True), borrows=True)
+    def greatest(X: Any, out: Any) -> None:
+        for n in range(0, len(X), LANES):
+            best, column = tables.variable(X, False, n, 0), simd.splat(0.0)
+            for j in range(1, X.shape[1]):
+                x = tables.variable(X, False, n, j)
+                best, column = simd.maximum(x, best), simd.select(x > best, float(j), column)
+            simd.store_partial(out, n, len(X) - n, simd.convert(column, np.intp))
+
+    return greatest
 
 
 @functools.cache

@@ -25,7 +25,8 @@ def standardise(dtype: np.dtype[Any]) -> Callable[..., bool]:
     the lower triangle in Fortran order. If `slack` is not zero, the kernel takes the deviations
     from the diagonal, and tells whether each pair of entries is possible to within that.
 
-    The roundings here settle ties between pivots, and so what a seed draws from a Gaussian.
+    The roundings here settle ties between pivots, and so all that a seed draws from a Gaussian.
+    They must stay NumPy's, which divides a complex number by way of a reciprocal.
     """
     table, by_reciprocal = jit.array(dtype, 2, writable=True), dtype.kind == "c"
     inputs = jit.array(dtype, 2), jit.scalar(np.float64)

@@ -143,7 +143,7 @@ class Gaussian(Result):
             1 if size is None else _checks.integer(size, "size", 0, MAX_SAMPLED_NUMBERS // width)
         )
         generator = _checks.generator(rng)
-        mixing = np.divide(self._covariance.root.T, math.sqrt(parts), order="C")
+        mixing = self._covariance.root.T / math.sqrt(parts)
         draws = np.empty((count, width), self.mean.dtype)
         for span in _parallel.spans(count, max(_BLOCK_ITEMS // width, 512)):
             white = generator.standard_normal((span.stop - span.start, self.rank * parts))

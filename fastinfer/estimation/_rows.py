@@ -74,7 +74,8 @@ def affine(
 ) -> Array:
     """Return (X - centre) @ matrix + shift in the precision `real`, refusing NaN and infinity."""
     is_real = X.dtype.kind == centre.dtype.kind == matrix.dtype.kind == shift.dtype.kind == "f"
-    if not is_real or matrix.shape[1] * real.itemsize > _MOST_KERNEL_BYTES:
+    few_and_long = X.shape[1] > 1024 * len(X)  # the kernel would work on a whole strip of rows
+    if not is_real or few_and_long or matrix.shape[1] * real.itemsize > _MOST_KERNEL_BYTES:
         dtype = real if is_real else np.promote_types(real, np.complex64)
         return _by_blas(X, name, centre, matrix, shift, dtype)
     (items, transposed), result = readable(X), np.empty((len(X), matrix.shape[1]), real)
@@ -83,6 +84,14 @@ def affine(
     if not _parallel.interruptibly(lambda: kernel(*arguments), 8 * X.size):
         _checks.finite(X, name)
     return result
+
+
+def greatest_columns(X: Array) -> Array:
+    """Return ``X.argmax(axis=1)`` for rows without NaN. NumPy is slow on many short ones."""
+    if len(X) < 4096 or X.shape[1] > 32 or X.dtype not in _FLOATS:
+        return np.asarray(X.argmax(axis=1))
+    kernels.greatest(X.dtype)(np.ascontiguousarray(X), columns := np.empty(len(X), np.intp))
+    return columns
 
 
 def _by_blas(

@@ -14,10 +14,9 @@ from fastinfer._kernels.tables import LANES
 from fastinfer._kernels.workspace import aligned_zeros
 from fastinfer.estimation._covariance import MAX_DIMENSION
 from fastinfer.estimation._linalg import gram
-from fastinfer.estimation._rows import is_readable, numbers, readable
+from fastinfer.estimation._rows import centred_blocks, is_readable, numbers, readable
 
 _MOST_ROWS_AT_ONCE = 16 * kernels.BLOCK  # cancellation then costs what `_in_one_pass` allows
-_SINGLE_FROM = 48  # columns; for a few short rows, double precision is quicker
 _MOST_KERNEL_COLUMNS = 640 if jit.has_avx512() else 128  # BLAS is as fast from here on
 _SPAN_PRODUCTS = 1 << 26
 _BLAS_ROWS = 8192
@@ -60,8 +59,8 @@ def scatter(
     Rows are centred before they are multiplied. `single` allows float32 products.
     """
     count, width = X.shape
-    widest = _SINGLE_FROM if single else _MOST_KERNEL_COLUMNS
-    if count <= _MOST_ROWS_AT_ONCE and width <= widest and groups is None and X.dtype.kind != "c":
+    small = count <= _MOST_ROWS_AT_ONCE and width <= _MOST_KERNEL_COLUMNS
+    if small and groups is None and not single and X.dtype.kind != "c":
         items, transposed = readable(X)
         table = np.empty((width + 2, width))
         if kernels.at_once(items.dtype, transposed)(items, table):
@@ -125,6 +124,11 @@ def _sums_about(
     centres: Array, X: Array, groups: Array | None, workers: int | None, single: bool
 ) -> tuple[Array, Array]:
     """Return each group's sum of x - centre, and the sum of all their outer products."""
+    if centres.size == 1 and X.dtype.kind != "c":  # which would leave most of a tile idle
+        ones = np.ones(min(len(X), 1 << 14))
+        blocks = (block[:, 0] for _, block in centred_blocks(X, centres[0]))
+        totals = np.sum([(x @ ones[: len(x)], x @ x) for x in blocks], axis=0)
+        return totals[:1, None], totals[1:, None]
     parts = np.ascontiguousarray(centres).view(np.float64)
     width = parts.shape[1]
     dtype = np.dtype(np.float32 if single else np.float64)

@@ -21,7 +21,7 @@ def assert_matches(moments, X):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128, np.int16, ">f8"])
 @pytest.mark.parametrize(
     "shape",
-    [(2, 1), (3, 5), (9001, 1), (9001, 3), (1700, 8), (4111, 9), (300, 41), (70, 128), (70, 643)],
+    [(2, 1), (3, 5), (17001, 1), (9001, 3), (1700, 8), (4111, 9), (300, 41), (70, 128), (70, 643)],
 )
 def test_every_layout_matches_the_reference(dtype, shape):
     rng = np.random.default_rng(shape)
