@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from fastinfer import ConvergenceWarning, _checks
 from fastinfer._checks import Array
 from fastinfer._progress import Progress
+from fastinfer.estimation._rows import greatest_columns
 from fastinfer.learning import _inputs
 
 _SINGLE_NOISE = 16 * float(np.finfo(np.float32).eps)  # of a sum in which nothing cancels
@@ -230,7 +231,7 @@ class LinearClassifier(LinearModel):
         scores = self.decision_function(X)
         if scores.ndim == 1:
             return self.classes_.take(scores >= 0.0 if self._zero_is_positive else scores > 0.0)
-        return np.asarray(self.classes_.take(scores.argmax(axis=1)))
+        return np.asarray(self.classes_.take(greatest_columns(scores)))
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the share of rows that are classified correctly."""
