@@ -165,9 +165,11 @@ def in_precision(X: Array, Y: Array | None, coef: Array, intercept: Array, centr
         rounded = np.ascontiguousarray(coef, X.dtype)
         offset = (intercept + (coef - rounded) @ centre).astype(X.dtype)
         scores = X[some] @ coef.T + intercept
-        error = _rms(X[some] @ rounded.T + offset - scores)
-        residual = 1 if Y is None else _rms(Y[some] - scores)
-        if (error <= _HARMLESS_SHARE * residual + _SINGLE_NOISE * _rms(scores)).all():
+        error = X[some] @ rounded.T + offset - scores
+        # A classifier's huge scores are no excuse for errors in those near the boundary.
+        residual, size = (1, abs(scores)) if Y is None else (_rms(Y[some] - scores), _rms(scores))
+        allowed = _HARMLESS_SHARE * residual + _SINGLE_NOISE * size
+        if (_rms(error / np.maximum(allowed, 1e-300)) <= 1).all():
             return rounded, offset
     return np.ascontiguousarray(coef), intercept
 

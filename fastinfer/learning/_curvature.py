@@ -14,12 +14,20 @@ from fastinfer._checks import Array
 from fastinfer._kernels.learning import order, passes
 from fastinfer.estimation._covariance import EPS
 from fastinfer.learning._objective import Objective, Point
-from fastinfer.learning._quadratic import DAMPING, damped_cholesky, minimise_l1, qr, triangle
+from fastinfer.learning._quadratic import (
+    DAMPING,
+    damped_cholesky,
+    minimise_l1,
+    qr,
+    solve_triangle,
+    triangle,
+)
 
 _BLOCK_ITEMS, _MOST_ITEMS = 1 << 16, 1 << 22
 _ALL = np.empty(0, np.intp)
 _LEAST_EIGENVALUE = 2e-11  # that a Gram matrix with a unit diagonal resolves
 _LEAST_CURVATURE = 1e-20  # times the objective
+_WILD = 1e9  # root objectives: a longer step than a damped Hessian allows
 _FAINT = 1e-7  # of a column's size: a direction that is next to rounding
 
 
@@ -196,13 +204,37 @@ class Dense:
         solved = (lapack.dpotrs(self._factor, scaled.T)[0].T / self._scale).reshape(gradient.shape)
         return np.asarray(solved @ self._axes.matrix.T if self._axes else solved)
 
+    def duality_gap(self, point: Point, strength: float) -> float:
+        """Return the most that the model plus an L1 penalty can fall. It must have `axes`.
+
+        Any plane below the penalty gives a bound, and bounded least squares finds the best one
+        without squaring the condition, as `proximal` must.
+        """
+        from scipy import optimize
+
+        assert self._axes
+        turn = np.kron(np.eye(len(point.theta)), self._axes.matrix.T)
+        count, unit = len(self._scale), point.value**0.5
+        blocks = turn.reshape(-1, count, len(turn)) / self._scale[:, None]
+        root = np.vstack([solve_triangle(self._factor, block, "T") for block in blocks])
+        penalised = np.resize(self._penalised, len(turn))
+        coef, slope = point.theta.ravel() * penalised, root @ point.gradient.ravel()
+        pulls, goal = strength * root[:, penalised], np.linalg.solve(root.T, coef) - slope
+        signs = optimize.lsq_linear(pulls / unit, goal / unit, (-1, 1), "bvls").x
+        slack = strength * (np.abs(coef).sum() - signs @ coef[penalised])
+        return float(slack + ((slope + pulls @ signs) ** 2).sum() / 2)
+
     def proximal(self, point: Point, strength: float) -> Array:
         """Return the theta that minimises the model plus an L1 penalty, with exact zeros."""
         theta, scale = point.theta.copy(), self._scale
         pulls = strength * self._penalised / scale
         for entries in self._entries:
             start, slope = theta.take(entries) * scale, point.gradient.take(entries) / scale
-            theta.put(entries, minimise_l1(self._hessian, pulls, start, slope) / scale)
+            best = minimise_l1(self._hessian, pulls, start, slope)
+            if not np.abs(best - start).max() < _WILD * point.value**0.5:
+                damped_cholesky(self._hessian)  # rounding had left a negative curvature
+                best = minimise_l1(self._hessian, pulls, start, slope)
+            theta.put(entries, best / scale)
         return theta
 
 

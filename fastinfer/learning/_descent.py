@@ -8,7 +8,7 @@ import numpy as np
 from fastinfer._checks import Array
 from fastinfer.learning._coarse import Coarse
 from fastinfer.learning._curvature import Axes, Dense, Diagonal, Draw
-from fastinfer.learning._objective import Objective
+from fastinfer.learning._objective import Objective, Penalty
 from fastinfer.learning._row_space import RowSpace
 from fastinfer.learning._secants import Secants
 
@@ -21,9 +21,12 @@ _MAX_AGE = 8
 _COARSE_GAIN, _MOST_COARSE_STEPS = 3, 200
 _FIRST_BUDGET, _LONGEST_WAIT = 4, 150  # passes over the data
 _PROVED = 2e-3  # the share of the objective within which a bound must confirm a rough estimate
+_MISS = 0.01  # the share by which a fit under L1 must miss its optimum to earn a warning
 _CREDIBLE = 1e-10  # a share below which no loss is bent enough to hide a real gap
 _STRAIGHT = 0.5  # a change of score over which a loss keeps its curvature
 _SEPARATED = 1e-9  # a classifier's objective that is not worth a long wait or a warning
+_L1_STAGES = 1e-9, 1e-11, 1e-13, 1e-15, 1e-18, 1e-21  # shares of the steepest slope
+_FADED_COST = 1e-8  # of a faint direction, such that even one lost in rounding might pay
 _SHORT = 0.01  # a typical change of score that is too small to do harm
 _ROUNDING = 1e-15
 
@@ -53,9 +56,36 @@ class Descent:
         self._axes: Axes | None = None  # once the columns have proved nearly dependent
         self._wait = min(_LONGEST_WAIT, max_iter // 2 - _MAX_AGE)  # steps, before cost is ignored
         self._budget = _FIRST_BUDGET if self._wait > 0 else math.inf
-        self.restart(objective, self._balanced(theta))
         y = objective.samples.y
         self._scale = float(np.vdot(y, y)) / len(y) if objective.loss == "squared_error" else 0.0
+        self._steepest = self._scale**0.5 * objective.squares.max() ** 0.5  # slope of a regression
+        self.restart(objective, self._sparse_start(objective.balanced(theta), max_iter))
+
+    def _sparse_start(self, theta: Array, max_iter: int) -> Array:
+        """Return `theta` or, for wide data under a faint L1 penalty, the optimum of a larger one.
+
+        Only the penalty chooses among exact fits, and rounding would drown it. The columns in use
+        stay the same once the loss is negligible beside it.
+        """
+        objective, (l1, l2) = self.objective, self.objective.penalty
+        _, _, weights, rows = objective.samples
+        if (
+            not l1
+            or (np.count_nonzero(weights[rows]) if len(weights) else len(rows)) > theta.shape[1]
+        ):
+            return theta
+        for share in _L1_STAGES:
+            if (larger := share * self._steepest) < 10 * l1:
+                break
+            self.restart(objective.but(penalty=Penalty(larger, l2 / l1 * larger)), theta)
+            for _ in range(max_iter // 4):
+                if self.is_within(1e-8):
+                    break
+                self.step()
+            theta = self.point.theta
+            if self.objective.penalty(theta[:, :-1]) > 0.9999 * self.point.value:
+                break
+        return theta
 
     def restart(self, objective: Objective, theta: Array) -> None:
         """Go on from `theta` with another objective on the same data."""
@@ -79,18 +109,6 @@ class Descent:
 
     def _restored(self, theta: Array) -> Array:
         return self._space.restore(theta) if self._space else theta
-
-    def _balanced(self, theta: Array) -> Array:
-        """Shift each column to its least penalty: a softmax is blind to what all classes share."""
-        if self.objective.loss != "softmax":
-            return theta
-        (l1, l2), classes = self.objective.penalty, len(theta)
-        shift = theta.mean(axis=0)
-        if l1:  # Li and Osher's median of the corners and of each piece's own minimum
-            pulls = np.arange(-classes, classes + 1, 2)[:, None] * (l1 / max(l2, 1e-200 * l1))
-            minima = (shift * bool(l2) + pulls / classes)[:, :-1]
-            shift[:-1] = np.median(np.vstack([theta[:, :-1], minima]), axis=0)
-        return np.asarray(theta - shift)
 
     def _working_set(self, coupled: bool) -> Array:
         """Mark the entries worth modelling: under L1, those in use and those keenest to be."""
@@ -209,13 +227,13 @@ class Descent:
             if l1:
                 self._step[(theta == 0) & (self._step * slope >= 0)] = 0
             self._slope = float(np.vdot(slope, self._step))
-        self._last_gap, self._gap = self._gap, -self._slope / 2
+        self._last_gap, self._gap = self._gap, abs(self._slope) / 2
 
     def _along(self, length: float) -> Array:
         theta = self.point.theta + length * self._step
         if self._orthant is not None:
             theta[theta * self._orthant < 0] = 0
-        return self._balanced(theta)
+        return self.objective.balanced(theta)
 
     def _floor(self) -> float:
         """Return the gap that rounding hides, or that is left when classes separate."""
@@ -223,14 +241,24 @@ class Descent:
         # Steps may gain a little even amid their rounding, so they are tried well into it.
         floor = self._axes.rounding(self.point) / 30 if self._axes else 0
         if self.objective.loss != "squared_error":
-            return floor + _ROUNDING * (value + 10)
+            # Under L1 even separated classes have an optimum, and it decides the zeros.
+            separated = min(1e9 * value, 10) if self.objective.penalty.l1 else 10
+            return floor + _ROUNDING * (value + separated)
         return float(floor + _ROUNDING * (value * self._scale) ** 0.5 + 1e-30 * self._scale)
+
+    def _is_exact(self) -> bool:
+        """Tell whether the residuals of a regression are only the rounding of its terms."""
+        terms = ((self.point.theta[:, :-1] * np.sqrt(self.objective.squares)) ** 2).sum()
+        return bool(self._scale and self.point.value < 10 * _ROUNDING**2 * (self._scale + terms))
 
     def is_blind(self) -> bool:
         """Tell whether rounding hides the optimum, so that `is_within` cannot be believed."""
-        axes, value = self._axes, self.point.value
-        if not (axes or self._model.blurred):
+        axes, (theta, value, _, _) = self._axes, self.point
+        if not (axes or (self._model.blurred and not self._is_proved(_MISS))):
             return False
+        if not axes and theta.shape[1] > min(self._size, MAX_DENSE):
+            faint = self.objective.penalty.l1 < _L1_STAGES[0] * self._steepest
+            return faint and theta.size <= _ALL_ENTRIES and self._misses_an_exact_fit()
         labelled = self.objective.loss != "squared_error"
         if value < _SEPARATED * (labelled or self.objective.samples.y.var()):
             return False
@@ -238,23 +266,25 @@ class Descent:
             stopped = self._stuck and not self.is_near(_PROVED / 10)
             return stopped or axes.fades or axes.rounding(self.point) > _PROVED * value
         # Steps under L1 need the squares, which lose faint directions as well as empty ones.
-        if self._is_proved(0.01) or self.point.theta.shape[1] > min(self._size, MAX_DENSE):
+        axes, l1 = self._find_axes(), self.objective.penalty.l1
+        if (cost := l1 * axes.shortest_faint / value**0.5) > 0.1:  # no slope could pay for one
             return False
-        cost = self.objective.penalty.l1 * self._find_axes().shortest_faint
-        return bool(cost < value**0.5 / 10)  # or no slope could pay for it
+        if theta.size > _ALL_ENTRIES or (axes.fades and cost < _FADED_COST):
+            return True
+        return self._sharp_model(axes).duality_gap(self.point, l1) > _MISS * value
 
-    def _bound(self) -> float:
-        """Return a gap that convexity guarantees, given the intercepts: infinite unpenalised."""
-        (l1, l2), value = self.objective.penalty, self.point.value
-        coef, slope = self.point.theta[:, :-1], self.point.gradient[:, :-1]
-        excess, bound = np.maximum(np.abs(slope) - l1, 0), math.inf
-        if l2:
-            least = np.where(coef == 0, excess, slope + l1 * np.sign(coef))
-            bound = float(np.vdot(least, least)) / (2 * l2)
-        if l1:  # at the optimum, l1 |w|_1 is at most the present value
-            tangent = np.vdot(slope, coef) + l1 * np.abs(coef).sum()
-            bound = min(bound, float(tangent) + float(excess.max()) * value / l1)
-        return bound
+    def _sharp_model(self, axes: Axes) -> Dense:
+        theta, softmax = self.point.theta, self.objective.loss == "softmax"
+        return Dense(self._draw, np.ones_like(theta if softmax else theta[:1], bool), axes)
+
+    def _misses_an_exact_fit(self) -> bool:
+        """Tell whether a step that ignores the L1 penalty still beats a model of wide data."""
+        theta, value, slope, _ = self.point
+        if self._is_exact() or self.objective.penalty(theta[:, :-1]) > (1 - _MISS) * value:
+            return False
+        axes = self._find_axes()
+        exact = self.objective(theta - self._sharp_model(axes).solve(slope))
+        return exact.value < (1 - _MISS) * value - 10 * axes.rounding(self.point)
 
     def is_near(self, tolerance: float) -> bool:
         """Tell whether the model puts the objective within a share `tolerance` of its optimum."""
@@ -275,12 +305,15 @@ class Descent:
         if labelled and self.point.value < _SEPARATED and (self._stuck or self._steps > self._wait):
             return True
         if self._stuck:
-            return self.is_near(max(tolerance, _PROVED)) or self._is_proved(tolerance)
+            near = self.is_near(max(tolerance, _PROVED))
+            return near or self._is_exact() or self._is_proved(tolerance)
         if not self.is_near(tolerance):
             return False
         if not self._faithful:
             return self._is_roughly_within(tolerance)
-        if self._age and self._gap > _QUICK * self._last_gap:
+        # A step that overshoots a loss's bend leaves a small slope, but not the old curvature.
+        flatter = self._age and self.point.importance.sum() < self._draw.point.importance.sum() / 10
+        if flatter or (self._age and self._gap > _QUICK * self._last_gap):
             self._renew()
             return self._seems_within(tolerance)
         if not labelled or self.is_near(_CREDIBLE):
@@ -289,13 +322,13 @@ class Descent:
         return self._draw.largest_change(self._step) <= _STRAIGHT * self.objective.width
 
     def _is_proved(self, tolerance: float) -> bool:
-        bound = min(self._bound(), self.point.value)
+        bound = min(self.objective.gap_bound(self.point), self.point.value)
         return bound <= max(tolerance, _PROVED) * self.point.value + self._floor()
 
     def _is_roughly_within(self, tolerance: float) -> bool:
         """A rough model understates the gap by up to the condition number that it leaves."""
         allowed = tolerance * self.point.value + self._floor()
-        if self._bound() <= allowed and self.is_near(tolerance / 10):
+        if self.objective.gap_bound(self.point) <= allowed and self.is_near(tolerance / 10):
             return True
         small = self.is_near(min(tolerance / 100, 1e-9))
         if self._fullest:

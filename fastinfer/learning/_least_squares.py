@@ -23,6 +23,7 @@ from fastinfer.learning._dual import Dual
 from fastinfer.learning._quadratic import (
     conditioned_cholesky,
     minimise_l1,
+    nonnegative,
     qr,
     solve_triangle,
     triangle,
@@ -117,8 +118,6 @@ class LeastSquares:
 
     def positive(self, alpha: float, strength: float = 0.0) -> tuple[Array, Array]:
         """Like `solve` with no coefficient below zero, and with the penalty of `lasso` too."""
-        from scipy import optimize
-
         d = self.X.shape[1]
         if d > MAX_POSITIVE:
             raise ValueError(f"positive=True allows at most {MAX_POSITIVE:,} columns, not {d:,}")
@@ -133,7 +132,7 @@ class LeastSquares:
             if strength:  # Lawson and Hanson's least-distance form takes in the linear penalty
                 columns[-1] = right[:-1] @ columns[:-1] - strength / sizes / length
                 right = np.append(0 * goal, 1)
-            found = optimize.nnls(columns, right, maxiter=100 * d)[0]
+            found = nonnegative(columns, right, 16 * EPS * d**0.5)
             row[:] = found / (1 - columns[-1] @ found) * length / sizes
         offset = (top[0, d + 1 :] - coef @ top[0, 1 : d + 1]) / top[0, 0]
         return coef, self.level + offset - coef @ self.centre

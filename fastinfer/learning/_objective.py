@@ -1,6 +1,7 @@
 """The objective that the iterative solvers share: a weighted mean loss plus a penalty."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -154,3 +155,28 @@ class Objective:
         if not self.fit_intercept:
             gradient[:, -1] = 0
         return Point(theta, losses / len(importance) + self.penalty(coef), gradient, importance)
+
+    def balanced(self, theta: Array) -> Array:
+        """Shift each column to its least penalty: a softmax is blind to what all classes share."""
+        if self.loss != "softmax":
+            return theta
+        (l1, l2), classes = self.penalty, len(theta)
+        shift = theta.mean(axis=0)
+        if l1:  # Li and Osher's median of the corners and of each piece's own minimum
+            pulls = np.arange(-classes, classes + 1, 2)[:, None] * (l1 / max(l2, 1e-200 * l1))
+            minima = (shift * bool(l2) + pulls / classes)[:, :-1]
+            shift[:-1] = np.median(np.vstack([theta[:, :-1], minima]), axis=0)
+        return np.asarray(theta - shift)
+
+    def gap_bound(self, point: Point) -> float:
+        """Return a gap that convexity guarantees, given the intercepts: infinite unpenalised."""
+        (l1, l2), value = self.penalty, point.value
+        coef, slope = point.theta[:, :-1], point.gradient[:, :-1]
+        excess, bound = np.maximum(np.abs(slope) - l1, 0), math.inf
+        if l2:
+            least = np.where(coef == 0, excess, slope + l1 * np.sign(coef))
+            bound = float(np.vdot(least, least)) / (2 * l2)
+        if l1:  # at the optimum, l1 |w|_1 is at most the present value
+            tangent = np.vdot(slope, coef) + l1 * np.abs(coef).sum()
+            bound = min(bound, float(tangent) + float(excess.max()) * value / l1)
+        return bound

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 
 from fastinfer._checks import Array
+from fastinfer._kernels.lapack import call
 from fastinfer._kernels.learning import quadratic
 from fastinfer._parallel import interruptibly
 
 DAMPING = 1e-14
 _SLICE_PRODUCTS = 1 << 26
 _UNHEARD_PRODUCTS = 1 << 33  # up to which a QR is made by the quick way that holds the GIL
+_UNHEARD_NNLS = 1 << 31  # the same for SciPy's nnls
 _SWEEPS = 50
 _MAX_CHANGES = 20  # for each unknown; only rounding could make the active set cycle
 
@@ -50,7 +52,13 @@ def conditioned_cholesky(matrix: Array, worst: float) -> tuple[Array, float] | N
 def solve_triangle(R: Array, right: Array, trans: str = "N") -> Array:
     from scipy.linalg import lapack
 
-    return np.asarray(lapack.dtrtrs(R, right, trans=int(trans == "T"))[0])
+    if (products := len(R) * right.size) < _SLICE_PRODUCTS:
+        return np.asarray(lapack.dtrtrs(R, right, trans=int(trans == "T"))[0])
+    R, result, n = np.asfortranarray(R), np.array(right, order="F"), len(R)
+    interruptibly(
+        lambda: call("dtrtrs", "U", trans, "N", n, result.size // n, R, n, result, n), products
+    )
+    return result
 
 
 def qr(matrix: Array, mode: str = "economic", pivoting: bool = True) -> Any:
@@ -96,3 +104,39 @@ def minimise_l1(hessian: Array, pulls: Array, start: Array, start_slope: Array) 
         if count < 0:
             break
     return x
+
+
+def nonnegative(A: Array, b: Array, noise: float) -> Array:
+    """Minimise |A x - b| over x >= 0, for a `b` no longer than 1.
+
+    SciPy's method is deaf to Ctrl-C, and takes a step for each positive entry. So entries that
+    seem positive are freed of their bound and eliminated; any that turns negative gets it back.
+    """
+    from scipy import optimize
+
+    x, d = np.zeros(A.shape[1]), A.shape[1]
+    if A.size * min(A.shape) < _UNHEARD_NNLS:
+        return np.asarray(optimize.nnls(A, b, maxiter=100 * d)[0])
+    lengths = np.linalg.norm(A, axis=0)
+    lengths[lengths <= noise] = np.inf
+    unit = A / lengths
+    gram = interruptibly(lambda: unit.T @ unit, unit.size * d)
+    gram.flat[:: d + 1] = 1 + DAMPING
+    # No slope passes 1, so a penalty of |x| - x is as good as the bound.
+    free = np.flatnonzero(minimise_l1(gram, np.ones(d), x, -(b @ unit) - 1) > 0)
+    while len(free):
+        R, order = qr(unit[:, free], "r")
+        free = free[order[: np.count_nonzero(np.abs(R.diagonal()) > 1e-7)]]
+        bound, k = np.setdiff1d(np.arange(d), free), len(free)
+        R = triangle(np.empty((0, d + 1)), np.column_stack([unit[:, np.r_[free, bound]], b]), d + 1)
+        rest, x[:] = R[k:, k:-1], 0
+        rest[:, np.linalg.norm(rest, axis=0) < noise / lengths[bound]] = (
+            0  # these depend on the free columns
+        )
+        if rest.size:
+            x[bound] = optimize.nnls(rest, R[k:, -1], maxiter=100 * d)[0]
+        x[free] = solve_triangle(R[:k, :k], R[:k, -1] - R[:k, k:-1] @ x[bound])
+        if x.min() >= 0:
+            return np.asarray(x / lengths)
+        free = free[x[free] > 0]
+    return np.asarray(optimize.nnls(A, b, maxiter=100 * d)[0])

@@ -33,6 +33,7 @@ class Secants:
         result = np.ascontiguousarray(first(result))
         if rescale:
             change = self._changes[newest % _MEMORY].reshape(gradient.shape)
-            result *= self._products[newest % _MEMORY] / np.vdot(change, first(change))
+            if square := np.vdot(change, first(change)):  # it underflows far from every boundary
+                result *= self._products[newest % _MEMORY] / square
         sweep(self._changes, self._moves, self._products, oldest, newest, factors, result)
         return result

@@ -1,0 +1,143 @@
+"""L1 penalties and bounds at the edge of float64: fits reach the optimum, and warn only if not."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize
+
+from fastinfer import ConvergenceWarning
+from fastinfer.learning import (
+    Lasso,
+    LinearRegression,
+    LogisticRegression,
+    SGDClassifier,
+    SGDRegressor,
+    _quadratic,
+    polynomial_features,
+)
+from fastinfer.learning._base import in_precision
+from fastinfer.learning._curvature import Dense, Draw
+from fastinfer.learning._objective import Objective, Penalty, Samples
+from fastinfer.learning._secants import Secants
+from fastinfer.reference import learning as reference
+
+
+def sparse_regressors(alpha, **options):
+    return Lasso(alpha, **options), SGDRegressor(
+        penalty="l1", alpha=alpha, random_state=0, **options
+    )
+
+
+@pytest.mark.parametrize("shape", [(7, 14), (20, 60), (12, 450)])
+def test_a_faint_penalty_picks_the_exact_fit_of_least_l1_norm(problem, shape):
+    for seed in range(3):
+        X, y, _ = problem(*shape, seed=seed)
+        Z = (X - X.mean(axis=0))[1:]
+        costs, goal = np.ones(2 * shape[1]), (y - y.mean())[1:]
+        least = optimize.linprog(costs, A_eq=np.hstack([Z, -Z]), b_eq=goal).fun
+        for model in sparse_regressors(1e-7):
+            assert_allclose(model.fit(X * 1e6, y * 1e3).predict(X * 1e6), y * 1e3, atol=1e-6)
+            assert abs(model.coef_).sum() * 1e3 == pytest.approx(least, rel=2e-3)
+
+
+def test_a_faint_penalty_on_separated_classes_is_minimised_too():
+    X, y = np.array([[-1e6, 0, 1], [1e6, 1, 0]]), [0, 1]
+    for alpha in 1e-6, 1e-9:  # the slope of the loss, 1e6 / (1 + exp(1e6 w)), equals alpha
+        model = LogisticRegression(C=1 / (2 * alpha), l1_ratio=1).fit(X, y)
+        assert_allclose(model.coef_[0], [np.log(1e6 / alpha - 1) / 1e6, 0, 0], rtol=1e-3)
+
+
+def test_wide_data_that_rounding_keeps_from_its_exact_fit_warns(problem):
+    X, y, _ = problem(5, 9)
+    for model in sparse_regressors(1e-9, fit_intercept=False):
+        with pytest.warns(ConvergenceWarning):
+            model.fit(X + 1e10, y)
+
+
+def test_powers_under_l1_warn_only_if_the_fit_is_short(data):
+    table = np.genfromtxt(data / "regression" / "Filip.csv", delimiter=",", names=True)
+    for alpha, optimum in (1e-2, 2.4024e-5), (1e-4, 1.8486e-5), (1e-7, 6.992e-6):  # interior points
+        X, y = polynomial_features(table["x"], 10), table["y"]
+        for model in sparse_regressors(alpha):
+            fit = model.fit(X, y).coef_, model.intercept_
+            found = reference.objective("squared_error", X, y[:, None], *fit, l1=alpha)
+            assert found == pytest.approx(optimum, rel=2e-3)
+    x = np.linspace(0, 1, 400)
+    with pytest.warns(ConvergenceWarning):
+        Lasso(1e-14).fit(polynomial_features(x, 15), np.cos(15 * np.arccos(2 * x - 1)))
+
+
+def test_a_hessian_that_rounding_makes_indefinite_gives_a_step(problem):
+    X, y, _ = problem(10, 40)
+    samples = Samples.of(X, y, np.empty(0))
+    objective = Objective.of(samples, "squared_error", Penalty(1e-9), True, samples.moments())
+    point = objective(np.zeros((1, 41)))
+    model = Dense(Draw(objective, point, 10, np.random.default_rng(0)), np.ones((1, 41), bool))
+    np.fill_diagonal(model._hessian, 1 - 1e-7)
+    assert objective(model.proximal(point, 1e-9)).value < 1e-6
+
+
+def test_an_overshoot_of_the_hinge_is_not_taken_for_its_optimum():
+    for start in 0, 0.1, 0.2, 0.3:
+        given = {"coef_init": [[0]], "intercept_init": [start], "sample_weight": [1e-5, 1]}
+        model = SGDClassifier("hinge", penalty="l1").fit(np.zeros((2, 1)), [0, 1], **given)
+        assert model.intercept_[0] == pytest.approx(1, abs=0.01)
+
+
+def test_a_polynomial_through_every_point_ends_quietly():
+    for seed in range(20):
+        x, y = np.random.default_rng(seed).uniform(-1, 1, (2, 10))
+        X = polynomial_features(x, 9)
+        assert_allclose(
+            SGDRegressor(penalty=None, random_state=0).fit(X, y).predict(X), y, atol=1e-4
+        )
+
+
+def test_huge_scores_do_not_excuse_rounding_those_near_the_boundary():
+    X = np.linspace(0, 1, 101, dtype=np.float32)[:, None]
+    coef = np.array([[1e9 + 1]])
+    intercept = 1 - coef[0] * float(X[30, 0])
+    assert in_precision(X, None, coef, intercept, np.array([0.5]))[0].dtype == np.float64
+
+
+def test_a_change_of_slope_that_underflows_leaves_the_step_finite():
+    secants = Secants(2)
+    secants.add(np.ones((1, 2)), np.full((1, 2), 1e-200))
+    assert np.isfinite(secants.solve(np.array([[1.0, 2.0]]), np.copy, True)).all()
+
+
+@pytest.mark.parametrize("model", [LinearRegression(positive=True), Lasso(0.01, positive=True)])
+def test_the_positive_fit_that_hears_ctrl_c_is_the_same(problem, monkeypatch, model):
+    X, y, _ = problem(60, 30)
+    powers = polynomial_features(X[:, 0] ** 2, 12)
+    tables = (
+        X,
+        X[:12],
+        X[:, [0, 0, 1, 2, 2]],
+        np.c_[X, 0 * y, X[:, 1] - X[:, 2]],
+        powers,
+        -y[:, None],
+    )
+    expected = [model.fit(table, y[: len(table)]).predict(table) for table in tables]
+    monkeypatch.setattr(_quadratic, "_UNHEARD_NNLS", 0)
+    monkeypatch.setattr(_quadratic, "_SLICE_PRODUCTS", 0)
+    for table, scores in zip(tables, expected, strict=True):
+        assert_allclose(model.fit(table, y[: len(table)]).predict(table), scores, atol=1e-7)
+        assert model.coef_.min() >= 0
+
+
+def test_a_large_positive_fit_leaves_scipy_few_steps(monkeypatch):
+    X, steps, nnls = np.random.default_rng(0).standard_normal((90, 60)), [], optimize.nnls
+
+    def counted(*given, **options):
+        found = nnls(*given, **options)
+        steps.append(np.count_nonzero(found[0]))
+        return found
+
+    monkeypatch.setattr(_quadratic, "_UNHEARD_NNLS", 0)
+    monkeypatch.setattr(optimize, "nnls", counted)
+    assert (
+        np.count_nonzero(LinearRegression(positive=True).fit(X, X[:, 9:].sum(1) - X[:, 0]).coef_)
+        > 50
+    )
+    assert steps == [0]
