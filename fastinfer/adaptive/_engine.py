@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 import numpy as np
-from numpy import ascontiguousarray, empty, ndarray  # `np.` costs 20 ns a time
+from numpy import ascontiguousarray, empty, may_share_memory, ndarray  # `np.` costs 20 ns a time
 
 from fastinfer._checks import Array
 from fastinfer._kernels.adaptive.layout import Tuning
@@ -70,7 +70,12 @@ class Engine(Memory):
             return None
         results = y, e
         if not ready:
+            given = x, d
             x, d = ascontiguousarray(x, dtype), ascontiguousarray(d, dtype)
+            if out is not None:  # the kernel refuses to write on its input, but sees only copies
+                for old, new in (given[0], x), (given[1], d):
+                    if old is not new and (may_share_memory(old, y) or may_share_memory(old, e)):
+                        return None
             if not self._flat_strides:
                 x, d, y, e = x.ravel(), d.ravel(), y.ravel(), e.ravel()
         if not self._kernel(x, d, y, e, adapt, self._no_history, self.own, self._side):

@@ -126,9 +126,11 @@ class AdaptiveFilter:
         return self._process(x, d, adapt, out, _checks.choice(history, "history", (False, True)))
 
     def _process(self, x: Any, d: Any, adapt: Any, out: _Out, history: bool) -> tuple[Array, ...]:
+        given = x, d
         x = _checks.array(x, "x", allow_complex=True, scan=False)
         d = _checks.array(d, "d", allow_complex=True, scan=False)
-        if not history and self._engine and (done := self._engine.short_cut(x, d, adapt, out)):
+        plain = out is None and not history
+        if plain and self._engine and (done := self._engine.short_cut(x, d, adapt, None)):
             return done  # they only had to become arrays
         _check_shape(x, "x", self._design.channels)
         _check_shape(d, "d", (self.bank,) * (self.bank > 1))
@@ -143,34 +145,20 @@ class AdaptiveFilter:
         results = (np.empty_like(d), np.empty_like(d)) if out is None else _outputs(out, d)
         path = np.empty((len(d) * history, self.taps, *self._design.channels), engine.dtype)
         if len(d):
-            self._filter(engine, x, d, mask, results, path)
+            y, e = (a if out is None or _is_apart(a, *given) else np.empty_like(d) for a in results)
+            self._filter(engine, x, d, mask, y, e, path)
+            for target, values in zip(results, (y, e), strict=True):
+                if target is not values:
+                    target[...] = values
             self._engine = engine
         return (*results, path[:, ::-1]) if history else results
 
     def _filter(
-        self,
-        engine: Engine,
-        x: Array,
-        d: Array,
-        mask: Array,
-        results: tuple[Array, Array],
-        path: Array,
+        self, engine: Engine, x: Array, d: Array, mask: Array, y: Array, e: Array, path: Array
     ) -> None:
         """Run the kernel over slices that are short enough for Ctrl-C."""
         length = max(1, engine.slice_length // 8) if len(path) else engine.slice_length
         saved = engine.state.copy() if len(d) > length else None
-        y, e = results
-        if not (y.flags.writeable and e.flags.writeable):
-            raise ValueError("out must be writable, not read-only")
-        if np.may_share_memory(y, e) and np.shares_memory(y, e):
-            raise ValueError("out must be two arrays that do not overlap")
-        # Work in place only on plain arrays, and never on the input, which a failure must keep.
-        y, e = (
-            np.empty_like(d)
-            if not a.flags.carray or np.may_share_memory(a, x) or np.may_share_memory(a, d)
-            else a
-            for a in results
-        )
         try:
             for span in _parallel.spans(len(d), length):
                 xs, ds, ys, es, ws = (a[span].reshape(-1) for a in (x, d, y, e, path))
@@ -181,9 +169,6 @@ class AdaptiveFilter:
             if saved is not None:
                 engine.state[:] = saved
             raise
-        for target, values in zip(results, (y, e), strict=True):
-            if target is not values:
-                target[...] = values
 
     def _failure(
         self, engine: Engine, x: Array, d: Array, e: Array, mask: Array, span: slice
@@ -299,4 +284,15 @@ def _outputs(out: Any, d: Array) -> tuple[Array, Array]:
         if values.shape != shape or values.dtype != dtype:
             found = f"{values.dtype} of shape {values.shape}"
             raise ValueError(f"out must hold arrays of {dtype} and shape {shape}, not {found}")
+    if d.size and not (y.flags.writeable and e.flags.writeable):
+        raise ValueError("out must be writable, not read-only")
+    if np.may_share_memory(y, e) and np.shares_memory(y, e):
+        raise ValueError("out must be two arrays that do not overlap")
     return y, e
+
+
+def _is_apart(out: Array, *inputs: Any) -> bool:
+    """Tell whether the kernel may write straight into `out`: a failure must keep the input."""
+    return out.flags.carray and not any(
+        not isinstance(a, np.ndarray) or np.may_share_memory(out, a) for a in inputs
+    )

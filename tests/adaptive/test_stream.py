@@ -131,6 +131,23 @@ def test_out_is_filled(f, layout, white):
     assert_array_equal(out, expected)
 
 
+@pytest.mark.parametrize("name", ["x", "d"])
+@pytest.mark.parametrize("form", ["plain", "strided", "reversed", "series"])
+@pytest.mark.parametrize("history", [False, True])
+def test_a_failure_keeps_an_input_that_overlaps_out(f, name, form, history, white):
+    memory = white(140)
+    memory[68] = np.nan
+    view = {"plain": memory[:70], "reversed": memory[69::-1]}.get(form, memory[::2])
+    view = pytest.importorskip("pandas").Series(view, copy=False) if form == "series" else view
+    kept, signals = view.copy(), {"x": white(70), "d": white(70), name: view}
+    with pytest.raises(ValueError, match=f"^{name} has NaN"):
+        f.process(**signals, out=(memory[70:], memory[:70]), history=history)
+    assert_array_equal(view, kept)
+    memory[68] = 0
+    expected = copy.copy(f).process(**signals)
+    assert_array_equal(f.process(**signals, out=(memory[70:], memory[:70])), expected)
+
+
 @pytest.mark.parametrize("length", [10**4, 10**6])
 def test_out_allocates_nothing_that_grows(length, white):
     f, x = NLMS(200).compile(), white(length)
