@@ -163,8 +163,8 @@ class RLS(AdaptiveFilter):
         P <- (P - k (P conj(v))^H) / forgetting,        P0 = I / delta.
 
     By default delta is a thousandth of the power of the first input that is not zero. P is bounded
-    against the input's level, so silence or a steady tone cannot wind it up. The other arguments
-    are as in `LMS`.
+    against the input's level, so silence or a steady tone cannot wind it up. With the default
+    delta, each of several inputs has a level of its own. The other arguments are as in `LMS`.
 
     >>> f = RLS(2)
     >>> y, e = f.process([1, 2, 0, -1] * 5, [1, 3, 2, -1] + [0, 3, 2, -1] * 4)
@@ -186,6 +186,7 @@ class RLS(AdaptiveFilter):
     ) -> None:
         tuning = Tuning(eps=0.0 if delta is None else _checks.number(delta, "delta", above=0))
         super().__init__(Design(taps, inputs, bank, None, delta is None), tuning, weights)
+        self._design = self._design._replace(balanced=delta is None and self.inputs > 1)
         self.forgetting = forgetting
 
     @property

@@ -24,6 +24,7 @@ class Design(NamedTuple):
     bank: int
     rule: Rule | None  # None is RLS
     guarded: bool
+    balanced: bool = False  # whether RLS finds a scale for each input
 
     @property
     def channels(self) -> tuple[int, ...]:
@@ -53,7 +54,7 @@ class Memory:
         across = _side_by_side(design, abreast // self._parts)
         self._vector, self._cell = (abreast, abreast) if across else (native, self._parts)
         if design.rule is None:
-            form = rls.form
+            form = rls.form(design.balanced)
         elif across or design.inputs > 1 or design.rule.blockwise:
             form = stepwise.form(design.rule, across and design.inputs == 1)
         else:
@@ -73,7 +74,7 @@ class Memory:
         delay = slots.SLOTS * vector + padded + vector
         extra = delay + padded
         if design.rule is None:
-            record = extra + (1 + count) * padded
+            record = extra + (1 + count + 2 * design.balanced) * padded
         else:
             record = extra + padded * design.rule.blockwise
         chunk = 1024 if cell < vector else 128
@@ -81,7 +82,7 @@ class Memory:
         signal = chunk * cell + vector
         desired = padded + -(-(chunk + 1) * hop // vector) * vector + 6 * vector
         areas = [desired + k * signal for k in range(5)]
-        spare = max(padded, min(design.taps, chunk) * vector)
+        spare = max((1 + design.balanced) * padded, min(design.taps, chunk) * vector)
         row = design.bank * self._parts
         sizes = design.inputs, row, count * cell, delay, extra, record, -(-row // cell) * record
         return Layout(*sizes, chunk, *areas), areas[-1] + spare
@@ -135,7 +136,9 @@ class Memory:
         padded = layout.extra - layout.delay
         fields = [(slots.SLOTS * self._vector, count, 1), (layout.delay, count, 1)]
         if self.design.rule is None:
-            return [*fields, (layout.extra, count, 1), (layout.extra + padded, count, count)]
+            fields += [(layout.extra, count, 1), (layout.extra + padded, count, count)]
+            balance = [(layout.record - k * padded, count, 1) for k in (2, 1)]
+            return fields + balance * self.design.balanced
         return fields + [(layout.extra, count, 1)] * self.design.rule.blockwise
 
     def _read_slot(self, index: int) -> Array:

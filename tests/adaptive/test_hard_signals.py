@@ -115,6 +115,46 @@ def test_defaults_do_not_depend_on_scale(kind, dtype, power, white):
         np.testing.assert_allclose(scaled * 2.0**-b, plain, atol=1e-5)
 
 
+def respond(h, x):
+    return sum(lfilter(taps, 1, signal) for taps, signal in zip(h.T, x.T, strict=True))
+
+
+@pytest.mark.parametrize("scales", [(1, 1e-4, 1), (1e12, 1, 1e-12)])
+@pytest.mark.parametrize("taps", [1, 7])
+def test_rls_is_least_squares_at_any_scale_of_each_input(taps, scales, white):
+    x = white((600, 3))
+    d = respond(white((taps, 3)), x) + 0.1 * white(600)
+    windows = np.hstack([np.pad(x, ((lag, 0), (0, 0)))[:600] for lag in range(taps)])
+    f = RLS(taps, 1, inputs=3)
+    e = np.concatenate(
+        [run(f, x[b] * scales, d[b], "f4") for b in np.split(np.arange(600), [1, 9])]
+    )
+    np.testing.assert_allclose(
+        (f.weights * scales).ravel(), np.linalg.lstsq(windows, d)[0], atol=2e-3
+    )
+    np.testing.assert_allclose(e[100:], run(RLS(taps, 1, inputs=3), x, d, "f4")[100:], atol=2e-3)
+
+
+@pytest.mark.parametrize("quiet", [slice(0, 6000), slice(1000, 6000)], ids=["start", "pause"])
+@pytest.mark.parametrize("level", [0, 1e-8])
+def test_one_input_of_rls_may_be_silent_for_a_while(quiet, level, white):
+    x, h = white((7000, 2)), white((8, 2)) / 4
+    x[quiet, 0] *= level
+    d, f = respond(h, x) + 1e-3 * white(7000), RLS(8, inputs=2)
+    e = run(f, x, d, "float32")
+    assert abs(e[100:]).max() < (0.1 if quiet.start else abs(d).max())
+    assert abs(e[6050:]).max() < 0.02
+    np.testing.assert_allclose(f.weights, h, atol=1e-3)
+
+
+def test_rls_goes_on_tracking_an_input_that_had_an_impulse(white):
+    x, h = white((30000, 2)), white((4, 2))
+    x[1000, 0] = 1e4
+    f = RLS(4, 0.99, inputs=2)
+    run(f, x, respond(h, x) * np.where(np.arange(30000) < 28000, 1, -1), "float32")
+    np.testing.assert_allclose(f.weights, -h, atol=1e-3)
+
+
 @pytest.mark.parametrize("f", [NLMS(4), NLMS(4, eps=0), RLS(4)], ids=repr)
 def test_input_that_fades_in_from_underflow(f, white):
     x = white(4000) * 10.0 ** np.minimum(np.linspace(-46, 46, 4000), 0)

@@ -57,8 +57,9 @@ LARGEST = 1e300  # any finite |y|^2
 PHASE_GAIN, DECISION_WEIGHT = 0.002, 5.0
 # Default steps are PACE taps / age, kept between a floor and a ceiling.
 PACE, FLOOR, TRAINING_CEILING, DECIDING_CEILING = 20.0, 0.1, 0.6, 0.2
-_STAGE = 3  # vectors for the d, y and active of RLS
 CMA_PACE, CMA_FLOOR, CMA_CEILING = 0.5, 0.005, 0.06
+_STAGE = 3  # vectors for the d, y and active of RLS
+_least_squares = rls.form(False)
 
 # The entries of `constants`: four for a grid, the centre, the mean under the priors, the phase
 # moment, then the signals.
@@ -192,7 +193,7 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
                     continue
             if recursive:
                 step: Any = _stage(status, record, reals(x, n * hop), y + error, lanes)
-                rls.form(zero, cell, step, step, step)
+                _least_squares(zero, cell, step, step, step)
             elif status.warm == WARM_UP:
                 gain = _gain(status, error, energy, symbol >= 0)
         if len(soft) and not recursive:
