@@ -177,6 +177,7 @@ class Equalizer:
         step = self._step or 0.0
         if self._recursive:
             step = max(step, 1 - step) if step else _FORGETTING
+        scatter = self._c.coordinates.shape[1] * self._c.min_distance**2 / 12  # of random outputs
         settings = {
             "algorithm": kernel.ALGORITHMS.index(self._algorithm),
             "taps": taps,
@@ -192,9 +193,8 @@ class Equalizer:
             # A short window is often quiet by chance.
             "bridges": self._algorithm != "cma" and not signals.on_a_ring and taps >= 4 * hop,
             "turn": 1,
-            "slight_miss": 0 if signals.on_a_ring else self._c.min_distance**2 / 32,
-            "usual_power": self._c.energy,
-            "usual_miss": math.inf,
+            "clear_miss": 0 if signals.on_a_ring else min(scatter * 0.6, self._c.energy / 4),
+            "stray_miss": scatter * 7,
         }
         status = np.zeros(1, kernel.STATUS)
         for name, value in settings.items():

@@ -172,6 +172,31 @@ def test_a_run_of_small_signals_is_not_taken_for_a_fall_in_level(link, snr_db):
     assert wrong(idle, Equalizer(c, 11).process(z, training=sent[:400])[1], 5, 400) == 0
 
 
+@pytest.mark.parametrize(
+    ("c", "algorithm", "snr_db", "event"),
+    [
+        (pam(8), "nlms", 24.5, "small signals"),
+        (qam(256), "rls", 31, "small signals and more noise"),
+        (qam(256), "rls", 45, "interference"),
+        (qam(256), "nlms", 45, "fade"),
+    ],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_passing_event_leaves_no_wrong_gain(c, algorithm, snr_db, event, seed):
+    rng, small = np.random.default_rng(seed), np.argsort(abs(c.points))[: len(c) // 4]
+    sent, others = rng.integers(len(c), size=(2, 7000))
+    noise = rng.normal(size=(7000, 2)) @ ([1, 0] if c.points.dtype == float else [1, 1j])
+    noise *= np.sqrt(c.energy / np.mean(abs(noise) ** 2)) * 10 ** (-snr_db / 20)
+    if "small" in event:
+        sent[3000:5000] = rng.choice(small, 2000)
+    z = np.convolve(c.points[sent], [1, 0.3, -0.1])[:7000]
+    noise[:3000] *= 0.3 if "noise" in event else 1
+    z[3000:3300] += 0.7 * c.points[others[:300]] * (event == "interference")
+    z[3000:3200] *= 0.5 if event == "fade" else 1
+    indices = Equalizer(c, 11, algorithm=algorithm).process(z + noise, training=sent[:1000])[1]
+    assert np.mean(indices[4005:] != sent[4000:-5]) < 0.05
+
+
 @pytest.mark.parametrize("points", [[0, 1], [0, 1, 2, 3], qam(4).points + 1 + 1j])
 @pytest.mark.parametrize("trained", [0, 500])
 def test_cma_takes_signals_that_have_a_mean(link, points, trained):

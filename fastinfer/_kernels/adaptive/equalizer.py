@@ -34,10 +34,12 @@ from fastinfer._kernels.adaptive.mishaps import (
     IMPULSE,
     REVIEW,
     WARM_UP,
+    WARY,
+    WATCH,
     is_disturbed,
     is_setback,
-    level_correction,
     review,
+    suspected_gain,
 )
 from fastinfer._kernels.adaptive.rules import FLOOR_SHARE, lms_gain, nlms_gain
 from fastinfer._kernels.adaptive.stepwise import window
@@ -91,13 +93,14 @@ STATUS = np.dtype(
         ("reviewing", np.int64),  # decisions still to be measured after training
         ("decided", np.float64),  # their mean |e|^2
         ("turn", np.complex128),  # of the output of CMA
-        ("slight_miss", np.float64),  # a mean |e|^2 that wrong decisions exceed; 0 to watch none
+        ("clear_miss", np.float64),  # a mean |e|^2 that only right decisions reach; 0 to watch none
+        ("stray_miss", np.float64),  # an |e|^2 that lies well outside the constellation
         ("watched", np.int64),  # decisions in this group
         ("watched_power", np.float64),  # their sums of |y|^2 and of |e|^2
         ("watched_miss", np.float64),
-        ("usual_power", np.float64),  # the means in earlier groups
-        ("usual_miss", np.float64),
-        ("relevelling", np.int64),  # whether the last group showed a new level
+        ("outputs", np.complex128, (WATCH,)),  # their y
+        ("holding", np.int64),  # whether the weights wait for this group's verdict
+        ("wary", np.int64),  # groups to go in which stray outputs teach nothing
     ]
 )
 
@@ -175,7 +178,7 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
                 review(status, lane(power(error), 0))
             if symbol >= 0:
                 status.reviewing, status.decided = REVIEW, 0.0
-                status.watched = status.relevelling = 0
+                status.watched = status.holding = status.wary = 0
                 error, status.turn = fetch(cell, numbers, 2 * (POINTS + symbol)) - y, 1
                 if is_setback(status, lane(power(error), 0)) and guarded:
                     _reopen(status, record, size, lanes)
@@ -185,11 +188,17 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
             elif blind:
                 _follow_phase(status, constants, soft[n], index)
                 error = _modulus_error(status, numbers, y - fetch(cell, numbers, 2 * MEAN))
-            elif guarded and status.slight_miss:
-                factor = level_correction(status, lane(power(y), 0), lane(power(error), 0))
+            elif guarded and status.clear_miss:
+                miss = lane(power(error), 0)
+                factor = suspected_gain(status, soft[n], lane(power(y), 0), miss)
+                if factor != 1:
+                    factor = _proven(status, factor, cell, numbers, table, labels, rounder)
                 if factor != 1:
                     for k in range(0, size, lanes):
                         store(weights, k, fetch(zero, weights, k) * factor)
+                    status.holding, status.wary = 0, WARY
+                    continue
+                if status.holding or (status.wary and miss > status.stray_miss):
                     continue
             if recursive:
                 step: Any = _stage(status, record, reals(x, n * hop), y + error, lanes)
@@ -243,6 +252,23 @@ def _decide(
     offset = y - fetch(y, numbers, 2 * CENTRE)
     index = np.int64(nearest_in_plane(lane(offset, 0), lane(offset, 1), table, False, 0))
     return index, fetch(y, numbers, 2 * (POINTS + index)) - y
+
+
+@borrowing
+def _proven(
+    status: Any, gain: float, cell: Lanes, numbers: Any, table: Any, labels: Any, rounder: Any
+) -> float:
+    """Return a factor near `gain` that puts the watched outputs on the constellation, or else 1."""
+    better = 0.7 * min(gain * gain, 1) * status.watched_miss  # a small gain shrinks any noise
+    best, least = 1.0, min(WATCH * status.clear_miss, better)
+    for trim in 0.94, 0.97, 1.0, 1.03, 1.06:  # their power is only a sample's
+        miss = 0.0
+        for k in range(WATCH):
+            y = _pair(cell, status.outputs[k] * (gain * trim))
+            miss += lane(power(_decide(y, status.columns, numbers, table, labels, rounder)[1]), 0)
+        if miss < least:
+            best, least = gain * trim, miss
+    return best
 
 
 @borrowing
@@ -321,8 +347,7 @@ def _reopen(status: Any, record: Any, size: int, lanes: int) -> None:
     for k in range(len(record)):
         if not start <= k < start + kept:
             record[k] = 0
-    status.age, status.usual, status.usual_miss = 0.0, math.inf, math.inf
-    status.usual_power = status.energy
+    status.age, status.usual = 0.0, math.inf
 
 
 class _Step(NamedTuple):

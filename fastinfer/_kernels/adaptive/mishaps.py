@@ -16,7 +16,8 @@ IMPULSE = 30.0  # the energy that marks one, in mean samples over twice the usua
 IMPULSE_SYMBOLS = 16  # what lasts longer is a new level
 DROPOUT = 1 / 16  # of the usual |v|^2
 WATCH = 128  # decisions that are judged together for a change of level
-ASTRAY, MISLEVELLED = 2.0, 0.2  # their error over the usual; their power's share off the usual
+WARY = 2  # groups for which weights that did well are guarded, while a new level is looked for
+MISLEVELLED = 0.2  # how far their power may be off Es
 
 
 @borrowing
@@ -71,25 +72,24 @@ def review(status: Any, miss: float) -> None:
 
 
 @borrowing
-def level_correction(status: Any, loudness: float, miss: float) -> float:
-    """Take in one decision's |y|^2 and |e|^2; return a factor for the weights, nearly always 1.
+def suspected_gain(status: Any, y: complex, loudness: float, miss: float) -> float:
+    """Take in one decision's y, |y|^2 and |e|^2; return a gain to try, nearly always 1.
 
-    After a sudden change of level, wrong decisions can hold the output at a wrong size. Neither
-    sign proves that alone: the data may favour some signals, and the noise may have grown.
+    After a sudden change of level, wrong decisions can hold the output at a wrong size. A wrong
+    power is no proof of that: the data may favour some signals, or noise may have come in.
     """
     if not status.watched:
         status.watched_power = status.watched_miss = 0.0
+    status.outputs[status.watched] = y
     status.watched += 1
     status.watched_power += loudness
     status.watched_miss += miss
     if status.watched < WATCH:
         return 1.0
-    loudness, miss, status.watched = status.watched_power / WATCH, status.watched_miss / WATCH, 0
-    astray = miss > max(ASTRAY * status.usual_miss, status.slight_miss)
-    mislevelled = abs(loudness - status.usual_power) > MISLEVELLED * status.usual_power
-    if (status.relevelling or (astray and mislevelled)) and loudness > 0:
-        status.relevelling = not status.relevelling  # twice, as the first group holds both levels
-        return math.sqrt(status.usual_power / loudness)
-    status.usual_miss = min(miss, (7 * status.usual_miss + miss) / 8)
-    status.usual_power += (loudness - status.usual_power) / 8
-    return 1.0
+    share, status.watched = status.watched_power / (WATCH * status.energy), 0
+    astray = status.watched_miss > WATCH * status.clear_miss
+    suspect = astray and share > 0 and abs(share - 1) > MISLEVELLED
+    # The group may hold two levels, so the next one gets a look before the weights move on.
+    status.holding = suspect and status.wary and not status.holding
+    status.wary = max(status.wary - 1, 0) if astray else WARY
+    return 1 / math.sqrt(share) if suspect else 1.0
