@@ -21,6 +21,7 @@ MAX_SAMPLES_PER_SYMBOL = 1 << 10
 _SLICE_PRODUCTS = 1 << 24  # some 20 ms
 _SLICE_SAMPLES = 1 << 15  # few enough to stay in the cache
 _FORGETTING = 0.999
+_IMPULSE, _IMPULSE_PEAKS = 30.0, 5.0  # an impulse outweighs this many mean, and greatest, signals
 _PLAIN_EXPONENT = 20  # input within 2^-20 to 2^20 is taken as it is
 
 
@@ -177,6 +178,7 @@ class Equalizer:
         step = self._step or 0.0
         if self._recursive:
             step = max(step, 1 - step) if step else _FORGETTING
+        crest = (self._c.coordinates**2).sum(axis=1).max() / self._c.energy
         scatter = self._c.coordinates.shape[1] * self._c.min_distance**2 / 12  # of random outputs
         settings = {
             "algorithm": kernel.ALGORITHMS.index(self._algorithm),
@@ -192,6 +194,7 @@ class Equalizer:
             # CMA and decisions on a ring recover from a real fall in level, so they go on.
             # A short window is often quiet by chance.
             "bridges": self._algorithm != "cma" and not signals.on_a_ring and taps >= 4 * hop,
+            "impulse": max(_IMPULSE, _IMPULSE_PEAKS * crest),
             "turn": 1,
             "clear_miss": 0 if signals.on_a_ring else min(scatter * 0.6, self._c.energy / 4),
             "stray_miss": scatter * 7,

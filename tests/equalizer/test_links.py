@@ -197,6 +197,14 @@ def test_a_passing_event_leaves_no_wrong_gain(c, algorithm, snr_db, event, seed)
     assert np.mean(indices[4005:] != sent[4000:-5]) < 0.05
 
 
+@pytest.mark.parametrize(("algorithm", "share"), [("lms", 0.05), ("rls", 0.02)])
+def test_a_rare_signal_is_not_taken_for_an_impulse(link, algorithm, share):
+    c = Constellation([0, 1], priors=[1 - share, share])
+    sent, z = link(c, [1, 0.3, -0.1], snr_db=8, symbols=8000)
+    indices = Equalizer(c, 11, algorithm=algorithm).process(z, training=sent[:2000])[1]
+    assert np.mean(indices[2005:] != sent[2000:-5]) < share / 10
+
+
 @pytest.mark.parametrize("points", [[0, 1], [0, 1, 2, 3], qam(4).points + 1 + 1j])
 @pytest.mark.parametrize("trained", [0, 500])
 def test_cma_takes_signals_that_have_a_mean(link, points, trained):

@@ -31,7 +31,6 @@ from fastinfer._kernels.adaptive.items import (
     zeros,
 )
 from fastinfer._kernels.adaptive.mishaps import (
-    IMPULSE,
     REVIEW,
     WARM_UP,
     WARY,
@@ -80,6 +79,7 @@ STATUS = np.dtype(
         ("energy", np.float64),  # Es
         ("modulus", np.float64),  # E|s|^4 / E|s|^2, about the mean
         ("bridges", np.int64),  # whether trained weights are kept through a dropout
+        ("impulse", np.float64),  # the energy that marks one, in mean samples over twice the usual
         ("calm", np.int64),  # symbols since the input last took a new level
         ("trained", np.int64),  # whether the last symbol was known
         ("loud", np.int64),  # symbols in a row that have held an impulse
@@ -96,8 +96,7 @@ STATUS = np.dtype(
         ("clear_miss", np.float64),  # a mean |e|^2 that only right decisions reach; 0 to watch none
         ("stray_miss", np.float64),  # an |e|^2 that lies well outside the constellation
         ("watched", np.int64),  # decisions in this group
-        ("watched_power", np.float64),  # their sums of |y|^2 and of |e|^2
-        ("watched_miss", np.float64),
+        ("watched_miss", np.float64),  # their sum of |e|^2
         ("outputs", np.complex128, (WATCH,)),  # their y
         ("holding", np.int64),  # whether the weights wait for this group's verdict
         ("wary", np.int64),  # groups to go in which stray outputs teach nothing
@@ -148,7 +147,7 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
         weights, out = reals(memory, slots.SLOTS * lanes), reals(soft, 0)
         size, hop, blind = 2 * status.taps, 2 * status.hop, status.algorithm == CMA
         gain, previous, done = cell, lanes, len(soft)
-        guarded, rise = recursive or not status.step, 2 + IMPULSE / status.taps
+        guarded, rise = recursive or not status.step, 2 + status.impulse / status.taps
         align_frame()
         mode = flush_subnormals()
         for n in range(len(soft)):
@@ -190,7 +189,7 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
                 error = _modulus_error(status, numbers, y - fetch(cell, numbers, 2 * MEAN))
             elif guarded and status.clear_miss:
                 miss = lane(power(error), 0)
-                factor = suspected_gain(status, soft[n], lane(power(y), 0), miss)
+                factor = suspected_gain(status, soft[n], miss)
                 if factor != 1:
                     factor = _proven(status, factor, cell, numbers, table, labels, rounder)
                 if factor != 1:

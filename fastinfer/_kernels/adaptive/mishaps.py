@@ -6,14 +6,16 @@
 import math
 from typing import Any
 
+import numpy as np
+
+from fastinfer._kernels.adaptive.items import power
 from fastinfer._kernels.jit import borrowing
 
 WARM_UP = 64  # symbols over which a blind start measures its input
 GROUP = 16  # training symbols that are judged together
 REVIEW = 64  # decisions that show what training has achieved
 SETBACK = 4.0  # an error this many times the usual means a new channel
-IMPULSE = 30.0  # the energy that marks one, in mean samples over twice the usual |v|^2
-IMPULSE_SYMBOLS = 16  # what lasts longer is a new level
+IMPULSE_SYMBOLS = 16  # an impulse that lasts longer is a new level
 DROPOUT = 1 / 16  # of the usual |v|^2
 WATCH = 128  # decisions that are judged together for a change of level
 WARY = 2  # groups for which weights that did well are guarded, while a new level is looked for
@@ -72,23 +74,21 @@ def review(status: Any, miss: float) -> None:
 
 
 @borrowing
-def suspected_gain(status: Any, y: complex, loudness: float, miss: float) -> float:
-    """Take in one decision's y, |y|^2 and |e|^2; return a gain to try, nearly always 1.
+def suspected_gain(status: Any, y: complex, miss: float) -> float:
+    """Take in one decision's y and |e|^2; return a gain to try, nearly always 1.
 
     After a sudden change of level, wrong decisions can hold the output at a wrong size. A wrong
     power is no proof of that: the data may favour some signals, or noise may have come in.
     """
-    if not status.watched:
-        status.watched_power = status.watched_miss = 0.0
-    status.outputs[status.watched] = y
+    status.outputs[np.uint64(status.watched)] = y
+    status.watched_miss = status.watched_miss + miss if status.watched else miss
     status.watched += 1
-    status.watched_power += loudness
-    status.watched_miss += miss
     if status.watched < WATCH:
         return 1.0
-    share, status.watched = status.watched_power / (WATCH * status.energy), 0
-    astray = status.watched_miss > WATCH * status.clear_miss
-    suspect = astray and share > 0 and abs(share - 1) > MISLEVELLED
+    astray, share, status.watched = status.watched_miss > WATCH * status.clear_miss, 0.0, 0
+    for k in range(WATCH * astray):
+        share += power(status.outputs[k]) * (1 / (WATCH * status.energy))
+    suspect = share > 0 and abs(share - 1) > MISLEVELLED
     # The group may hold two levels, so the next one gets a look before the weights move on.
     status.holding = suspect and status.wary and not status.holding
     status.wary = max(status.wary - 1, 0) if astray else WARY
