@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fastinfer import _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels import toeplitz
+from fastinfer._kernels.estimation import toeplitz
 
 _MOST_DIRECT_LAGS = 48 * toeplitz.LAG_GROUP  # of real signals; transforms are quicker beyond
 _DIRECT_SPAN = 1 << 19

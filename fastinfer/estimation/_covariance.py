@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels import covariance as kernels
-from fastinfer._kernels import mahalanobis
+from fastinfer._kernels.estimation import covariance as kernels
+from fastinfer._kernels.estimation import mahalanobis
 from fastinfer.estimation import _linalg
 from fastinfer.estimation._linalg import adjoint, gram, product
 from fastinfer.estimation._rows import readable

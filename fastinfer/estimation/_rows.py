@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels import affine as kernels
 from fastinfer._kernels import jit
+from fastinfer._kernels.estimation import affine as kernels
 
 ZERO = np.empty(0)  # as a centre or a shift
 DOUBLE = np.dtype(np.float64)

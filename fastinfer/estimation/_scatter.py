@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels import jit
-from fastinfer._kernels import scatter as kernels
+from fastinfer._kernels.estimation import scatter as kernels
 from fastinfer._kernels.tables import LANES
 from fastinfer._kernels.workspace import aligned_zeros
 from fastinfer.estimation._covariance import MAX_DIMENSION

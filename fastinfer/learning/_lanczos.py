@@ -6,7 +6,7 @@ import numpy as np
 
 from fastinfer import _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels import affine as kernels
+from fastinfer._kernels.estimation import affine as kernels
 from fastinfer._kernels.workspace import LINE, aligned_copy, aligned_zeros
 from fastinfer.estimation._covariance import rounding
 from fastinfer.estimation._linalg import eigenvalues, eigh, gram, product, qr

@@ -1,0 +1,1 @@
+"""The kernels of `estimation`, some of which serve `learning` too."""
