@@ -4,7 +4,7 @@ Import names from their areas, as in ``from fastinfer.montecarlo import simulate
 """
 
 __all__ = ["ConvergenceWarning", "DivergenceError"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 class DivergenceError(ArithmeticError):
