@@ -12,6 +12,7 @@ Each cell is the speed-up over the best alternative on a tiny input, then on a l
 calls come first. Every contender is handed the same object, so where converting a list is most of
 the work, all tie. The NumPy and SciPy one-liners check nothing, which decides most tiny cases. The
 last two columns are the growth of time and of peak memory at {survey.GROWTH} times the large size.
+Time grows by more where the data leaves the cache, or the work is not linear in the size.
 """
 
 
