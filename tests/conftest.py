@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -62,6 +63,7 @@ def stops_on_ctrl_c():
         pytest.skip("needs an interval timer")
 
     def check(call, after=0.2):
+        gc.collect()  # Python drops an interrupt that lands in the finaliser of an older object
         previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, after)
         start = time.thread_time()  # which a busy machine does not stretch

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -45,6 +44,7 @@ class Constellation:
         _require_distinct(self.coordinates)
         self._priors = _checked_priors(priors, len(self))
         self._priors.flags.writeable = False
+        self._known: dict[Callable[..., Any], Any] = {}  # for `remembered`
 
     def __len__(self) -> int:
         return len(self._points)
@@ -115,16 +115,16 @@ class Constellation:
 
 
 def remembered(work: Callable[[Constellation], T]) -> Callable[[Constellation], T]:
-    """Keep the result of `work` while its constellation lives; it must not refer back to that."""
-    known: weakref.WeakKeyDictionary[Constellation, T] = weakref.WeakKeyDictionary()
+    """Keep the result of `work` on its constellation.
+
+    A weak dictionary would run Python code as that is freed, where a Ctrl-C is lost.
+    """
 
     @functools.wraps(work)
     def recall(c: Constellation) -> T:
-        try:
-            return known[c]
-        except (KeyError, TypeError):
-            pass
-        return known.setdefault(_checks.instance(c, "c", Constellation), work(c))
+        known = _checks.instance(c, "c", Constellation)._known
+        found: T = known[work] if work in known else known.setdefault(work, work(c))
+        return found
 
     return recall
 
