@@ -55,34 +55,20 @@ def _family(name, size, theirs):
     return Call(ours, peers={"komm": peer}, agree=same_lengths)
 
 
-@surveyed("pam", tiny=4, large=4096, unit="point")
-def pam(size):
-    return _family("pam", size, "PAMConstellation")
+def _survey_family(name, theirs, tiny, large, grows=False):
+    def build(size):
+        return _family(name, size, theirs)
+
+    build.__name__ = name
+    surveyed(name, tiny=tiny, large=large, unit="point", grows=grows)(build)
 
 
-@surveyed("psk", tiny=8, large=4096, unit="point")
-def psk(size):
-    return _family("psk", size, "PSKConstellation")
-
-
-@surveyed("qam", tiny=16, large=16384, unit="point", grows=False)
-def qam(size):
-    return _family("qam", size, "QAMConstellation")
-
-
-@surveyed("orthogonal", tiny=4, large=256, unit="point", grows=False)
-def orthogonal(size):
-    return _family("orthogonal", size, "OrthogonalConstellation")
-
-
-@surveyed("biorthogonal", tiny=4, large=256, unit="point", grows=False)
-def biorthogonal(size):
-    return _family("biorthogonal", size, "BiorthogonalConstellation")
-
-
-@surveyed("simplex", tiny=4, large=256, unit="point", grows=False)
-def simplex(size):
-    return _family("simplex", size, "SimplexConstellation")
+_survey_family("pam", "PAMConstellation", 4, 4096, grows=True)
+_survey_family("psk", "PSKConstellation", 8, 4096, grows=True)
+_survey_family("qam", "QAMConstellation", 16, 16384)
+_survey_family("orthogonal", "OrthogonalConstellation", 4, 256)
+_survey_family("biorthogonal", "BiorthogonalConstellation", 4, 256)
+_survey_family("simplex", "SimplexConstellation", 4, 256)
 
 
 @surveyed("apsk", tiny=16, large=32, unit="point", grows=False)
