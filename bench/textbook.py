@@ -7,7 +7,7 @@ contiguous slice. Each function returns the errors.
 import numba
 import numpy as np
 
-from fastinfer._kernels import simd
+from fastinfer._kernels.core import simd
 
 compiled = numba.njit(fastmath={"reassoc", "contract"}, error_model="numpy", cache=True)
 

@@ -3,8 +3,12 @@
 Import names from their areas, as in ``from fastinfer.montecarlo import simulate``.
 """
 
+from fastinfer import _migration
+
 __all__ = ["ConvergenceWarning", "DivergenceError"]
 __version__ = "0.2.0"
+
+_migration.install()
 
 
 class DivergenceError(ArithmeticError):

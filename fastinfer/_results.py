@@ -5,9 +5,11 @@ from typing import dataclass_transform
 
 import numpy as np
 
+from fastinfer._stored import State, Stored
+
 
 @dataclass_transform(frozen_default=True)
-class Result:
+class Result(Stored):
     """Subclasses are frozen dataclasses that pickle, compare by value and print a field a line."""
 
     def __init_subclass__(cls) -> None:
@@ -16,6 +18,9 @@ class Result:
     def _fields(self) -> dict[str, object]:
         fields = dataclasses.fields(self)  # type: ignore[arg-type]
         return {field.name: getattr(self, field.name) for field in fields}
+
+    def _to_state(self) -> State:
+        return self._fields()  # without the cached properties
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Result) or type(other) is not type(self):

@@ -14,8 +14,8 @@ from fastinfer.constellations import (
     qam,
     simplex,
 )
-from fastinfer.constellations._cells import cells
-from fastinfer.constellations._geometry import geometry, gray_mask
+from fastinfer.constellations.cells import cells
+from fastinfer.constellations.geometry import geometry, gray_mask
 
 FAMILIES = [pam(8), pam(3), psk(16), psk(5), qam(8), qam(32), qam(64), qam(128), apsk(16), apsk(32)]
 FAMILIES += [orthogonal(5), biorthogonal(8), simplex(20)]

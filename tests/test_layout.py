@@ -1,4 +1,4 @@
-"""Imports point down only."""
+"""Imports point down only, and take only what another part exports."""
 
 import ast
 from pathlib import Path
@@ -10,8 +10,11 @@ MODULES = sorted(PACKAGE.rglob("*.py"))
 
 # A part may import itself and the parts in earlier rows.
 LAYERS = [
+    ["_migration"],
+    ["_stored"],
     ["__init__", "_kernels", "_checks", "_extras", "_files", "_results"],
     ["_parallel", "_progress"],
+    ["_numerics"],
     ["constellations", "estimation", "roc"],
     ["theory", "detection", "information"],
     ["montecarlo", "adaptive", "learning"],
@@ -31,16 +34,31 @@ def imported(path):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
-@pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(PACKAGE)))
+def part_of(path):
+    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+
+
+each_module = pytest.mark.parametrize("path", MODULES, ids=lambda p: str(p.relative_to(PACKAGE)))
+
+
+@each_module
 def test_imports_point_down(path):
-    part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+    part = part_of(path)
     for name in imported(path):
         assert name[0] not in ("numba", "llvmlite") or part == "_kernels"
         if name[0] != "fastinfer" or name[1] == part:
             continue
         assert part not in ("_kernels", "reference"), f"{part} stands alone"
         assert name[1] != "reference", "the twins are for tests and benchmarks"
-        assert LEVEL.get(name[1], 0) < LEVEL[part], ".".join(name)
+        assert LEVEL.get(name[1], LEVEL["__init__"]) < LEVEL[part], ".".join(name)
+
+
+@each_module
+def test_no_part_imports_the_private_names_of_another(path):
+    part = part_of(path)
+    for name in imported(path):
+        if name[0] == "fastinfer" and name[1] != part:
+            assert not any(word.startswith("_") for word in name[2:]), ".".join(name)
 
 
 def test_extras_are_imported_only_where_they_are_used(python):

@@ -13,7 +13,7 @@ from fastinfer.constellations import (
     qam,
     simplex,
 )
-from fastinfer.constellations._geometry import geometry
+from fastinfer.constellations.geometry import geometry
 from fastinfer.theory import (
     _planar,
     detection_probability,

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from bench.registry import Match, Rival, case
-from fastinfer._kernels import random, simd
+from fastinfer._kernels.core import random, simd
 from fastinfer._kernels.montecarlo.direct import LANES
 from fastinfer.constellations import Constellation, orthogonal, psk, qam
 from fastinfer.montecarlo import Rayleigh, Simulation, simulate

@@ -1,5 +1,6 @@
 """Adaptive filters that keep their state from block to block."""
 
+from fastinfer import _stored
 from fastinfer.adaptive._curve import LearningCurve, learning_curve
 from fastinfer.adaptive._echo import EchoCanceller
 from fastinfer.adaptive._equalizer import Equalizer
@@ -14,3 +15,5 @@ __all__ = [
     "LearningCurve",
     "learning_curve",
 ]
+
+_stored.publish(__name__)

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array, Rng
 from fastinfer._kernels.adaptive.ensemble import LANES, Plan, ensemble_kernel
-from fastinfer._kernels.jit import has_avx512
-from fastinfer._kernels.workspace import aligned_zeros
+from fastinfer._kernels.core.jit import has_avx512
+from fastinfer._kernels.core.workspace import aligned_zeros
 from fastinfer._results import Result
 from fastinfer.adaptive._experiment import Experiment
 from fastinfer.adaptive._filters import LMS

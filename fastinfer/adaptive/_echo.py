@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
+from fastinfer._kernels.core.workspace import aligned_copy
 from fastinfer._kernels.echo import fourier, layout, stream
-from fastinfer._kernels.workspace import aligned_copy
 
 SAMPLE_RATES = 8_000, 192_000
 MAX_TAIL_MS = 4_000

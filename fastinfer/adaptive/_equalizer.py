@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from fastinfer import DivergenceError, _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.adaptive import equalizer as kernel
 from fastinfer._kernels.adaptive.layout import SLOTS
 from fastinfer._kernels.adaptive.rules import recent_decay
-from fastinfer._kernels.workspace import aligned_copy
+from fastinfer._kernels.core.workspace import aligned_copy
+from fastinfer._kernels.equalizer import stream as kernel
 from fastinfer.adaptive._equalizer_signals import describe
 from fastinfer.constellations import Constellation
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastinfer._checks import Array
-from fastinfer._kernels.adaptive import equalizer as kernel
+from fastinfer._kernels.equalizer import stream as kernel
 from fastinfer.constellations import Constellation
-from fastinfer.constellations._geometry import geometry, plane_table
+from fastinfer.constellations.geometry import geometry, plane_table
 
 _FAINTEST_MOMENT = 0.1
 

@@ -3,8 +3,9 @@
 from numpy.typing import ArrayLike
 
 from fastinfer import _checks
-from fastinfer._kernels.adaptive import items, rules
+from fastinfer._kernels.adaptive import rules
 from fastinfer._kernels.adaptive.layout import Tuning
+from fastinfer._kernels.core import complex_lanes
 from fastinfer.adaptive._memory import Design
 from fastinfer.adaptive._stream import DIVERGENCE, AdaptiveFilter
 
@@ -13,8 +14,8 @@ MAX_BLOCK = 1 << 24  # float32 counts exactly up to here
 _SIGN_RULES = {
     None: rules.Rule(rules.lms_gain),
     "error": rules.Rule(rules.sign_error_gain),
-    "data": rules.Rule(rules.lms_gain, items.sign),
-    "both": rules.Rule(rules.sign_error_gain, items.sign),
+    "data": rules.Rule(rules.lms_gain, complex_lanes.sign),
+    "both": rules.Rule(rules.sign_error_gain, complex_lanes.sign),
 }
 
 

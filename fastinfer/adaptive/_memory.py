@@ -10,8 +10,8 @@ from fastinfer._kernels.adaptive import layout as slots
 from fastinfer._kernels.adaptive import lookahead, rls, stepwise
 from fastinfer._kernels.adaptive.layout import Layout, Tuning
 from fastinfer._kernels.adaptive.rules import Rule, recent_decay
-from fastinfer._kernels.simd import VECTOR_BITS
-from fastinfer._kernels.workspace import aligned_zeros
+from fastinfer._kernels.core.simd import VECTOR_BITS
+from fastinfer._kernels.core.workspace import aligned_zeros
 
 ACROSS_PRODUCTS = 256  # past this, filters side by side overflow the first-level cache
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fastinfer import constellations
 from fastinfer.constellations import Constellation
-from fastinfer.constellations._snr import MAX_SNR_POINTS
+from fastinfer.constellations.snr import MAX_SNR_POINTS
 
 _FAMILIES = "qam", "psk", "pam", "apsk", "orthogonal", "biorthogonal", "simplex"
 _ALIASES = {"bpsk": "2psk", "qpsk": "4psk"}

@@ -11,8 +11,9 @@ from fastinfer.cli import _outputs, _ser_report
 from fastinfer.cli._points import read_points
 from fastinfer.cli._ser_arguments import configure, named
 from fastinfer.cli._ser_report import Curve
-from fastinfer.constellations import Constellation, _snr
-from fastinfer.constellations._geometry import EXACT_SHAPE, geometry
+from fastinfer.constellations import Constellation
+from fastinfer.constellations import snr as _snr
+from fastinfer.constellations.geometry import EXACT_SHAPE, geometry
 
 if TYPE_CHECKING:
     from fastinfer.montecarlo import Rician

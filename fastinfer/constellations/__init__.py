@@ -1,6 +1,6 @@
 """Signal sets: any points with any priors, and the named families."""
 
-from fastinfer.constellations._constellation import Constellation
+from fastinfer import _stored
 from fastinfer.constellations._families import (
     apsk,
     biorthogonal,
@@ -10,5 +10,8 @@ from fastinfer.constellations._families import (
     qam,
     simplex,
 )
+from fastinfer.constellations.constellation import Constellation
 
 __all__ = ["Constellation", "apsk", "biorthogonal", "orthogonal", "pam", "psk", "qam", "simplex"]
+
+_stored.publish(__name__)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer.constellations._constellation import MAX_POINTS, Constellation
+from fastinfer.constellations.constellation import MAX_POINTS, Constellation
 
 _MAX_ORTHOGONAL = 4096
 # A loop that calls ``detect(qam(16), ...)`` then analyses the points once. They cannot change.

@@ -4,6 +4,7 @@ The noise is Gaussian with variance ``n0 / 2`` in each real dimension. `n0` and 
 or one value per sample. `z` has one sample a row, shaped like a row of ``c.points``.
 """
 
+from fastinfer import _stored
 from fastinfer.detection._bayes import Minimax, bayes_decide, minimax
 from fastinfer.detection._hard import detect
 from fastinfer.detection._soft import llr, posterior_mean, posteriors
@@ -19,3 +20,5 @@ __all__ = [
     "posteriors",
     "sufficient_statistics",
 ]
+
+_stored.publish(__name__)

@@ -12,7 +12,7 @@ from fastinfer._kernels.detection import hard
 from fastinfer._kernels.detection.front import LANES
 from fastinfer._parallel import MAX_WORKERS
 from fastinfer.constellations import Constellation
-from fastinfer.constellations._constellation import remembered
+from fastinfer.constellations.constellation import remembered
 from fastinfer.detection._bayes import cheapest, savings
 from fastinfer.detection._receiver import receiver_of
 from fastinfer.detection._samples import EXP_WORK, Rows, Samples

@@ -9,8 +9,8 @@ import numpy as np
 from fastinfer._checks import Array
 from fastinfer._kernels.detection import hard, soft
 from fastinfer.constellations import Constellation
-from fastinfer.constellations._constellation import remembered
-from fastinfer.constellations._geometry import Grid, geometry, plane_table
+from fastinfer.constellations.constellation import remembered
+from fastinfer.constellations.geometry import Grid, geometry, plane_table
 
 # Correlating loses (extent / d_min)^2 of the precision; past this, measure from a nearby signal.
 _WIDEST = 1e5

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer.constellations import Constellation
-from fastinfer.constellations._constellation import remembered
-from fastinfer.constellations._geometry import geometry
+from fastinfer.constellations.constellation import remembered
+from fastinfer.constellations.geometry import geometry
 from fastinfer.detection._samples import as_rows, coordinates, in_blocks, received
 
 

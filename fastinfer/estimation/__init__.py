@@ -1,5 +1,6 @@
 """Estimation from second moments: Gaussian vectors, MMSE estimators and Wiener filters."""
 
+from fastinfer import _stored
 from fastinfer.estimation._descent import steepest_descent
 from fastinfer.estimation._expansion import KLExpansion, kl_expansion
 from fastinfer.estimation._gaussian import Gaussian
@@ -22,3 +23,5 @@ __all__ = [
     "wiener",
     "wiener_from_data",
 ]
+
+_stored.publish(__name__)

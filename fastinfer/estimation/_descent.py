@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike
 
 from fastinfer import DivergenceError, _checks
 from fastinfer._checks import Array
-from fastinfer.estimation._covariance import Covariance, square, vector
-from fastinfer.estimation._linalg import eigenvalues, product
+from fastinfer._numerics.covariance import Covariance, square, vector
+from fastinfer._numerics.linalg import eigenvalues, product
 
 MAX_PATH_NUMBERS = 1 << 28
 _LONGEST_STRIDE = 4096

@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array, Rng
-from fastinfer._results import Result
-from fastinfer.estimation._covariance import (
+from fastinfer._numerics.covariance import (
     EPS,
     MAX_DIMENSION,
     Covariance,
@@ -19,10 +18,11 @@ from fastinfer.estimation._covariance import (
     square,
     vector,
 )
-from fastinfer.estimation._linalg import gram, product
+from fastinfer._numerics.linalg import gram, product
+from fastinfer._numerics.rows import ZERO, affine, rows
+from fastinfer._numerics.scatter import samples, scatter
+from fastinfer._results import Result
 from fastinfer.estimation._mmse import regress
-from fastinfer.estimation._rows import ZERO, affine, rows
-from fastinfer.estimation._scatter import samples, scatter
 
 MAX_SAMPLED_NUMBERS = 1 << 31
 _BLOCK_ITEMS = 1 << 17

@@ -5,10 +5,10 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
+from fastinfer._numerics.covariance import Covariance, double, like, rounding, square, vector
+from fastinfer._numerics.linalg import adjoint, eigh, gram
+from fastinfer._numerics.rows import affine, rows
 from fastinfer._results import Result
-from fastinfer.estimation._covariance import Covariance, double, like, rounding, square, vector
-from fastinfer.estimation._linalg import adjoint, eigh, gram
-from fastinfer.estimation._rows import affine, rows
 
 
 class MMSEEstimator(Result):

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer.estimation._linalg import gram
-from fastinfer.estimation._scatter import Scatter, samples, scatter
+from fastinfer._numerics.linalg import gram
+from fastinfer._numerics.scatter import Scatter, samples, scatter
 
 
 class Moments:

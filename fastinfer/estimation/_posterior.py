@@ -5,11 +5,11 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer.estimation._covariance import double
+from fastinfer._numerics.covariance import double
+from fastinfer._numerics.linalg import adjoint, gram, lapack, substitute
+from fastinfer._numerics.rows import numbers
+from fastinfer._numerics.scatter import samples
 from fastinfer.estimation._gaussian import Gaussian
-from fastinfer.estimation._linalg import adjoint, gram, lapack, substitute
-from fastinfer.estimation._rows import numbers
-from fastinfer.estimation._scatter import samples
 
 _BLOCK_PRODUCTS = 1 << 30
 _BLOCK_ITEMS = 1 << 16

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._kernels.estimation import toeplitz
+from fastinfer._numerics.covariance import EPS, Covariance, double, like, rounding
 from fastinfer._results import Result
 from fastinfer.estimation._correlation import correlation_sums
-from fastinfer.estimation._covariance import EPS, Covariance, double, like, rounding
 
 MAX_TAPS = 1 << 17
 _MOST_DENSE_TAPS = 2048

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels import surprise as kernels
-from fastinfer.estimation._rows import numbers
+from fastinfer._kernels.information import log_loss as kernels
+from fastinfer._numerics.rows import numbers
 
 _LONG_ROW = 32  # outcomes; shorter rows are quicker with one in each lane
 

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels import surprise as kernels
-from fastinfer.estimation._rows import readable
+from fastinfer._kernels.information import log_loss as kernels
+from fastinfer._numerics.rows import readable
 from fastinfer.information._entropy import real_rows
 
 _LONG_ROW = 10  # classes; shorter rows are quicker with one in each lane

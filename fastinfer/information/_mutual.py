@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _parallel
 from fastinfer._checks import Array
-from fastinfer.constellations._constellation import Constellation, distances
-from fastinfer.constellations._geometry import geometry
-from fastinfer.constellations._snr import resolve
+from fastinfer.constellations.constellation import Constellation, distances
+from fastinfer.constellations.geometry import geometry
+from fastinfer.constellations.snr import resolve
 
 MAX_SAMPLED_POINTS = 1024
 _STEP = 3 / 16  # of the trapezoid rule, whose error falls exponentially as that shrinks

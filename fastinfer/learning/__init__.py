@@ -1,5 +1,6 @@
 """Linear models with scikit-learn's interface, which do not need scikit-learn."""
 
+from fastinfer import _stored
 from fastinfer.learning._data import polynomial_features, split
 from fastinfer.learning._discriminant import LinearDiscriminantAnalysis
 from fastinfer.learning._linear import LeastSquaresClassifier, LinearRegression, Ridge
@@ -20,3 +21,5 @@ __all__ = [
     "polynomial_features",
     "split",
 ]
+
+_stored.publish(__name__)

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from fastinfer import ConvergenceWarning, _checks
 from fastinfer._checks import Array
+from fastinfer._numerics.rows import greatest_columns
 from fastinfer._progress import Progress
-from fastinfer.estimation._rows import greatest_columns
 from fastinfer.learning import _inputs
 
 _SINGLE_NOISE = 16 * float(np.finfo(np.float32).eps)  # of a sum in which nothing cancels

@@ -6,9 +6,8 @@ import numpy as np
 
 from fastinfer import _parallel
 from fastinfer._checks import Array
+from fastinfer._kernels.core.workspace import aligned_zeros, padded
 from fastinfer._kernels.learning import passes
-from fastinfer._kernels.learning.rows import padded
-from fastinfer._kernels.workspace import aligned_zeros
 from fastinfer.learning._objective import Objective, Point, slices
 
 _LEAST_COLUMNS, _LEAST_ITEMS, _MOST_ITEMS = 200, 1 << 16, 1 << 27

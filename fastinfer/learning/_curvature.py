@@ -12,7 +12,7 @@ import numpy as np
 from fastinfer import _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.learning import order, passes
-from fastinfer.estimation._covariance import EPS
+from fastinfer._numerics.covariance import EPS
 from fastinfer.learning._objective import Objective, Point
 from fastinfer.learning._quadratic import (
     DAMPING,

@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer.estimation._covariance import EPS, MAX_DIMENSION, rounding
-from fastinfer.estimation._expansion import oriented
-from fastinfer.estimation._linalg import eigh, gram, product, svd
-from fastinfer.estimation._scatter import group_means, scatter
+from fastinfer._numerics.covariance import EPS, MAX_DIMENSION, rounding
+from fastinfer._numerics.eigenpairs import oriented
+from fastinfer._numerics.linalg import eigh, gram, product, svd
+from fastinfer._numerics.scatter import group_means, scatter
 from fastinfer.learning import _inputs
 from fastinfer.learning._base import SoftmaxClassifier, in_precision
 from fastinfer.learning._projection import (

@@ -6,10 +6,10 @@ import numpy as np
 
 from fastinfer import _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.estimation import affine as kernels
-from fastinfer._kernels.workspace import LINE, aligned_copy, aligned_zeros
-from fastinfer.estimation._covariance import rounding
-from fastinfer.estimation._linalg import eigenvalues, eigh, gram, product, qr
+from fastinfer._kernels.core.workspace import LINE, aligned_copy, aligned_zeros
+from fastinfer._kernels.numerics import affine as kernels
+from fastinfer._numerics.covariance import rounding
+from fastinfer._numerics.linalg import eigenvalues, eigh, gram, product, qr
 
 _SPARE = 4  # vectors in a block beyond those wanted, at least; they widen the gap that counts
 _FEWEST_STEPS = 8  # with a smaller budget, too few spectra would converge to repay the rest

@@ -13,11 +13,11 @@ import numpy as np
 
 from fastinfer import _checks
 from fastinfer._checks import Array
+from fastinfer._kernels.core.workspace import padded
 from fastinfer._kernels.learning import extended
-from fastinfer._kernels.learning.rows import padded
+from fastinfer._numerics.covariance import EPS, MAX_DIMENSION
+from fastinfer._numerics.scatter import scatter
 from fastinfer._parallel import interruptibly
-from fastinfer.estimation._covariance import EPS, MAX_DIMENSION
-from fastinfer.estimation._scatter import scatter
 from fastinfer.learning import _inputs
 from fastinfer.learning._dual import Dual
 from fastinfer.learning._quadratic import (

@@ -9,8 +9,8 @@ import numpy as np
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
+from fastinfer._kernels.core.workspace import padded
 from fastinfer._kernels.learning import passes
-from fastinfer._kernels.learning.rows import padded
 
 _SLICE_PRODUCTS = 1 << 25  # in one call of a kernel, so that Ctrl-C is heard
 

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
+from fastinfer._numerics.linalg import product
+from fastinfer._numerics.rows import ZERO, affine, centred_blocks
 from fastinfer.estimation import Gaussian
-from fastinfer.estimation._linalg import product
-from fastinfer.estimation._rows import ZERO, affine, centred_blocks
 from fastinfer.learning import _inputs
 from fastinfer.learning._projection import Projection, require_short_side
 from fastinfer.learning._spectrum import likeliest_rank, spectrum

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer.estimation._covariance import MAX_DIMENSION
-from fastinfer.estimation._rows import ZERO, affine
+from fastinfer._numerics.covariance import MAX_DIMENSION
+from fastinfer._numerics.rows import ZERO, affine
 from fastinfer.learning._base import Estimator
 
 LEAST_DEVIATION = 1e-150  # the square of a smaller one is soon subnormal

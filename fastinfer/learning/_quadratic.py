@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from fastinfer._checks import Array
-from fastinfer._kernels.lapack import call
 from fastinfer._kernels.learning import quadratic
+from fastinfer._kernels.numerics.lapack import call
 from fastinfer._parallel import interruptibly
 
 DAMPING = 1e-14

@@ -7,11 +7,11 @@ import numpy as np
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer.estimation._covariance import EPS, rounding
-from fastinfer.estimation._expansion import leading_eigenpairs, oriented, principal_axes
-from fastinfer.estimation._linalg import eigh, gram, product
-from fastinfer.estimation._rows import ZERO, affine, centred_blocks
-from fastinfer.estimation._scatter import scatter
+from fastinfer._numerics.covariance import EPS, rounding
+from fastinfer._numerics.eigenpairs import leading_eigenpairs, oriented, principal_axes
+from fastinfer._numerics.linalg import eigh, gram, product
+from fastinfer._numerics.rows import ZERO, affine, centred_blocks
+from fastinfer._numerics.scatter import scatter
 from fastinfer.learning import _lanczos
 from fastinfer.learning._projection import LEAST_DEVIATION, underflow
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from fastinfer import DivergenceError, _checks
 from fastinfer._checks import Array
+from fastinfer._kernels.core.workspace import padded
 from fastinfer._kernels.learning import sgd, steps
 from fastinfer._kernels.learning.order import shuffle
-from fastinfer._kernels.learning.rows import padded
 from fastinfer.learning import _inputs
 from fastinfer.learning._objective import Penalty, Samples, slices
 

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from fastinfer._checks import Array
+from fastinfer._kernels.core.workspace import padded
 from fastinfer._kernels.learning import axes, sgd, steps
-from fastinfer._kernels.learning.rows import padded
 from fastinfer.learning._objective import Samples
 from fastinfer.learning._stream import Stream
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastinfer._files import PathLike
 from fastinfer.constellations import Constellation
-from fastinfer.constellations._snr import Snr
+from fastinfer.constellations.snr import Snr
 from fastinfer.montecarlo import _documents
 from fastinfer.montecarlo._channels import Rician
 from fastinfer.montecarlo._experiment import Request

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from fastinfer.constellations import Constellation
-from fastinfer.constellations._constellation import require_resolved
+from fastinfer.constellations.constellation import require_resolved
 from fastinfer.montecarlo._channels import Channel, Rician
 from fastinfer.montecarlo._direct import DirectSampler
 from fastinfer.montecarlo._importance import MAX_POINTS_IN_SPACE, ImportancePlan, ImportanceSampler

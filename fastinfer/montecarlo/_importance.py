@@ -10,9 +10,9 @@ from scipy import special
 from fastinfer._checks import Array
 from fastinfer._kernels.montecarlo import importance
 from fastinfer.constellations import Constellation
-from fastinfer.constellations._cells import cells
-from fastinfer.constellations._constellation import distances
-from fastinfer.constellations._geometry import Geometry, geometry
+from fastinfer.constellations.cells import cells
+from fastinfer.constellations.constellation import distances
+from fastinfer.constellations.geometry import Geometry, geometry
 from fastinfer.montecarlo._sampler import Sampler
 from fastinfer.montecarlo._tally import Estimate, Tally
 

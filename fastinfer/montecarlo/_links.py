@@ -12,8 +12,8 @@ from fastinfer._kernels.montecarlo import link as sources
 from fastinfer._kernels.montecarlo import rules
 from fastinfer._kernels.montecarlo.link import Link
 from fastinfer.constellations import Constellation
-from fastinfer.constellations._constellation import remembered
-from fastinfer.constellations._geometry import geometry, gray_mask, plane_table
+from fastinfer.constellations.constellation import remembered
+from fastinfer.constellations.geometry import geometry, gray_mask, plane_table
 from fastinfer.montecarlo._channels import Rician
 
 # Noise beyond these multiples of d_min gives the same counts, and float32 cannot hold its square.

@@ -14,7 +14,8 @@ from fastinfer import ConvergenceWarning, _checks, _parallel
 from fastinfer._checks import Rng
 from fastinfer._files import PathLike
 from fastinfer._progress import Progress
-from fastinfer.constellations import Constellation, _snr
+from fastinfer.constellations import Constellation
+from fastinfer.constellations import snr as _snr
 from fastinfer.montecarlo import _direct, _schedule
 from fastinfer.montecarlo._channels import Channel, Rician
 from fastinfer.montecarlo._checkpoint import Checkpoint

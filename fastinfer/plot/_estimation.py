@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
+from fastinfer._numerics.covariance import Covariance, square
 from fastinfer.estimation import Gaussian, kl_expansion
-from fastinfer.estimation._covariance import Covariance, square
 from fastinfer.plot._axes import axes, literal
 
 if TYPE_CHECKING:

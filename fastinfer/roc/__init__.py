@@ -4,6 +4,7 @@ A score at or above a threshold counts as positive. Of two numeric labels the gr
 other labels need `pos_label`, against which every other label is negative.
 """
 
+from fastinfer import _stored
 from fastinfer.roc._accumulator import ROCAccumulator
 from fastinfer.roc._area import roc_auc_score
 from fastinfer.roc._band import ROCBand, roc_band
@@ -31,3 +32,5 @@ __all__ = [
     "roc_band",
     "roc_curve",
 ]
+
+_stored.publish(__name__)

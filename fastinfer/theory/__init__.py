@@ -1,5 +1,6 @@
 """Exact error rates and bounds over AWGN, and the Gaussian tail."""
 
+from fastinfer import _stored
 from fastinfer.theory._gaussian import detection_probability, q, q_inverse
 from fastinfer.theory._rates import ErrorBounds, ErrorRates, error_bounds, error_rates
 
@@ -12,3 +13,5 @@ __all__ = [
     "q",
     "q_inverse",
 ]
+
+_stored.publish(__name__)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from fastinfer._checks import Array
-from fastinfer.constellations._constellation import Constellation, distances
+from fastinfer.constellations.constellation import Constellation, distances
 
 _SINGLE_PRECISION = 1e-6  # how far a squared distance may be off, as a fraction
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import special
 
 from fastinfer._checks import Array
-from fastinfer.constellations._constellation import Constellation, distances
-from fastinfer.constellations._geometry import EXACT_SHAPE, geometry
+from fastinfer.constellations.constellation import Constellation, distances
+from fastinfer.constellations.geometry import EXACT_SHAPE, geometry
 
 _NEGLIGIBLE = 10  # in sigmas, added in quadrature to the nearest rival's: 50 nepers less likely
 

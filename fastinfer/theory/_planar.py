@@ -12,8 +12,8 @@ from scipy import special
 
 from fastinfer._checks import Array
 from fastinfer._parallel import spans
-from fastinfer.constellations._cells import Cells, cells
-from fastinfer.constellations._geometry import Grid, Ring
+from fastinfer.constellations.cells import Cells, cells
+from fastinfer.constellations.geometry import Grid, Ring
 
 _UNDERFLOW = 39  # sigmas: Q of this is zero in double precision
 _FAR_ALONG = 3.5
@@ -22,7 +22,7 @@ _SHADOWS_A_BATCH = 1 << 14
 
 def any_points(points: Array, priors: Array, labels: Array, sigmas: Array) -> Array:
     """Rates for any points in the plane under the MAP rule."""
-    from fastinfer._kernels import shadows as kernel
+    from fastinfer._kernels.theory import transition_probabilities as kernel
 
     size = len(points)
     penalties = np.log(priors.max()) - np.log(priors)

@@ -5,9 +5,10 @@ from numpy.typing import ArrayLike
 
 from fastinfer._checks import Array
 from fastinfer._results import Result
-from fastinfer.constellations import Constellation, _snr
-from fastinfer.constellations._constellation import require_resolved
-from fastinfer.constellations._geometry import EXACT_SHAPE, geometry
+from fastinfer.constellations import Constellation
+from fastinfer.constellations import snr as _snr
+from fastinfer.constellations.constellation import require_resolved
+from fastinfer.constellations.geometry import EXACT_SHAPE, geometry
 from fastinfer.theory import _orthogonal, _pairwise, _planar
 
 

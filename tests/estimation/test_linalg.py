@@ -4,7 +4,8 @@ import time
 import numpy as np
 import pytest
 
-from fastinfer.estimation import _linalg, kl_expansion
+from fastinfer._numerics import linalg
+from fastinfer.estimation import kl_expansion
 
 
 @pytest.mark.parametrize("rank", [0, 4, 9])
@@ -12,22 +13,22 @@ def test_both_ways_into_lapack_agree(normal, rank, monkeypatch):
     root, right = normal(9, rank), normal(rank, 3).real
 
     def solutions():
-        factor, order = _linalg.pivoted_cholesky(np.tril(_linalg.gram(root)), 1e-9)
-        np.testing.assert_allclose(_linalg.gram(factor), _linalg.gram(root[order]), atol=1e-12)
+        factor, order = linalg.pivoted_cholesky(np.tril(linalg.gram(root)), 1e-9)
+        np.testing.assert_allclose(linalg.gram(factor), linalg.gram(root[order]), atol=1e-12)
         return [
-            _linalg.substitute(triangle, right, lower=lower, transposed=transposed)
+            linalg.substitute(triangle, right, lower=lower, transposed=transposed)
             for triangle, lower in [(factor[:rank], True), (factor[:rank].T, False)]
             for transposed in (False, True)
         ]
 
     wrapped = solutions()
-    monkeypatch.setattr(_linalg, "_BRIEF", 0)
+    monkeypatch.setattr(linalg, "_BRIEF", 0)
     np.testing.assert_allclose(solutions(), wrapped, rtol=1e-12)
 
 
 def test_other_threads_run_while_lapack_does():
     X, ticks = np.random.default_rng(0).standard_normal((400, 400)), 0
-    worker = threading.Thread(target=_linalg.svd_by_qr_iteration, args=[X])
+    worker = threading.Thread(target=linalg.svd_by_qr_iteration, args=[X])
     worker.start()
     while worker.is_alive():
         ticks += 1

@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fastinfer._numerics.scatter import scatter
 from fastinfer.estimation import Moments
-from fastinfer.estimation._scatter import scatter
 from fastinfer.reference import estimation as reference
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fastinfer.estimation._rows import ZERO, affine, greatest_columns
+from fastinfer._numerics.rows import ZERO, affine, greatest_columns
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from fastinfer._kernels import jit, simd
-from fastinfer._kernels.elementary import exp, log, log1p
+from fastinfer._kernels.core import jit, simd
+from fastinfer._kernels.core.elementary import exp, log, log1p
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from fastinfer._kernels import jit
+from fastinfer._kernels.core import jit
 
 RULES = """
-from package.jit import inline
+from package.core.jit import inline
 
 @inline
 def double(x):
@@ -19,7 +19,7 @@ def square(x):
     return x * x
 """
 LOOPS = """
-from package import jit
+from package.core import jit
 
 def make(rule, dtype):
     @jit.kernel(jit.scalar(dtype))
@@ -38,8 +38,8 @@ PLAIN = {"NUMBA_CACHE_DIR": "", "PYTHONDONTWRITEBYTECODE": "1"}
 @pytest.fixture
 def package(tmp_path):
     folder = tmp_path / "package"
-    folder.mkdir()
-    shutil.copy(Path(jit.__file__), folder)
+    (folder / "core").mkdir(parents=True)
+    shutil.copy(Path(jit.__file__), folder / "core")
     for name, text in ("__init__", ""), ("rules", RULES), ("loops", LOOPS):
         (folder / f"{name}.py").write_text(text)
     return folder

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fastinfer._kernels import random, simd
+from fastinfer._kernels.core import random, simd
 from fastinfer.reference import montecarlo as reference
 
 # From the known-answer tests of Random123 (Salmon et al., 2011): counter, key, output.

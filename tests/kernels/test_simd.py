@@ -2,7 +2,7 @@ import numba
 import numpy as np
 import pytest
 
-from fastinfer._kernels import compact, simd
+from fastinfer._kernels.core import compact, simd
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fastinfer._kernels import jit
+from fastinfer._kernels.core import jit
 from fastinfer._kernels.montecarlo import direct, link, rules
 from fastinfer.constellations import Constellation, apsk, orthogonal, pam, psk, qam
 from fastinfer.montecarlo import Rayleigh, Rician, simulate

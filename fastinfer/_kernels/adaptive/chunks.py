@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from fastinfer._kernels.adaptive import layout as slots
-from fastinfer._kernels.adaptive.items import fetch, greatest_item, resized, swap, width
 from fastinfer._kernels.adaptive.layout import Chunk, Layout, Tuning, set_slot, slot
-from fastinfer._kernels.jit import borrowing, specialised
-from fastinfer._kernels.machine import reals
-from fastinfer._kernels.simd import (
+from fastinfer._kernels.core.complex_lanes import fetch, greatest_item, resized, swap, width
+from fastinfer._kernels.core.jit import borrowing, specialised
+from fastinfer._kernels.core.machine import reals
+from fastinfer._kernels.core.simd import (
     Lanes,
     any_lane,
     fma,

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastinfer._kernels import jit
 from fastinfer._kernels.adaptive.chunks import advancing, copy
-from fastinfer._kernels.adaptive.items import (
+from fastinfer._kernels.adaptive.layout import HEADER, Chunk, read_header
+from fastinfer._kernels.core import jit
+from fastinfer._kernels.core.complex_lanes import (
     fetch,
     filled,
     multiply_add,
@@ -21,11 +22,10 @@ from fastinfer._kernels.adaptive.items import (
     repeat,
     zeros,
 )
-from fastinfer._kernels.adaptive.layout import HEADER, Chunk, read_header
-from fastinfer._kernels.jit import borrowing
-from fastinfer._kernels.machine import align_frame, flush_subnormals, reals, set_float_mode
-from fastinfer._kernels.random import draw_gaussians
-from fastinfer._kernels.simd import (
+from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.machine import align_frame, flush_subnormals, reals, set_float_mode
+from fastinfer._kernels.core.random import draw_gaussians
+from fastinfer._kernels.core.simd import (
     Lanes,
     convert,
     fma,

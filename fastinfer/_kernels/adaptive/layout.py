@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from fastinfer._kernels.adaptive.items import fetch, width
 from fastinfer._kernels.adaptive.rules import Peaks
-from fastinfer._kernels.jit import borrowing
-from fastinfer._kernels.machine import retyped
-from fastinfer._kernels.simd import Lanes, store
+from fastinfer._kernels.core.complex_lanes import fetch, width
+from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.machine import retyped
+from fastinfer._kernels.core.simd import Lanes, store
 
 HEADER = 64
 

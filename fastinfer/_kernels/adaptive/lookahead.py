@@ -18,7 +18,9 @@ from collections.abc import Callable
 from typing import Any
 
 from fastinfer._kernels.adaptive import layout as slots
-from fastinfer._kernels.adaptive.items import (
+from fastinfer._kernels.adaptive.layout import Chunk, Layout, Tuning
+from fastinfer._kernels.adaptive.rules import FLOOR_SHARE, Rule, follow, is_runaway, usual_energy
+from fastinfer._kernels.core.complex_lanes import (
     below,
     conj,
     fetch,
@@ -36,11 +38,9 @@ from fastinfer._kernels.adaptive.items import (
     third,
     width,
 )
-from fastinfer._kernels.adaptive.layout import Chunk, Layout, Tuning
-from fastinfer._kernels.adaptive.rules import FLOOR_SHARE, Rule, follow, is_runaway, usual_energy
-from fastinfer._kernels.jit import borrowing, specialised
-from fastinfer._kernels.machine import reals, registers
-from fastinfer._kernels.simd import Lanes, any_lane, fma, select, store
+from fastinfer._kernels.core.jit import borrowing, specialised
+from fastinfer._kernels.core.machine import reals, registers
+from fastinfer._kernels.core.simd import Lanes, any_lane, fma, select, store
 
 
 @borrowing

@@ -23,7 +23,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fastinfer._kernels.adaptive import layout as slots
-from fastinfer._kernels.adaptive.items import (
+from fastinfer._kernels.adaptive.layout import Chunk, Layout, Tuning, set_slot, slot
+from fastinfer._kernels.adaptive.rules import (
+    QUIET_MARGIN,
+    SLOW_DECAY,
+    Peaks,
+    follow,
+    is_runaway,
+    usual_energy,
+)
+from fastinfer._kernels.adaptive.stepwise import collect, item, window
+from fastinfer._kernels.core.complex_lanes import (
     add_parts,
     conj,
     fetch,
@@ -35,19 +45,9 @@ from fastinfer._kernels.adaptive.items import (
     resized,
     width,
 )
-from fastinfer._kernels.adaptive.layout import Chunk, Layout, Tuning, set_slot, slot
-from fastinfer._kernels.adaptive.rules import (
-    QUIET_MARGIN,
-    SLOW_DECAY,
-    Peaks,
-    follow,
-    is_runaway,
-    usual_energy,
-)
-from fastinfer._kernels.adaptive.stepwise import collect, item, window
-from fastinfer._kernels.jit import borrowing, specialised
-from fastinfer._kernels.machine import reals
-from fastinfer._kernels.simd import Lanes, any_lane, fma, maximum, select, sqrt, store
+from fastinfer._kernels.core.jit import borrowing, specialised
+from fastinfer._kernels.core.machine import reals
+from fastinfer._kernels.core.simd import Lanes, any_lane, fma, maximum, select, sqrt, store
 
 _START_INFLATION = 1e3  # of the default P0, against the first sample that is not zero
 _PAUSE, _PAUSE_INFLATION = 10.0, 1e3  # how far the level falls in a pause; the limit there

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastinfer._kernels.adaptive.items import filled, sign
-from fastinfer._kernels.jit import inline
-from fastinfer._kernels.simd import Lanes, any_lane, maximum, minimum, select
+from fastinfer._kernels.core.complex_lanes import filled, sign
+from fastinfer._kernels.core.jit import inline
+from fastinfer._kernels.core.simd import Lanes, any_lane, maximum, minimum, select
 
 # Constants are float32, which widens nothing in scalar code.
 _ZERO, _ONE = np.float32(0), np.float32(1)

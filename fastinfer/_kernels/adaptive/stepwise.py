@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from fastinfer._kernels.adaptive import layout as slots
-from fastinfer._kernels.adaptive.items import (
+from fastinfer._kernels.adaptive.layout import Chunk, Layout, Tuning, set_slot, slot
+from fastinfer._kernels.adaptive.rules import FLOOR_SHARE, Rule, follow, is_runaway, usual_energy
+from fastinfer._kernels.core.complex_lanes import (
     add_parts,
     below,
     fetch,
@@ -22,10 +24,8 @@ from fastinfer._kernels.adaptive.items import (
     sum_items,
     width,
 )
-from fastinfer._kernels.adaptive.layout import Chunk, Layout, Tuning, set_slot, slot
-from fastinfer._kernels.adaptive.rules import FLOOR_SHARE, Rule, follow, is_runaway, usual_energy
-from fastinfer._kernels.jit import borrowing, specialised
-from fastinfer._kernels.simd import Lanes, any_lane, fma, prefetch_far, select, store
+from fastinfer._kernels.core.jit import borrowing, specialised
+from fastinfer._kernels.core.simd import Lanes, any_lane, fma, prefetch_far, select, store
 
 
 @borrowing

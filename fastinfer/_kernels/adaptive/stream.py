@@ -10,13 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit
 from fastinfer._kernels.adaptive.chunks import advancing, copy, copy_rows, fill
-from fastinfer._kernels.adaptive.items import filled, parts, width, zeros
 from fastinfer._kernels.adaptive.layout import HEADER, SLOTS, Chunk, read_header
-from fastinfer._kernels.jit import borrowing
-from fastinfer._kernels.machine import align_frame, flush_subnormals, overlap, reals, set_float_mode
-from fastinfer._kernels.simd import Lanes, store
+from fastinfer._kernels.core import jit
+from fastinfer._kernels.core.complex_lanes import filled, parts, width, zeros
+from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.machine import (
+    align_frame,
+    flush_subnormals,
+    overlap,
+    reals,
+    set_float_mode,
+)
+from fastinfer._kernels.core.simd import Lanes, store
 
 
 @borrowing

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit
-from fastinfer._kernels.simd import fma, lanes, load, splat, store, total
+from fastinfer._kernels.core import jit
+from fastinfer._kernels.core.simd import fma, lanes, load, splat, store, total
 
 EIGENVALUE, MEAN, VARIANCE = range(3)  # the rows of `modes`
 

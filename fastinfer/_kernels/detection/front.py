@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import simd
-from fastinfer._kernels.decide import nearest_in_space
-from fastinfer._kernels.jit import array, borrowing, inline, kernel, scalar
-from fastinfer._kernels.shuffle import load_transposed
+from fastinfer._kernels.constellations.nearest import nearest_in_space
+from fastinfer._kernels.core import simd
+from fastinfer._kernels.core.jit import array, borrowing, inline, kernel, scalar
+from fastinfer._kernels.core.shuffle import load_transposed
 
 LANES = 32
 HUGE = 1e300  # where values saturate, so that no inf meets a zero or another inf

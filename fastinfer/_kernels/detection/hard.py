@@ -5,8 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import simd
-from fastinfer._kernels.decide import ROUNDER64, nearest_in_plane, nearest_level, nearest_sector
+from fastinfer._kernels.constellations.nearest import (
+    ROUNDER64,
+    nearest_in_plane,
+    nearest_level,
+    nearest_sector,
+)
+from fastinfer._kernels.core import simd
+from fastinfer._kernels.core.jit import array, borrowing, inline, kernel, unchecked
+from fastinfer._kernels.core.machine import align_frame, reals, retyped
+from fastinfer._kernels.core.shuffle import evens, odds
 from fastinfer._kernels.detection.front import (
     HUGE,
     LANES,
@@ -17,9 +25,6 @@ from fastinfer._kernels.detection.front import (
     load_row,
     zeros,
 )
-from fastinfer._kernels.jit import array, borrowing, inline, kernel, unchecked
-from fastinfer._kernels.machine import align_frame, reals, retyped
-from fastinfer._kernels.shuffle import evens, odds
 
 _INDICES = array(np.int64, writable=True)
 _TILE = 4 * LANES

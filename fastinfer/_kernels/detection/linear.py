@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import simd
+from fastinfer._kernels.core import simd
+from fastinfer._kernels.core.jit import array, inline, kernel
 from fastinfer._kernels.detection.front import HUGE, LANES, PRECISIONS, TABLE
-from fastinfer._kernels.jit import array, inline, kernel
 
 
 @inline

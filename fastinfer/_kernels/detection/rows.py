@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import simd
-from fastinfer._kernels.elementary import exp
-from fastinfer._kernels.jit import array, borrowing, kernel, scalar
+from fastinfer._kernels.core import simd
+from fastinfer._kernels.core.elementary import exp
+from fastinfer._kernels.core.jit import array, borrowing, kernel, scalar
 
 _WIDE = 48  # from this width, a vector runs along one row; below, across eight rows
 _TILE = 1024

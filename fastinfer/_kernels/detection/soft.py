@@ -6,7 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import simd
+from fastinfer._kernels.core import simd
+from fastinfer._kernels.core.elementary import exp, log
+from fastinfer._kernels.core.jit import array, borrowing, inline, kernel
+from fastinfer._kernels.core.machine import align_frame
+from fastinfer._kernels.core.shuffle import load_transposed, zip_high, zip_low
 from fastinfer._kernels.detection.front import (
     HUGE,
     LANES,
@@ -17,10 +21,6 @@ from fastinfer._kernels.detection.front import (
     load_row,
     zeros,
 )
-from fastinfer._kernels.elementary import exp, log
-from fastinfer._kernels.jit import array, borrowing, inline, kernel
-from fastinfer._kernels.machine import align_frame
-from fastinfer._kernels.shuffle import load_transposed, zip_high, zip_low
 
 _ROWS = array(np.int64)
 _FAINT = 1e-280  # a sum of exponentials this small may have lost terms to underflow

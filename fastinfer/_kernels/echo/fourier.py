@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastinfer._kernels.jit import borrowing
-from fastinfer._kernels.shuffle import evens, odds, zip_high, zip_low
-from fastinfer._kernels.simd import fma, lanes, load, store
+from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.shuffle import evens, odds, zip_high, zip_low
+from fastinfer._kernels.core.simd import fma, lanes, load, store
 
 
 def _angles(bins: int) -> list[NDArray[np.float64]]:

@@ -12,6 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.simd import (
+    Lanes,
+    fma,
+    lanes,
+    load,
+    maximum,
+    minimum,
+    splat,
+    store,
+    total,
+)
 from fastinfer._kernels.echo import fourier
 from fastinfer._kernels.echo.layout import (
     BINS,
@@ -32,8 +44,6 @@ from fastinfer._kernels.echo.layout import (
     WEIGHTS,
     State,
 )
-from fastinfer._kernels.jit import borrowing
-from fastinfer._kernels.simd import Lanes, fma, lanes, load, maximum, minimum, splat, store, total
 
 # Rates are for one block, which lasts about 4 ms. Pairs are (slow, fast).
 MARGIN = 6.5, 0.085

@@ -12,7 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit
+from fastinfer._kernels.core import jit
+from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.machine import align_frame, flush_subnormals, reals, set_float_mode
+from fastinfer._kernels.core.simd import (
+    any_lane,
+    fma,
+    lanes,
+    load_partial,
+    maximum,
+    minimum,
+    splat,
+    store_partial,
+    total,
+)
 from fastinfer._kernels.echo import fourier, kalman
 from fastinfer._kernels.echo.layout import (
     BANK_ROWS,
@@ -28,19 +41,6 @@ from fastinfer._kernels.echo.layout import (
     STATUS,
     VARIANCE,
     State,
-)
-from fastinfer._kernels.jit import borrowing
-from fastinfer._kernels.machine import align_frame, flush_subnormals, reals, set_float_mode
-from fastinfer._kernels.simd import (
-    any_lane,
-    fma,
-    lanes,
-    load_partial,
-    maximum,
-    minimum,
-    splat,
-    store_partial,
-    total,
 )
 
 _SMALLEST_UNIT, _LARGEST_UNIT = 2.0**-1000, 2.0**1000

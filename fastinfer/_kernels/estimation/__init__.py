@@ -1,1 +1,1 @@
-"""The kernels of `estimation`, some of which serve `learning` too."""
+"""Kernels of `fastinfer.estimation`."""

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit, machine, simd
-from fastinfer._kernels.learning.rows import padded
-from fastinfer._kernels.workspace import aligned_zeros
+from fastinfer._kernels.core import jit, machine, simd
+from fastinfer._kernels.core.workspace import aligned_zeros, padded
 
 LAG_GROUP = 4 if jit.has_avx512() else 2  # as many as keep their sums in registers
 SPARE_LAGS = 3

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit, simd
+from fastinfer._kernels.core import jit, simd
+from fastinfer._kernels.core.workspace import aligned_zeros
 from fastinfer._kernels.learning.rows import part
-from fastinfer._kernels.workspace import aligned_zeros
 
 _GROUP = 4
 _ROWS = jit.array(np.uint32)

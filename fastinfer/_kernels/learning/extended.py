@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit, simd
+from fastinfer._kernels.core import jit, simd
+from fastinfer._kernels.core.shuffle import evens, odds
+from fastinfer._kernels.core.simd import Lanes
+from fastinfer._kernels.core.vector import call_llvm, elementwise
 from fastinfer._kernels.learning.rows import part, vectors
-from fastinfer._kernels.shuffle import evens, odds
-from fastinfer._kernels.simd import Lanes
-from fastinfer._kernels.vector import call_llvm, elementwise
 
 
 @simd.lanewise(elementwise(lambda b, _, *x: call_llvm(b, "llvm.fma.{}", x[0].type, *x)))

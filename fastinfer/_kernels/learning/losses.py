@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import simd
-from fastinfer._kernels.elementary import exp, log1p
-from fastinfer._kernels.jit import inline, specialised
-from fastinfer._kernels.learning.rows import padded
-from fastinfer._kernels.simd import Lanes
+from fastinfer._kernels.core import simd
+from fastinfer._kernels.core.elementary import exp, log1p
+from fastinfer._kernels.core.jit import inline, specialised
+from fastinfer._kernels.core.simd import Lanes
+from fastinfer._kernels.core.workspace import padded
 
 QUICK_RANGE = 120
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)  # these widen nothing

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit
+from fastinfer._kernels.core import jit
 
 
 @functools.cache

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit, machine, simd
+from fastinfer._kernels.core import jit, machine, simd
+from fastinfer._kernels.core.shuffle import evens, odds
+from fastinfer._kernels.core.simd import Lanes
+from fastinfer._kernels.core.workspace import aligned_zeros, padded
 from fastinfer._kernels.learning.losses import LOSSES, goal_of, goals_at
-from fastinfer._kernels.learning.rows import padded, part, vectors, whole
-from fastinfer._kernels.shuffle import evens, odds
-from fastinfer._kernels.simd import Lanes
-from fastinfer._kernels.workspace import aligned_zeros
+from fastinfer._kernels.learning.rows import part, vectors, whole
 
 _DOUBLES = jit.array(np.float64)
 _OUT = jit.array(np.float64, writable=True)

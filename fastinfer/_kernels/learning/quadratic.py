@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit, simd
+from fastinfer._kernels.core import jit, simd
 
 _OUT = jit.array(np.float64, writable=True)
 _PROBLEM = jit.array(np.float64, 2), jit.array(np.float64), _OUT, _OUT

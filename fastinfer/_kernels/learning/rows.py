@@ -1,22 +1,15 @@
 """Arithmetic on rows of a data matrix, read in place and widened to the dtype of the weights.
 
-Weights are padded with zeros to a multiple of `PADDING`, so only the data needs masked loads.
+Weights are padded with zeros to whole vectors, so only the data needs masked loads.
 """
 
 from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import simd
-from fastinfer._kernels.jit import inline
-from fastinfer._kernels.simd import Lanes
-
-PADDING = 16
-
-
-@inline
-def padded(count: int) -> int:
-    return (count + PADDING - 1) & -PADDING
+from fastinfer._kernels.core import simd
+from fastinfer._kernels.core.jit import inline
+from fastinfer._kernels.core.simd import Lanes
 
 
 @inline

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit, machine, simd
+from fastinfer._kernels.core import jit, machine, simd
+from fastinfer._kernels.core.workspace import aligned_zeros, padded
 from fastinfer._kernels.learning import steps
 from fastinfer._kernels.learning.losses import (
     LOSSES,
@@ -22,9 +23,8 @@ from fastinfer._kernels.learning.losses import (
     goals_at,
     quick_sigmoid,
 )
-from fastinfer._kernels.learning.rows import padded, part, vectors, whole
+from fastinfer._kernels.learning.rows import part, vectors, whole
 from fastinfer._kernels.learning.steps import AVERAGE, FRAME, GRADIENT, PLANES
-from fastinfer._kernels.workspace import aligned_zeros
 
 DONE = -1
 _NOTED = 64

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import simd
-from fastinfer._kernels.jit import inline
+from fastinfer._kernels.core import simd
+from fastinfer._kernels.core.jit import inline
 from fastinfer._kernels.learning.rows import part, vectors, whole
 
 # The frame: the current row; how strongly each penalty acts on each weight; and, where rows are

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from fastinfer._kernels import jit
+from fastinfer._kernels.core import jit
 from fastinfer._kernels.montecarlo.direct import Variant, count_errors
 from fastinfer._kernels.montecarlo.link import Link
 

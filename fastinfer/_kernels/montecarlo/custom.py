@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit, machine, random, simd
+from fastinfer._kernels.core import jit, machine, random, simd
 from fastinfer._kernels.montecarlo.link import MORE_NOISE, NOISE, Link
 
 # This width sets which symbol gets which draw, so it is the same on every machine.

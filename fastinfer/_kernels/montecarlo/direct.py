@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastinfer._kernels import jit, machine, random, simd
-from fastinfer._kernels.jit import borrowing, inline
+from fastinfer._kernels.core import jit, machine, random, simd
+from fastinfer._kernels.core.jit import borrowing, inline
+from fastinfer._kernels.core.simd import Lanes, convert, fma, gather, select
 from fastinfer._kernels.montecarlo.link import FADING, NOISE, Link
 from fastinfer._kernels.montecarlo.rules import Symbol, anywhere
-from fastinfer._kernels.simd import Lanes, convert, fma, gather, select
 
 # Four registers' worth, so that each one's chain of multiplies hides the latency of the others.
 LANES = 64 if jit.has_avx512() else 32

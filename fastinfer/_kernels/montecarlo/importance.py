@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastinfer._kernels import jit, machine, random, simd
-from fastinfer._kernels.jit import borrowing, inline, reduction
-from fastinfer._kernels.simd import Lanes, convert
+from fastinfer._kernels.core import jit, machine, random, simd
+from fastinfer._kernels.core.jit import borrowing, inline, reduction
+from fastinfer._kernels.core.simd import Lanes, convert
 
 LANES = 32
 _PAIR, _TAIL, _NOISE = map(np.uint64, range(3))  # the streams

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastinfer._kernels import random
-from fastinfer._kernels.jit import borrowing, inline
-from fastinfer._kernels.simd import Lanes, convert, gather, low_word, select
+from fastinfer._kernels.core import random
+from fastinfer._kernels.core.jit import borrowing, inline
+from fastinfer._kernels.core.simd import Lanes, convert, gather, low_word, select
 
 NOISE, FADING, PRIORS, MORE_NOISE = map(np.uint64, range(4))  # the streams
 _HALF = np.uint64(32)

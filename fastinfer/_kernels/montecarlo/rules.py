@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastinfer._kernels import decide, random, simd
-from fastinfer._kernels.decide import ROUNDER32
-from fastinfer._kernels.jit import borrowing, inline
+from fastinfer._kernels.constellations import nearest
+from fastinfer._kernels.constellations.nearest import ROUNDER32
+from fastinfer._kernels.core import random, simd
+from fastinfer._kernels.core.jit import borrowing, inline
+from fastinfer._kernels.core.simd import Lanes, convert, fma, gather
 from fastinfer._kernels.montecarlo.link import MORE_NOISE, Link
-from fastinfer._kernels.simd import Lanes, convert, fma, gather
 
 _ONE = np.float32(1)
 
@@ -41,7 +42,7 @@ def on_grid(link: Link, symbol: Symbol, fading: bool, scratch: Any) -> Lanes:
 @inline
 def _level(sent: Lanes, noise: Lanes, sigma: Any, top: Any) -> Lanes:
     start = simd.from_bits(convert(sent, np.int32) | simd.to_bits(ROUNDER32))
-    level = decide.nearest_level(noise, sigma, start, ROUNDER32, ROUNDER32 + np.float32(top))
+    level = nearest.nearest_level(noise, sigma, start, ROUNDER32, ROUNDER32 + np.float32(top))
     return convert(simd.to_bits(level) & np.int32(0xFFFF), np.uint32)
 
 
@@ -49,7 +50,7 @@ def _level(sent: Lanes, noise: Lanes, sigma: Any, top: Any) -> Lanes:
 def on_ring(link: Link, symbol: Symbol, fading: bool, scratch: Any) -> Lanes:
     """Return the position decided on a unit ring, turned so that the signal sent is at +1."""
     sigma = link.sigma * symbol.fade
-    step = decide.nearest_sector(
+    step = nearest.nearest_sector(
         fma(symbol.x, sigma, _ONE), symbol.y * sigma, np.float32(link.size)
     )
     # Where M is no power of two this wraps elsewhere, which only the (absent) bit errors see.
@@ -62,7 +63,7 @@ def on_ring(link: Link, symbol: Symbol, fading: bool, scratch: Any) -> Lanes:
 def in_plane(link: Link, symbol: Symbol, fading: bool, scratch: Any) -> Lanes:
     """Return the row decided among any points in the plane."""
     x, y = _received(link, symbol, symbol.sent, symbol.x, symbol.y)
-    return decide.nearest_in_plane(x, y, link.table, fading, symbol.fade * symbol.fade)
+    return nearest.nearest_in_plane(x, y, link.table, fading, symbol.fade * symbol.fade)
 
 
 @borrowing
@@ -124,4 +125,4 @@ def anywhere(link: Link, symbol: Symbol, fading: bool, scratch: Any) -> Lanes:
             simd.store(values, slot + 2 * axis * stride, sent)
             simd.store(values, slot + (2 * axis + 1) * stride, mirror)
     n0 = 2.0 * sigma * sigma
-    return decide.nearest_in_space(link.points, link.penalties, n0, values, slot, stride)
+    return nearest.nearest_in_space(link.points, link.penalties, n0, values, slot, stride)

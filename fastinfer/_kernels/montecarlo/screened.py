@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import jit, machine, random, simd
-from fastinfer._kernels.compact import append
-from fastinfer._kernels.jit import borrowing
+from fastinfer._kernels.core import jit, machine, random, simd
+from fastinfer._kernels.core.compact import append
+from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.simd import Lanes, convert
 from fastinfer._kernels.montecarlo.direct import LANES, Variant, wrong_bits
 from fastinfer._kernels.montecarlo.link import NOISE, Link, by_priors
 from fastinfer._kernels.montecarlo.rules import Symbol
-from fastinfer._kernels.simd import Lanes, convert
 
 _FULL = 1024
 _ROOM = _FULL + 2 * LANES

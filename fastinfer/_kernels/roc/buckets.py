@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import simd
-from fastinfer._kernels.jit import array, borrowing, kernel, scalar, specialised
-from fastinfer._kernels.machine import retyped
+from fastinfer._kernels.core import simd
+from fastinfer._kernels.core.jit import array, borrowing, kernel, scalar, specialised
+from fastinfer._kernels.core.machine import retyped
 from fastinfer._kernels.roc.order import split_by_marks
 from fastinfer._kernels.roc.sums import scaled_sum
 

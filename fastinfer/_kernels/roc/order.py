@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels.jit import array, borrowing, inline, kernel, scalar, type_of
-from fastinfer._kernels.simd import prefetch
+from fastinfer._kernels.core.jit import array, borrowing, inline, kernel, scalar, type_of
+from fastinfer._kernels.core.simd import prefetch
 
 _MAGNITUDE = (1 << 63) - 1
 _RUN = 256

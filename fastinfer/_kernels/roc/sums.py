@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels.jit import array, borrowing, kernel, reduction, scalar
+from fastinfer._kernels.core.jit import array, borrowing, kernel, reduction, scalar
 
 _COUNT, _OUT = scalar(np.int64), array(np.float64, writable=True)
 

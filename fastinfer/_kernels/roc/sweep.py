@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import simd
-from fastinfer._kernels.jit import array, inline, kernel, scalar, type_of
+from fastinfer._kernels.core import simd
+from fastinfer._kernels.core.jit import array, inline, kernel, scalar, type_of
 
 _BLOCK = 8
 _ONE = np.uint64(1)

@@ -1,0 +1,1 @@
+"""What all kernels are built from: compiling, vectors, random numbers and elementary functions."""
