@@ -10,7 +10,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels.detection.rows import column_maxima, row_maxima, row_weights
 from fastinfer._results import Result
 from fastinfer.constellations import Constellation
-from fastinfer.detection._samples import EXP_WORK, in_blocks, received
+from fastinfer.detection.samples import EXP_WORK, in_blocks, received
 
 # Signals further apart, in standard deviations, have the same worst priors to eight digits.
 _CERTAIN = 2e4

@@ -15,7 +15,7 @@ from fastinfer.constellations import Constellation
 from fastinfer.constellations.constellation import remembered
 from fastinfer.detection._bayes import cheapest, savings
 from fastinfer.detection._receiver import receiver_of
-from fastinfer.detection._samples import EXP_WORK, Rows, Samples
+from fastinfer.detection.samples import EXP_WORK, Rows, Samples
 
 Slicer: TypeAlias = tuple[Any, Array]  # a kernel, and its layout
 

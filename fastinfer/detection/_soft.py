@@ -7,7 +7,7 @@ from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._kernels.detection import linear, soft
 from fastinfer.constellations import Constellation
-from fastinfer.detection._samples import EXP_WORK, Samples
+from fastinfer.detection.samples import EXP_WORK, Samples
 
 MAX_POSTERIORS = 1 << 32
 

@@ -10,7 +10,7 @@ from fastinfer._checks import Array
 from fastinfer.constellations import Constellation
 from fastinfer.constellations.constellation import remembered
 from fastinfer.constellations.geometry import geometry
-from fastinfer.detection._samples import as_rows, coordinates, in_blocks, received
+from fastinfer.detection.samples import as_rows, coordinates, in_blocks, received
 
 
 def sufficient_statistics(c: Constellation, z: ArrayLike) -> Array:

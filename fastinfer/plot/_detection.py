@@ -9,7 +9,7 @@ from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer.constellations import Constellation
 from fastinfer.detection import detect, sufficient_statistics
-from fastinfer.detection._samples import as_rows, coordinates
+from fastinfer.detection.samples import as_rows, coordinates
 from fastinfer.plot._axes import axes
 
 if TYPE_CHECKING:

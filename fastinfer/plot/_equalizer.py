@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer.constellations import Constellation
 from fastinfer.detection import detect
-from fastinfer.detection._samples import as_rows
+from fastinfer.detection.samples import as_rows
 from fastinfer.plot._axes import axes, literal
 
 if TYPE_CHECKING:

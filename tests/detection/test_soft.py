@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastinfer.constellations import Constellation, apsk, orthogonal, pam, psk, qam
-from fastinfer.detection import _samples, detect, llr, minimax, posterior_mean, posteriors
+from fastinfer.detection import detect, llr, minimax, posterior_mean, posteriors, samples
 from fastinfer.reference import detection as reference
 
 Q16 = Constellation((qam(16).points * 10**0.5).round())
@@ -146,7 +146,7 @@ def test_arrays_of_every_kind(call):
 
 @pytest.mark.parametrize("call", CALLS)
 def test_long_input_in_blocks_on_threads(call, monkeypatch):
-    monkeypatch.setattr(_samples, "_TASK_WORK", 1)
+    monkeypatch.setattr(samples, "_TASK_WORK", 1)
     rng = np.random.default_rng(0)
     count = 1_100_003 if call is detect else 150_001
     z, n0 = rng.standard_normal(2 * count).round(2).view(complex), rng.random(count) + 0.1
