@@ -125,3 +125,61 @@ def substitute(triangle: Array, columns: Array, *, lower: bool, transposed: bool
     arguments = *form, n, columns.shape[1], triangle, n, solution, n
     _released("trtrs", solution, n * columns.size, *arguments)
     return solution
+
+
+def cholesky(matrix: Array) -> Array | None:
+    """Return the upper triangle R with R'R = `matrix`, or None if it is not positive definite."""
+    try:  # not SciPy's, whose BLAS threads would compete with those that NumPy has just used
+        return interruptibly(lambda: np.linalg.cholesky(matrix.T).T, len(matrix) ** 3 / 3)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def singular_values(matrix: Array) -> Array:
+    """Return the falling singular values."""
+    operations = 8 * matrix.size * min(matrix.shape)
+    return interruptibly(lambda: np.linalg.svd(matrix, compute_uv=False), operations)
+
+
+def _scipy_qr(matrix: Array, **options: Any) -> Any:
+    from scipy import linalg
+
+    operations = 8 * matrix.size * min(matrix.shape)
+    return interruptibly(lambda: linalg.qr(matrix, check_finite=False, **options), operations)
+
+
+def pivoted_qr(matrix: Array, mode: str = "economic") -> Any:
+    """Return Q (unless `mode` is "r"), R and the order in which ``matrix[:, order] = Q R``."""
+    return _scipy_qr(matrix, mode=mode, pivoting=True)
+
+
+def householder_qr(matrix: Array) -> Any:
+    """Return Q as LAPACK's pair of reflectors and their factors, and R."""
+    return _scipy_qr(matrix, mode="raw")
+
+
+def updated_qr(top: Array, rows: Array, height: int | None = None) -> Array:
+    """Return the first `height` rows of R in the QR of real `rows` stacked under an earlier R."""
+    stack = np.empty((len(top) + len(rows), top.shape[1]), order="F")
+    stack[: len(top)], stack[len(top) :] = top, rows
+    if stack.size * min(stack.shape) < 1 << 33:  # geqrt is quicker, but holds the GIL
+        stack = lapack("geqrt", stack.dtype)(min(32, *stack.shape), stack, overwrite_a=True)[0]
+    else:
+        stack = householder_qr(stack)[1]
+    return np.asarray(np.triu(stack[: height or len(top)]))
+
+
+def nonnegative_least_squares(matrix: Array, target: Array) -> Array:
+    """Return the x >= 0 that minimises ``|matrix @ x - target|`` (Lawson and Hanson, 1974)."""
+    from scipy.optimize import nnls
+
+    n = matrix.shape[1]
+    solution, _ = interruptibly(lambda: nnls(matrix, target, maxiter=100 * n), 8 * matrix.size * n)
+    return np.asarray(solution)
+
+
+def pairwise_distances(points: Array) -> Array:
+    """Return the Euclidean distance between each pair of rows."""
+    from scipy.spatial.distance import pdist
+
+    return np.asarray(interruptibly(lambda: pdist(points), 10 * points.size * len(points)))
