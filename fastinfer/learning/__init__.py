@@ -1,4 +1,9 @@
-"""Linear models with scikit-learn's interface, which do not need scikit-learn."""
+"""Linear models, PCA and LDA with scikit-learn's interface, which do not need scikit-learn.
+
+The estimators are in the modules at this level. Below them, `_sgd` holds stochastic gradient
+descent, `_solvers` the direct and full-batch solvers, and `_decomposition` the numerics of PCA and
+LDA. `_losses` and `_samples` are what the first two share.
+"""
 
 from fastinfer import _stored
 from fastinfer.learning._data import polynomial_features, split
@@ -6,7 +11,7 @@ from fastinfer.learning._discriminant import LinearDiscriminantAnalysis
 from fastinfer.learning._linear import LeastSquaresClassifier, LinearRegression, Ridge
 from fastinfer.learning._pca import PCA
 from fastinfer.learning._penalised import Lasso, LogisticRegression
-from fastinfer.learning._sgd import SGDClassifier, SGDRegressor
+from fastinfer.learning._sgd_estimators import SGDClassifier, SGDRegressor
 
 __all__ = [
     "PCA",

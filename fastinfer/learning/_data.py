@@ -18,9 +18,23 @@ MAX_ITEMS = 2**32
 def polynomial_features(x: ArrayLike, degree: int, *, include_bias: bool = False) -> Array:
     """Return the columns x, x^2, ..., x^degree; for several columns, all their products.
 
-    The order is that of scikit-learn's `PolynomialFeatures`. There is no column of ones unless
-    `include_bias` asks for it, since the estimators fit an intercept.
+    Parameters
+    ----------
+    x : array_like of shape (n_samples,) or (n_samples, n_features)
+        The variables, real or complex.
+    degree : int
+        The highest total degree, up to 1,000.
+    include_bias : bool, default False
+        Begin with a column of ones. The estimators need none, as they fit an intercept.
 
+    Returns
+    -------
+    ndarray of shape (n_samples, n_terms)
+        The monomials, in the order of scikit-learn's `PolynomialFeatures`.
+
+    Examples
+    --------
+    >>> from fastinfer.learning import polynomial_features
     >>> polynomial_features([2, 3], 3)
     array([[ 2.,  4.,  8.],
            [ 3.,  9., 27.]])
@@ -66,23 +80,40 @@ def _monomials(variables: Array, degree: int, terms: int) -> Array:
 def split(
     X: ArrayLike, y: ArrayLike, *, fractions: ArrayLike = (0.7, 0.15, 0.15), rng: Rng = None
 ) -> tuple[tuple[Any, Any], ...]:
-    """Shuffle the rows and return an (X, y) pair for each fraction: train, validation and test.
+    """Shuffle the rows and split them, by default into training, validation and test sets.
 
-    Every row lands in exactly one part. Values keep their dtype, and pandas objects stay so.
+    Parameters
+    ----------
+    X, y : array_like
+        The data and its targets or labels, with a row for each sample.
+    fractions : array_like, default (0.7, 0.15, 0.15)
+        The share of the rows in each part. They sum to 1.
+    rng : int or Generator, optional
+        The source of the shuffle.
 
+    Returns
+    -------
+    tuple of (X, y) pairs
+        One for each fraction. Every row is in exactly one. Values keep their dtype, and pandas
+        objects their type.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastinfer.learning import split
     >>> [len(y) for X, y in split(np.ones((20, 2)), np.arange(20), rng=0)]
     [14, 3, 3]
     """
     shares = _checks.probabilities(fractions, "fractions")
-    data, goals = _rows_of(X, "X"), _rows_of(y, "y")
-    _checks.same_length(X=data, y=goals)
+    data, targets = _rows_of(X, "X"), _rows_of(y, "y")
+    _checks.same_length(X=data, y=targets)
     exact = shares * len(data)
     sizes = np.floor(exact + 1e-9).astype(int)
     sizes[np.argsort(sizes - exact, kind="stable")[: len(data) - sizes.sum()]] += 1
     if ((sizes == 0) & (shares > 0)).any():
         raise ValueError(f"{len(data)} rows are too few for the fractions {shares.tolist()}")
     parts = np.split(_checks.generator(rng).permutation(len(data)), np.cumsum(sizes)[:-1])
-    return tuple((_take(data, rows), _take(goals, rows)) for rows in parts)
+    return tuple((_take(data, rows), _take(targets, rows)) for rows in parts)
 
 
 def _rows_of(values: ArrayLike, name: str) -> Any:

@@ -7,35 +7,88 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._numerics.covariance import EPS, MAX_DIMENSION, rounding
-from fastinfer._numerics.eigenpairs import oriented
-from fastinfer._numerics.linalg import eigh, gram, product, svd
+from fastinfer._numerics.covariance import MAX_DIMENSION, rounding
+from fastinfer._numerics.linalg import eigh, product, svd
 from fastinfer._numerics.scatter import group_means, scatter
 from fastinfer.learning import _inputs
-from fastinfer.learning._base import SoftmaxClassifier, in_precision
-from fastinfer.learning._projection import (
-    LEAST_DEVIATION,
+from fastinfer.learning._decomposition.fisher import (
+    column_scales,
+    fisher_directions,
+    ledoit_wolf,
+    whitening_matrix,
+)
+from fastinfer.learning._decomposition.projection import (
     Projection,
     require_short_side,
-    underflow,
 )
+from fastinfer.learning._linear_model import SoftmaxClassifier, rounded_model
 
 MAX_CLASSES = 8192
-_CERTAIN = 100  # standard deviations
-_MOST_SINGLE_SCORE = 1e4
-_COARSEST_GRAIN = 1e-2  # of a column's deviation; coarser steps may be all that it holds
+_MAX_FLOAT32_SCORE = 1e4  # float32 rounds a larger term of a score by more than 1e-3
+_MAX_RESOLUTION = 1e-2  # of a column's deviation: coarser steps are data, not rounding
 
 
 class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
     """The Bayes rule for Gaussian classes that share a covariance, and Fisher's projection.
 
-    The shared covariance is the scatter within the classes over N. `transform` gives the
-    directions that best part the class means, scaled to unit variance within a class. A direction
-    that parts the classes and never varies within one is decisive. `shrinkage` moves the
-    covariance toward a multiple of the identity by a share from 0 to 1, or toward its diagonal by
-    Ledoit and Wolf's share ("auto"). Directions whose deviation, in standard units, is under `tol`
-    are left out. Each of scikit-learn's names for `solver` gives this same model.
+    Class k scores x'K^-1 m_k - m_k'K^-1 m_k / 2 + ln P(k), up to a term that all classes share,
+    where K is the scatter within the classes over N. `transform` gives the directions that best
+    separate the class means, scaled to unit variance within a class. A direction that separates
+    the classes and never varies within one decides alone.
 
+    Parameters
+    ----------
+    solver : {"svd", "lsqr", "eigen"}, default "svd"
+        Accepted for compatibility with scikit-learn. All give the same model.
+    shrinkage : float or "auto", optional
+        Move K toward a multiple of the identity by a share from 0 to 1, or toward its diagonal
+        by Ledoit and Wolf's share.
+    priors : array_like of shape (n_classes,), optional
+        P(k). By default, each class's share of the rows.
+    n_components : int, optional
+        The columns of `transform`. The default and the most is min(n_classes - 1, n_features).
+    store_covariance : bool, default False
+        Keep K as `covariance_`.
+    tol : float, default 0.0
+        Directions whose deviation, in standard units, is under this are left out.
+    workers : int, optional
+        The number of threads, by default one for each core. It never changes the result.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        The coefficients w. Two classes have one row, in favour of ``classes_[1]``.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The intercept b.
+    means_ : ndarray of shape (n_classes, n_features)
+        The class means m_k.
+    priors_ : ndarray of shape (n_classes,)
+        P(k).
+    xbar_ : ndarray of shape (n_features,)
+        The mean of `means_` under the priors.
+    scalings_ : ndarray of shape (n_features, min(n_classes - 1, n_features))
+        Fisher's directions, as columns.
+    explained_variance_ratio_ : ndarray of shape (n_components,)
+        Their shares of the variance between the classes.
+    covariance_ : ndarray of shape (n_features, n_features)
+        K, with `store_covariance` or `shrinkage`.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if X was a data frame with strings for names.
+
+    References
+    ----------
+    .. [1] R. A. Fisher, "The use of multiple measurements in taxonomic problems", Annals of
+       Eugenics 7, 1936.
+    .. [2] O. Ledoit and M. Wolf, "A well-conditioned estimator for large-dimensional covariance
+       matrices", Journal of Multivariate Analysis 88, 2004.
+
+    Examples
+    --------
+    >>> from fastinfer.learning import LinearDiscriminantAnalysis
     >>> X = [[3, 1], [3, 2], [3, 3], [8, 1], [8, 2], [8, 3]]
     >>> LinearDiscriminantAnalysis().fit(X, [0, 0, 0, 1, 1, 1]).predict(X)
     array([0, 0, 0, 1, 1, 1])
@@ -68,6 +121,20 @@ class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
         self.workers = workers
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Estimate the class means and their shared covariance.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            A row for each sample.
+        y : array_like of shape (n_samples,)
+            The class labels: whole numbers or strings.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         data = _inputs.features(X, scan=False, any_order=True)
         require_short_side(data)
         classes, codes = _inputs.encode(_inputs.labels(y, len(data)))
@@ -91,27 +158,32 @@ class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
             deviations = np.sqrt(cov.diagonal())
             extras = {"covariance_": cov} if store or self.shrinkage is not None else {}
         priors = self._priors(counts)
-        gaps = (centres - centres[0]) + offsets
-        centre, gaps = centres[0] + priors @ gaps, gaps - priors @ gaps
-        units = _units(deviations, gaps)
+        # A class's mean is centres + offsets, kept apart so that a large mean costs no digits.
+        from_first = (centres - centres[0]) + offsets
+        centre = centres[0] + priors @ from_first
+        mean_offsets = from_first - priors @ from_first
+        scales = column_scales(deviations, mean_offsets)
         if within is None:
-            variances, axes = eigh(cov / units / units[:, None])
+            variances, axes = eigh(cov / scales / scales[:, None])
         else:
-            axes, spreads, _ = svd((within / units).T)
-            variances = spreads**2
-        grain = rounding(data) * (np.abs(centres).max(axis=0) + deviations) / units
-        grain = np.minimum(grain * np.sqrt(1 + columns / len(data)), _COARSEST_GRAIN)
-        whitener = _whitener(variances, axes, gaps / units, grain * (deviations > 0), tol)
-        whitener /= units[:, None]
-        white = product(gaps, whitener)
-        coef = product(white, whitener.T)
+            axes, singular_values, _ = svd((within / scales).T)
+            variances = singular_values**2
+        resolution = rounding(data) * (np.abs(centres).max(axis=0) + deviations) / scales
+        resolution = np.minimum(resolution * np.sqrt(1 + columns / len(data)), _MAX_RESOLUTION)
+        whitener = whitening_matrix(
+            variances, axes, mean_offsets / scales, resolution * (deviations > 0), tol
+        )
+        whitener /= scales[:, None]
+        # With m_k measured from the centre c, the score is (x - c - m_k / 2)' K^-1 m_k + ln P(k).
+        white_means = product(mean_offsets, whitener)
+        coef = product(white_means, whitener.T)
         with np.errstate(divide="ignore"):
-            intercept = np.log(priors) - np.square(white).sum(axis=1) / 2 - coef @ centre
+            intercept = np.log(priors) - np.square(white_means).sum(axis=1) / 2 - coef @ centre
         if len(classes) == 2:
             coef, intercept = np.diff(coef, axis=0), np.diff(intercept)
-        if (np.abs(coef) @ np.abs(centres).max(axis=0)).max() < _MOST_SINGLE_SCORE:
-            coef, intercept = in_precision(data, None, coef, intercept, centre)
-        scalings, ratios = _fisher(white * np.sqrt(priors)[:, None], whitener, most)
+        if (np.abs(coef) @ np.abs(centres).max(axis=0)).max() < _MAX_FLOAT32_SCORE:
+            coef, intercept = rounded_model(data, None, coef, intercept, centre)
+        scalings, ratios = fisher_directions(white_means * np.sqrt(priors)[:, None], whitener, most)
         return self._fitted(
             X,
             columns,
@@ -142,71 +214,6 @@ class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
         if isinstance(self.shrinkage, str):
             _checks.choice(self.shrinkage, "shrinkage, if not a number,", ["auto"])
             members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-            return np.asarray(sum(_ledoit_wolf(X[rows]) * len(rows) for rows in members) / len(X))
+            return np.asarray(sum(ledoit_wolf(X[rows]) * len(rows) for rows in members) / len(X))
         share = _checks.number(self.shrinkage, "shrinkage", at_least=0, at_most=1)
         return np.asarray((1 - share) * cov + share * cov.trace() / len(cov) * np.eye(len(cov)))
-
-
-def _ledoit_wolf(X: Array) -> Array:
-    """Shrink one class's correlations by the share of their squares that is sampling error."""
-    centred = np.subtract(X, X[0], dtype=float)
-    centred -= centred.mean(axis=0)
-    deviations = centred.std(axis=0)
-    centred /= np.where(deviations > 0, deviations, 1)
-    correlation = gram(centred.T) / len(X)
-    target = np.diag(correlation.diagonal())
-    spread = np.square(correlation - target).sum()
-    norms = np.einsum("ij,ij->i", centred, centred)
-    error = (norms @ norms / len(X) - np.square(correlation).sum()) / len(X)
-    share = np.clip(error / spread, 0, 1) if spread else 0
-    return np.asarray(
-        (correlation + share * (target - correlation)) * np.outer(deviations, deviations)
-    )
-
-
-def _units(deviations: Array, gaps: Array) -> Array:
-    """Return each column's deviation within a class or, without one, its spread between them."""
-    units = np.where(deviations > 0, deviations, np.abs(gaps).max(axis=0))
-    units[units == 0] = 1
-    if units.min() < LEAST_DEVIATION:
-        raise underflow(f"column {units.argmin()} of X")
-    return units
-
-
-def _whitener(variances: Array, axes: Array, gaps: Array, grain: Array, tol: float) -> Array:
-    """Return columns that give uncorrelated coordinates of unit variance within a class.
-
-    Directions without variance are dropped, unless the class means, `gaps`, differ along them.
-    Those are scaled to put the nearest two classes far enough apart to outweigh all else.
-    `grain` is each column's rounding error, which would otherwise pass for a further feature.
-    """
-    noise = 16 * EPS * variances.max()
-    varying = variances > noise * np.sqrt(len(axes)) + np.square(grain) @ np.square(axes)
-    variances, axes = variances[varying], axes[:, varying]
-    whitener = (axes / np.sqrt(variances))[:, variances > tol**2]
-    if len(variances) == len(axes):
-        return np.asarray(whitener)
-    along = product(gaps, axes)
-    fixed = gaps - product(along, axes.T)
-    blur = 1e-6 + noise * np.linalg.norm(along / variances)
-    blur += np.linalg.norm(grain) * (1 + np.linalg.norm(along / np.sqrt(variances)))
-    _, spreads, directions = svd(fixed)
-    decisive = directions[spreads > blur].T
-    if decisive.size:
-        from scipy.spatial.distance import pdist
-
-        places = product(fixed, decisive)
-        distances = _parallel.interruptibly(lambda: pdist(places), 10 * places.size * len(places))
-        decisive *= _CERTAIN / distances[distances > blur].min(initial=distances.max())
-    return np.hstack([whitener, decisive])
-
-
-def _fisher(white: Array, whitener: Array, count: int) -> tuple[Array, Array]:
-    """Return the principal axes of the whitened class means, and their shares of its variance."""
-    scalings, ratios = np.zeros((len(whitener), count)), np.zeros(count)
-    if white.any():
-        _, spreads, directions = svd(white)
-        found = min(count, len(spreads))
-        scalings[:, :found] = oriented(product(whitener, directions[:found].T))
-        ratios[:found] = spreads[:found] ** 2 / (spreads @ spreads)
-    return scalings, ratios

@@ -52,7 +52,7 @@ def _real(values: ArrayLike, name: str) -> Array:
     return result
 
 
-def _unmixed(X: Any) -> Any:
+def _numeric_frame(X: Any) -> Any:
     """Convert a pandas frame of booleans and numbers, which NumPy would turn into objects."""
     if hasattr(X, "iloc") and X.ndim == 2:
         dtypes = set(X.dtypes)
@@ -66,7 +66,7 @@ def features(X: ArrayLike, *, scan: bool = True, any_order: bool = False) -> Arr
 
     With ``scan=False`` the caller notices NaN and infinity, and reports them by `_checks.finite`.
     """
-    result = X if type(X) is np.ndarray and X.dtype.kind != "c" else _real(_unmixed(X), "X")
+    result = X if type(X) is np.ndarray and X.dtype.kind != "c" else _real(_numeric_frame(X), "X")
     if result.ndim != 2:
         raise ValueError(
             f"X must be 2-D, a row for each sample, not of shape {result.shape}. Reshape your "
@@ -105,7 +105,7 @@ def blocks(X: Array) -> list[Array]:
 
 
 def is_finite(values: Array) -> bool:
-    """Tell quickly that all values are finite. Huge ones give a false alarm."""
+    """Tell quickly that all values are finite. It is also False if their squares overflow."""
     flat = values.ravel("K")
     return math.isfinite(np.vdot(flat, flat))
 
@@ -119,7 +119,7 @@ def column_names(X: Any) -> Array | None:
     return names if all(isinstance(name, str) for name in names) else None
 
 
-def _given(y: ArrayLike | None, rows: int) -> Array:
+def _required_y(y: ArrayLike | None, rows: int) -> Array:
     if y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
     result = _real(y, "y")
@@ -132,7 +132,7 @@ def _given(y: ArrayLike | None, rows: int) -> Array:
 
 def targets(y: ArrayLike | None, rows: int) -> Array:
     """Return finite float64 targets of shape (rows,) or (rows, outputs)."""
-    result = _given(y, rows)
+    result = _required_y(y, rows)
     if result.dtype is not _FLOATS[0] or result.ndim != 1 or not result.flags.carray:
         result = _checks.array(result, "y", ndim=(1, 2), dtype=np.float64, scan=False)
     if not is_finite(result):
@@ -142,7 +142,7 @@ def targets(y: ArrayLike | None, rows: int) -> Array:
 
 def labels(y: ArrayLike | None, rows: int) -> Array:
     """Return one class label for each row."""
-    result = _given(y, rows)
+    result = _required_y(y, rows)
     if result.shape[1:] == (1,):
         message = "A column-vector y was passed when a 1d array was expected; pass y.ravel()"
         warnings.warn(message, shared_with_sklearn(DataConversionWarning), stacklevel=4)
@@ -161,7 +161,7 @@ def encode(y: Array, name: str = "y") -> tuple[Array, Array]:
             if any(text):
                 at = text.index(False)
                 raise ValueError(f"{name} mixes strings with {y[at]!r}, at index {at}")
-            _whole_numbers(_checks.array(y, name), name)
+            _require_whole_numbers(_checks.array(y, name), name)
         classes = np.array(sorted(distinct), dtype=object)
         index = {label: k for k, label in enumerate(classes)}
         codes = np.fromiter(map(index.__getitem__, y.tolist()), np.intp, len(y))
@@ -193,7 +193,7 @@ def class_indices(y: Array, classes: Array) -> Array:
         raise ValueError(f"y has {given[at]!r} at index {at}; the classes are {known}") from None
 
 
-def _whole_numbers(y: Array, name: str) -> None:
+def _require_whole_numbers(y: Array, name: str) -> None:
     _checks.finite(y, name)
     fractional = y != np.floor(y)
     if fractional.any():
@@ -203,7 +203,7 @@ def _whole_numbers(y: Array, name: str) -> None:
 
 def _encode_numbers(y: Array, name: str) -> tuple[Array, Array]:
     if y.dtype.kind == "f":
-        _whole_numbers(y, name)
+        _require_whole_numbers(y, name)
     low, high = int(y.min()), int(y.max())
     if high - low > len(y) or max(-low, high) > 2**53:
         return np.unique(y, return_inverse=True)
@@ -237,9 +237,9 @@ def class_factors(class_weight: Any, classes: Array, totals: Array | None) -> Ar
     """Return the factor of each class. "balanced" evens out their `totals`, if those are known."""
     if isinstance(class_weight, Mapping):
         known = classes.tolist()
-        strangers = [label for label in class_weight if label not in known]
-        if strangers and not all(label in class_weight for label in known):
-            raise ValueError(f"class_weight names {strangers}, but the classes are {known}")
+        unknown = [label for label in class_weight if label not in known]
+        if unknown and not all(label in class_weight for label in known):
+            raise ValueError(f"class_weight names {unknown}, but the classes are {known}")
         given = [class_weight.get(label, 1.0) for label in known]
         return np.array([_checks.number(factor, "class_weight", at_least=0) for factor in given])
     if not (isinstance(class_weight, str) and class_weight == "balanced"):
@@ -266,7 +266,7 @@ def class_weights(
     return weights
 
 
-def model_size(outputs: int, columns: int) -> None:
+def require_model_size(outputs: int, columns: int) -> None:
     """Refuse a model that cannot fit in memory."""
     if outputs * columns > MAX_COEFFICIENTS:
         raise ValueError(

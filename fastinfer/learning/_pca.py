@@ -13,22 +13,59 @@ from fastinfer._numerics.linalg import product
 from fastinfer._numerics.rows import ZERO, affine, centred_blocks
 from fastinfer.estimation import Gaussian
 from fastinfer.learning import _inputs
-from fastinfer.learning._projection import Projection, require_short_side
-from fastinfer.learning._spectrum import likeliest_rank, spectrum
+from fastinfer.learning._decomposition.projection import Projection, require_short_side
+from fastinfer.learning._decomposition.spectrum import minka_rank, spectrum
 
 _SOLVERS = "auto", "full", "covariance_eigh", "arpack", "randomized"
 
 
 class PCA(Projection):
-    """The Karhunen-Loeve expansion of the sample covariance (divided by N - 1).
+    """Principal component analysis: K = E L E' for the sample covariance K (divided by N - 1).
 
-    `n_components` is a count, a share of the variance between 0 and 1, "mle" for Minka's estimate,
-    or None for all. `whiten` scales each coordinate to unit variance. Small variances keep their
-    digits beside a large mean, large units or nearly dependent columns.
+    The coordinates of x are E'(x - mean). Small variances keep their digits beside a large mean,
+    large units or nearly dependent columns. The result is always exact, and X is never changed.
 
-    The other parameters are scikit-learn's ways to trade accuracy for time or memory. They change
-    nothing here: the result is always the exact one, and X is never overwritten.
+    Parameters
+    ----------
+    n_components : int, float or "mle", optional
+        A count, a share of the variance between 0 and 1, or Minka's estimate. None keeps all.
+    whiten : bool, default False
+        Scale each coordinate to unit variance.
+    copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
+        Accepted for compatibility with scikit-learn. They are without effect.
+    workers : int, optional
+        The number of threads, by default one for each core. It never changes the result.
 
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The principal axes, as orthonormal rows.
+    explained_variance_ : ndarray of shape (n_components,)
+        The falling variances along them.
+    explained_variance_ratio_ : ndarray of shape (n_components,)
+        Their shares of the total variance.
+    singular_values_ : ndarray of shape (n_components,)
+        Those of the centred data.
+    mean_ : ndarray of shape (n_features,)
+        The mean of the rows.
+    noise_variance_ : float
+        The mean of the variances that are left out.
+    n_components_, n_samples_ : int
+        The numbers of axes kept and of rows fitted.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if X was a data frame with strings for names.
+
+    References
+    ----------
+    .. [1] M. E. Tipping and C. M. Bishop, "Probabilistic principal component analysis", Journal of
+       the Royal Statistical Society B 61, 1999.
+    .. [2] T. P. Minka, "Automatic choice of dimensionality for PCA", NIPS, 2000.
+
+    Examples
+    --------
+    >>> from fastinfer.learning import PCA
     >>> pca = PCA().fit([[2, 0], [-2, 0], [0, 1], [0, -1]])
     >>> pca.explained_variance_ratio_
     array([0.8, 0.2])
@@ -48,7 +85,7 @@ class PCA(Projection):
     noise_variance_: float
     n_components_: int
     n_samples_: int
-    _back: Array
+    _inverse_axes: Array
     _whitened: bool
 
     def __init__(
@@ -68,6 +105,20 @@ class PCA(Projection):
         self._store(locals())
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Find the principal axes.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            A row for each sample.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         data = _inputs.features(X, scan=False, any_order=True)
         whiten, (rows, columns) = _inputs.flag(self.whiten, "whiten"), data.shape
         if rows < 2:
@@ -76,12 +127,12 @@ class PCA(Projection):
         _checks.choice(self.svd_solver, "svd_solver", _SOLVERS)
         _checks.number(self.tol, "tol", at_least=0)
         most = min(rows, columns)
-        kept = self._most_needed(rows, columns)
+        kept = self._component_bound(rows, columns)
         workers = _parallel.worker_count(self.workers)
         mean, variances, axes, total = spectrum(data, kept, workers)
         ratios = variances / (total or 1)
         if self.n_components == "mle":
-            kept = likeliest_rank(variances, rows)
+            kept = minka_rank(variances, rows)
         elif _is_share(self.n_components):
             kept = min(int(ratios.cumsum().searchsorted(self.n_components, "right")) + 1, most)
         rest = variances[kept:].sum() if len(variances) == most else total - variances[:kept].sum()
@@ -109,10 +160,10 @@ class PCA(Projection):
             _centre=mean,
             _whitened=whiten,
             _axes=axes / np.where(deviations > 0, deviations, np.inf),
-            _back=(axes * deviations).T,
+            _inverse_axes=(axes * deviations).T,
         )
 
-    def _most_needed(self, rows: int, columns: int) -> int:
+    def _component_bound(self, rows: int, columns: int) -> int:
         """Return `n_components` if it is a count; otherwise, all that there are."""
         wanted, most = self.n_components, min(rows, columns)
         if isinstance(wanted, str):
@@ -128,20 +179,43 @@ class PCA(Projection):
         return most
 
     def inverse_transform(self, X: ArrayLike) -> Array:
-        """Return the points that have the given coordinates."""
+        """Return the points that have the given coordinates.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_components)
+            Coordinates, as `transform` gives them.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The points.
+        """
         self._require_fit()
         data = _inputs.features(X, scan=False, any_order=True)
         if data.shape[1] != self.n_components_:
             raise ValueError(f"X must have {self.n_components_} columns, not {data.shape[1]}")
-        return affine(data, "X", ZERO, self._back, self._centre, data.dtype)
+        return affine(data, "X", ZERO, self._inverse_axes, self._centre, data.dtype)
 
     def get_covariance(self) -> Array:
-        """Return the model's covariance: the components, and `noise_variance_` in the rest."""
+        """Return the covariance of probabilistic PCA.
+
+        Returns
+        -------
+        ndarray of shape (n_features, n_features)
+            It has `explained_variance_` along the components and `noise_variance_` elsewhere.
+        """
         self._require_fit()
         return self._with_variances(self.explained_variance_, self.noise_variance_)
 
     def get_precision(self) -> Array:
-        """Return the inverse of `get_covariance()`; if that is singular, its pseudo-inverse."""
+        """Return the inverse of `get_covariance()`.
+
+        Returns
+        -------
+        ndarray of shape (n_features, n_features)
+            The pseudo-inverse, if the covariance is singular.
+        """
         self._require_fit()
         variances, noise = self.explained_variance_, self.noise_variance_
         inverses = 1 / np.where(variances > 0, variances, np.inf)
@@ -152,7 +226,18 @@ class PCA(Projection):
         return np.asarray(matrix + elsewhere * np.eye(len(matrix), dtype=matrix.dtype))
 
     def score_samples(self, X: ArrayLike) -> Array:
-        """Return each row's log density under the Gaussian of `mean_` and `get_covariance()`."""
+        """Return each row's log density under the Gaussian of `mean_` and `get_covariance()`.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            A row for each sample.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Natural logarithms.
+        """
         data = self._features(X)
         variances, noise = self.explained_variance_.astype(float), self.noise_variance_
         if not noise:  # the covariance may be singular
@@ -161,14 +246,27 @@ class PCA(Projection):
         squares = np.empty(len(data))
         for span, block in centred_blocks(data, self._centre):
             along = block @ self._axes
-            block -= along @ self._back
+            block -= along @ self._inverse_axes
             squares[span] = np.square(along) @ weights + np.einsum("ij,ij->i", block, block) / noise
         constant = np.log(2 * np.pi * variances).sum()
         constant += (data.shape[1] - len(variances)) * math.log(2 * math.pi * noise)
         return np.asarray((squares + constant) / -2, data.dtype)
 
     def score(self, X: ArrayLike, y: Any = None) -> float:
-        """Return the mean of `score_samples`."""
+        """Return the mean log density of the rows.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            A row for each sample.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            The mean of `score_samples`.
+        """
         return float(self.score_samples(X).mean(dtype=float))
 
 

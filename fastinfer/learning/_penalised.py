@@ -9,26 +9,23 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer.learning import _inputs
-from fastinfer.learning._base import (
+from fastinfer.learning._linear_model import (
     LinearModel,
     LinearRegressor,
     SoftmaxClassifier,
-    in_precision,
-    warn_if_short,
+    rounded_model,
+    warn_unless_converged,
 )
-from fastinfer.learning._coarse import Coarse
-from fastinfer.learning._descent import Descent
-from fastinfer.learning._least_squares import LeastSquares
-from fastinfer.learning._objective import Objective, Penalty, Samples
+from fastinfer.learning._losses import Penalty, loss_for_outputs, output_count
+from fastinfer.learning._samples import Samples
+from fastinfer.learning._solvers.iterative import Problem, Solution, minimise
+from fastinfer.learning._solvers.least_squares import LeastSquares
+from fastinfer.learning._solvers.minimum_norm import may_be_rank_deficient, minimum_norm_model
 
-_SMALL = 1 << 15  # items of X, up to which further digits cost next to nothing
-_LARGE = 1 << 21  # from which a first fit to a share of the rows pays
-_PILOT_SHARE, _PILOT_ROWS, _PILOT_STEPS = 16, 40, 12  # the rows are for each coefficient
 _MAX_GRAM_COLUMNS = 300  # past which a working set beats the whole Gram matrix
-_MAX_CHECKED_RANK = 1000
 
 
-class _Solver(LinearModel):
+class _IterativeModel(LinearModel):
     """The parameters and the iteration that both estimators share."""
 
     fit_intercept: bool
@@ -40,70 +37,78 @@ class _Solver(LinearModel):
     def _settings(self) -> tuple[float, int, int]:
         _inputs.flag(self.fit_intercept, "fit_intercept")
         _inputs.flag(self.warm_start, "warm_start")
-        self._check_hints()
+        self._check_ignored_parameters()
         _checks.choice(self.progress, "progress", (None, True, False))
         seed = 0 if self.random_state is None else _inputs.seed(self.random_state)
         tol = _checks.number(self.tol, "tol", at_least=0)
         return tol, _checks.integer(self.max_iter, "max_iter", 1), seed
 
     def _minimise(
-        self, samples: Samples, loss: str, penalty: Penalty, outputs: int, level: Any = 0
-    ) -> tuple[Array, Array, Objective, int]:
-        """Return coefficients, intercepts, the objective and the steps taken.
-
-        `level` is what has been taken from the targets.
-        """
+        self, samples: Samples, loss: str, penalty: Penalty, outputs: int, target_mean: Any = 0
+    ) -> Solution:
+        """Fit to `samples`, from whose targets `target_mean` has been subtracted."""
         tol, max_iter, seed = self._settings()
-        (rows, d), rng = samples.X.shape, np.random.default_rng(seed)
-        _inputs.model_size(outputs, d)
-        pilot, moments = None, None
-        if rows > _PILOT_SHARE * _PILOT_ROWS * (d + 1) and samples.X.size > _LARGE:
-            pilot = samples.some(rows // _PILOT_SHARE, rng)
-            moments = pilot.moments()
-        if moments is None or not moments[1].all():  # the pilot may have missed a rare feature
-            moments = samples.moments()
-        objective = Objective.of(samples, loss, penalty, self.fit_intercept, moments)
-        theta = np.zeros((outputs, d + 1))
+        d, rng = samples.X.shape[1], np.random.default_rng(seed)
+        _inputs.require_model_size(outputs, d)
+        start = None
         if self.warm_start and np.shape(np.atleast_2d(getattr(self, "coef_", ()))) == (outputs, d):
-            intercept = (self.intercept_ - level) * self.fit_intercept
-            theta = objective.theta(self.coef_.reshape(outputs, d), intercept)
-        elif pilot is not None:
-            theta = _rough_fit(objective.but(samples=pilot), theta, rng)
-        # Draw as many rows for the Hessian as one pass over all of them pays for.
-        drawn = rows * (d + 16) // (d * d // 12 + 400)
-        coarse = Coarse(objective, outputs) if Coarse.suits(objective, outputs) else None
-        descent = Descent(objective, theta, rng, max_iter, drawn, coarse)
-        # The gap is the square of the error in the coefficients.
-        tolerance = min(tol**2, 1e-4) * (1 if samples.X.size > _SMALL else 1e-6)
+            intercept = (self.intercept_ - target_mean) * self.fit_intercept
+            start = self.coef_.reshape(outputs, d), intercept
+        problem = Problem(samples, loss, penalty, self.fit_intercept)
         with self._progress() as progress:
-            steps = 0
-            while not (done := descent.is_within(tolerance)) and steps < max_iter:
-                descent.step()
-                steps += 1
-                progress.update(steps, max_iter)
-        warn_if_short(done, done and descent.is_blind(), max_iter)
-        coef, intercept = objective.model(descent.final() if done else descent.theta)
-        return coef, intercept + level, objective, max(steps, 1)
+            solution = minimise(problem, outputs, start, tol, max_iter, rng, progress.update)
+        warn_unless_converged(solution.converged, solution.ill_conditioned, max_iter)
+        return solution._replace(intercept=solution.intercept + target_mean)
 
 
-def _rough_fit(objective: Objective, theta: Array, rng: np.random.Generator) -> Array:
-    """Fit a share of the rows to within their own noise; if that is slow, they mislead."""
-    descent = Descent(objective, theta, rng, 4 * _PILOT_STEPS)
-    for _ in range(_PILOT_STEPS):
-        if descent.is_near(theta.size / len(objective.samples.rows) / 4):
-            return descent.final()
-        descent.step()
-    return theta
+class Lasso(_IterativeModel, LinearRegressor):
+    """The lasso: minimise the weighted mean of (y_i - w'x_i - b)^2 / 2, plus alpha |w|_1.
 
+    It is the MAP estimate under a Laplace prior, and its zeros are exact.
 
-class Lasso(_Solver, LinearRegressor):
-    """Minimise the weighted mean of (y_i - w'x_i - b)^2 / 2, plus alpha |w|_1.
+    Parameters
+    ----------
+    alpha : float, default 1.0
+        The strength of the penalty, at least 0.
+    fit_intercept : bool, default True
+        Whether to fit b, which is never penalised. Otherwise b is 0.
+    max_iter : int, default 1000
+        The most steps. A fit that stops short warns with `fastinfer.ConvergenceWarning`.
+    tol : float, default 1e-4
+        The fit ends when it estimates that the objective is within a share tol^2 of its
+        optimum, which puts the coefficients within about `tol`.
+    warm_start : bool, default False
+        Start from the last fit's model.
+    random_state : int, Generator or RandomState, optional
+        Picks the rows that estimate the Hessian. None always picks the same.
+    progress : bool, optional
+        Whether to show a progress bar. By default, only a long interactive fit does.
+    positive : bool, default False
+        Keep every coefficient at zero or above, for up to 2,000 features.
+    copy_X, precompute, selection
+        Accepted for compatibility with scikit-learn. They are without effect.
 
-    It is the MAP estimate under a Laplace prior, and its zeros are exact. The fit ends when the
-    objective is within a share tol^2 of its optimum, which puts the coefficients within about
-    `tol`. `random_state` picks the rows that estimate the curvature; None always picks the same.
-    `positive` keeps every coefficient at zero or above.
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients w.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept b.
+    n_iter_ : int
+        The number of steps; 1 for a direct solution.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if X was a data frame with strings for names.
 
+    References
+    ----------
+    .. [1] R. Tibshirani, "Regression shrinkage and selection via the lasso", Journal of the Royal
+       Statistical Society B 58, 1996.
+
+    Examples
+    --------
+    >>> from fastinfer.learning import Lasso
     >>> Lasso(alpha=0.5).fit([[-1, 0], [1, 0], [0, -1], [0, 1]], [-3, 3, -0.5, 0.5]).coef_.round(9)
     array([2., 0.])
     """
@@ -130,13 +135,29 @@ class Lasso(_Solver, LinearRegressor):
         self._store(locals())
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            A row for each sample.
+        y : array_like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array_like of shape (n_samples,), optional
+            The weight s_i of each row, at least 0. By default all are 1.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         positive = _inputs.flag(self.positive, "positive")
         alpha = _checks.number(self.alpha, "alpha", at_least=0)
         self._settings()
         data = _inputs.features(X, scan=False, any_order=True)
-        goals = _inputs.targets(y, len(data))
+        targets = _inputs.targets(y, len(data))
         weights = _inputs.sample_weights(sample_weight, len(data))
-        Y, found, steps = goals.reshape(len(data), -1), None, 1
+        Y, found, steps = targets.reshape(len(data), -1), None, 1
         if positive or not alpha or data.shape[1] <= min(len(data) / 2, _MAX_GRAM_COLUMNS):
             problem = LeastSquares(data, Y, weights, self.fit_intercept)
             strength = alpha * (weights.sum() or len(Y))
@@ -146,22 +167,72 @@ class Lasso(_Solver, LinearRegressor):
                 found = problem.lasso(strength) if alpha else problem.solve(0)
             centre = problem.centre
         if found is None:
-            level = np.average(Y, 0, weights if len(weights) else None) * self.fit_intercept
-            samples = Samples.of(_inputs.features(data, scan=False), Y - level, weights)
-            result = self._minimise(samples, "squared_error", Penalty(alpha), Y.shape[1], level)
-            found, centre, steps = result[:2], result[2].centre, result[3]
-        coef, intercept = in_precision(data, Y, *found, centre)
-        if goals.ndim == 1:
+            mean = np.average(Y, 0, weights if len(weights) else None) * self.fit_intercept
+            samples = Samples.of(_inputs.features(data, scan=False), Y - mean, weights)
+            solution = self._minimise(samples, "squared_error", Penalty(alpha), Y.shape[1], mean)
+            found = solution.coef, solution.intercept
+            centre, steps = solution.centre, solution.steps
+        coef, intercept = rounded_model(data, Y, *found, centre)
+        if targets.ndim == 1:
             coef, intercept = coef[0], intercept[0]
         return self._fitted(X, data.shape[1], coef_=coef, intercept_=intercept, n_iter_=steps)
 
 
-class LogisticRegression(_Solver, SoftmaxClassifier):
+class LogisticRegression(_IterativeModel, SoftmaxClassifier):
     """Minimise C sum_i s_i (-ln P(y_i | x_i)) + l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2.
 
-    P(1 | x) = sigmoid(w'x + b) for two classes, and a softmax for more. ``C=np.inf`` means no
-    penalty. The data needs no scaling. `tol` and `random_state` are as in `Lasso`.
+    P(1 | x) = sigmoid(w'x + b) for two classes, and a softmax for more. The data needs no scaling.
 
+    Parameters
+    ----------
+    C : float, default 1.0
+        The inverse strength of the penalty, above 0. ``np.inf`` means no penalty.
+    l1_ratio : float, default 0.0
+        The share of the penalty that is L1, from 0 to 1.
+    fit_intercept : bool, default True
+        Whether to fit b, which is never penalised. Otherwise b is 0.
+    class_weight : dict or "balanced", optional
+        A factor on the weights of each class. "balanced" gives all classes the same total.
+    max_iter : int, default 1000
+        The most steps. A fit that stops short warns with `fastinfer.ConvergenceWarning`.
+    tol : float, default 1e-4
+        The fit ends when it estimates that the objective is within a share tol^2 of its
+        optimum, which puts the coefficients within about `tol`.
+    warm_start : bool, default False
+        Start from the last fit's model.
+    random_state : int, Generator or RandomState, optional
+        Picks the rows that estimate the Hessian. None always picks the same.
+    progress : bool, optional
+        Whether to show a progress bar. By default, only a long interactive fit does.
+    verbose : int, default 0
+        Above 0, shows the bar unless `progress` is False.
+    solver, dual, n_jobs
+        Accepted for compatibility with scikit-learn. They are without effect.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        The coefficients w. Two classes have one row, in favour of ``classes_[1]``.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The intercept b.
+    n_iter_ : ndarray of shape (1,)
+        The number of steps.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if X was a data frame with strings for names.
+
+    References
+    ----------
+    .. [1] T. Hastie, R. Tibshirani and J. Friedman, The Elements of Statistical Learning, 2nd ed.,
+       Springer, 2009, chapter 4.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastinfer.learning import LogisticRegression
     >>> model = LogisticRegression(C=np.inf).fit([[0]] * 2 + [[1]] * 4, [0, 1, 0, 1, 1, 1])
     >>> model.predict_proba([[0], [1]]).round(6)
     array([[0.5 , 0.5 ],
@@ -193,42 +264,38 @@ class LogisticRegression(_Solver, SoftmaxClassifier):
         self._store(locals())
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        free = isinstance(self.C, float | np.floating) and math.isinf(self.C) and self.C > 0
-        strength = 0.0 if free else 1 / _checks.number(self.C, "C", above=0)
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            A row for each sample.
+        y : array_like of shape (n_samples,)
+            The class labels: whole numbers or strings.
+        sample_weight : array_like of shape (n_samples,), optional
+            The weight s_i of each row, at least 0. By default all are 1.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        unpenalised = isinstance(self.C, float | np.floating) and math.isinf(self.C) and self.C > 0
+        strength = 0.0 if unpenalised else 1 / _checks.number(self.C, "C", above=0)
         l1_ratio = _checks.number(self.l1_ratio, "l1_ratio", at_least=0, at_most=1)
         data = _inputs.features(X, scan=False)
         classes, codes = _inputs.encode(_inputs.labels(y, len(data)))
         weights = _inputs.class_weights(self.class_weight, classes, codes, sample_weight)
-        loss, outputs = ("log_loss", 1) if len(classes) == 2 else ("softmax", len(classes))
+        outputs = output_count(classes)
+        loss = loss_for_outputs("log_loss", outputs)
         penalty = Penalty.elastic(strength / float(weights.sum() or len(data)), l1_ratio)
         samples = Samples.of(data, codes, weights)
-        coef, intercept, objective, steps = self._minimise(samples, loss, penalty, outputs)
-        if not penalty.l1 and _may_be_dependent(objective):
-            coef, intercept = _shortest(data, weights, coef, intercept, self.fit_intercept)
-        if outputs > 1:  # a softmax is blind to what all classes share
+        solution = self._minimise(samples, loss, penalty, outputs)
+        coef, intercept = solution.coef, solution.intercept
+        if not penalty.l1 and may_be_rank_deficient(samples, penalty, solution.mean_squares):
+            coef, intercept = minimum_norm_model(data, weights, coef, intercept, self.fit_intercept)
+        if outputs > 1:  # a softmax ignores a constant added to every score
             intercept = intercept - intercept.mean()
-        coef, intercept = in_precision(data, None, coef, intercept, objective.centre)
+        coef, intercept = rounded_model(data, None, coef, intercept, solution.centre)
         model = {"coef_": coef, "intercept_": intercept, "classes_": classes}
-        return self._fitted(X, data.shape[1], **model, n_iter_=np.array([steps]))
-
-
-def _may_be_dependent(objective: Objective) -> bool:
-    """Tell whether some rows show dependent columns, with too small a penalty to settle them."""
-    X, _, weights, _ = objective.samples
-    if min(X.shape) > _MAX_CHECKED_RANK or objective.penalty.l2 > 1e-9 * objective.squares.max():
-        return False
-    some = X[:: max(len(X) // (4 * X.shape[1] + 100), 1)]
-    problem = LeastSquares(some, np.zeros((len(some), 1)), _inputs.NO_WEIGHTS, True)
-    problem.solve(0)
-    return problem.rank < X.shape[1] or not weights.all()
-
-
-def _shortest(
-    X: Array, weights: Array, coef: Array, intercept: Array, fit_intercept: bool
-) -> tuple[Array, Array]:
-    """Return the shortest coefficients that give the same scores, if rounding lets them."""
-    X = X.astype(np.float64, copy=False)
-    scores = X @ coef.T + intercept
-    short, offset = LeastSquares(X, scores, weights, fit_intercept).solve(0)
-    moved = (X @ short.T + offset - scores)[weights > 0 if len(weights) else slice(None)]
-    return (short, offset) if np.abs(moved).max() < 1e-6 else (coef, intercept)
+        return self._fitted(X, data.shape[1], **model, n_iter_=np.array([solution.steps]))

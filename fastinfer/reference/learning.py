@@ -55,17 +55,17 @@ def sgd(
     """Return the coefficients and intercepts after unshuffled epochs from zero."""
     shares = np.ones(len(X)) if weights is None else weights / weights.mean()
     W, b = np.zeros((Y.shape[1], X.shape[1])), np.zeros(Y.shape[1])
-    owed, paid, W_sum, b_sum = 0.0, np.zeros_like(W), np.zeros_like(W), np.zeros_like(b)
+    u, q, W_sum, b_sum = 0.0, np.zeros_like(W), np.zeros_like(W), np.zeros_like(b)
     starts = list(range(0, len(X), batch_size)) * epochs
     for t, start in enumerate(starts, 1):
         rows, eta = slice(start, start + batch_size), eta0 / t**power_t
         slopes = loss_and_slope(name, X[rows] @ W.T + b, Y[rows])[1] * shares[rows, None]
         W = (1 - eta * l2) * W - eta * slopes.T @ X[rows] / len(slopes)
         b = b - eta * slopes.mean(axis=0)
-        if l1:  # the cumulative penalty of Tsuruoka, Tsujii and Ananiadou
-            owed += eta * l1
-            shrunk = np.sign(W) * np.maximum(np.abs(W) - owed - np.sign(W) * paid, 0)
-            W, paid = shrunk, paid + shrunk - W
+        if l1:  # the cumulative penalty of Tsuruoka et al. (2009): u is due, q has been applied
+            u += eta * l1
+            shrunk = np.sign(W) * np.maximum(np.abs(W) - u - np.sign(W) * q, 0)
+            W, q = shrunk, q + shrunk - W
         W_sum, b_sum = W_sum + W, b_sum + b
     return (W_sum / len(starts), b_sum / len(starts)) if average else (W, b)
 
@@ -86,8 +86,8 @@ def lasso(X: Floats, y: Floats, alpha: float, tol: float = 1e-10) -> tuple[Float
     while True:
         before = w.copy()
         for j in range(len(w)):
-            pull = cross[j] - gram[j] @ w + gram[j, j] * w[j]
-            w[j] = np.sign(pull) * max(abs(pull) - alpha, 0) / gram[j, j]
+            correlation = cross[j] - gram[j] @ w + gram[j, j] * w[j]
+            w[j] = np.sign(correlation) * max(abs(correlation) - alpha, 0) / gram[j, j]
         if np.abs(w - before).max() <= tol:
             return w, y.mean() - mean @ w
 

@@ -14,7 +14,6 @@ from fastinfer.learning import (
     Ridge,
     SGDClassifier,
     SGDRegressor,
-    _descent,
     polynomial_features,
 )
 from fastinfer.reference import learning as reference
@@ -141,19 +140,17 @@ def test_a_softmax_without_an_intercept_or_a_penalty_ends_quietly(problem):
         assert rough == pytest.approx(exact, rel=2e-3)
 
 
-def test_a_cheap_model_is_not_believed_about_nearly_equal_columns(monkeypatch):
-    monkeypatch.setattr(_descent.Descent, "_passes", lambda *_: 1e9)
+def test_nearly_equal_columns_among_many_reach_the_optimum():
     rng = np.random.default_rng(0)
     a, b, noise = rng.standard_normal((3, 500))
-    X, y = np.column_stack([a, a + 1e-6 * b]), b + noise
+    X, y = np.column_stack([a, a + 1e-6 * b, rng.standard_normal((500, 300))]), b + noise
     fits = SGDRegressor(penalty=None, random_state=0).fit(X, y), LinearRegression().fit(X, y)
     assert value(fits[0], X, y[:, None]) < 1.01 * value(fits[1], X, y[:, None])
 
 
-def test_a_fit_that_finds_no_step_far_from_the_optimum_warns(problem, monkeypatch):
-    monkeypatch.setattr(_descent.Descent, "_along", lambda self, _: self.point.theta)
+def test_a_fit_that_stops_far_from_the_optimum_warns_its_caller(problem):
     with pytest.warns(ConvergenceWarning, match="stopped short") as caught:
-        LogisticRegression().fit(*problem(50, 3, 2)[:2])
+        LogisticRegression(max_iter=1).fit(*problem(50, 3, 2)[:2])
     assert caught[0].filename == __file__
 
 

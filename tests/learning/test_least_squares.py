@@ -8,7 +8,7 @@ from sklearn import linear_model
 
 from fastinfer.estimation import gaussian_map
 from fastinfer.learning import LeastSquaresClassifier, LinearRegression, Ridge, polynomial_features
-from fastinfer.learning._least_squares import LeastSquares
+from fastinfer.learning._solvers.least_squares import LeastSquares
 from fastinfer.reference import learning as reference
 
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
@@ -69,7 +69,7 @@ def test_extended_correlations_match_exact_arithmetic():
     exact = np.vectorize(Fraction)
     residual = (exact(y) - exact(X) @ exact(model[:19]) - Fraction(model[19])) * exact(weights)
     expected = (residual @ (exact(X) - exact(problem.centre))).astype(float)
-    assert_allclose(problem._correlations(model, 0)[:19], expected, atol=1e-28, rtol=1e-12)
+    assert_allclose(problem._residual_correlations(model, 0)[:19], expected, atol=1e-28, rtol=1e-12)
 
 
 @pytest.mark.parametrize("units", [1e7, 1e15, 1e-15, 1e200, 1e-200])

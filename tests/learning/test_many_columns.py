@@ -4,21 +4,24 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastinfer.learning import Lasso, LinearRegression, LogisticRegression, Ridge, _quadratic
-from fastinfer.learning._coarse import Coarse
-from fastinfer.learning._objective import Objective, Penalty, Samples
-from fastinfer.learning._secants import Secants
+from fastinfer.learning import Lasso, LinearRegression, LogisticRegression, Ridge
+from fastinfer.learning._losses import Penalty
+from fastinfer.learning._samples import Samples
+from fastinfer.learning._solvers.float32 import Float32Objective
+from fastinfer.learning._solvers.lbfgs import LBFGSMemory
+from fastinfer.learning._solvers.objective import Objective
+from fastinfer.reference import learning as reference
 
 
 @pytest.mark.parametrize(("loss", "classes"), [("squared_error", 0), ("softmax", 3)])
-def test_a_coarse_pass_matches_an_exact_one_in_any_units(problem, loss, classes):
+def test_a_float32_pass_matches_an_exact_one_in_any_units(problem, loss, classes):
     rng = np.random.default_rng(0)
     for rows, columns, unit in (1, 1, 1), (21, 15, 1e60), (40, 37, 1e-60):
         X, y, Y = problem(rows, columns, classes, targets=2)
         scale = 1 if classes else unit
         samples = Samples.of((X + 1e4) * unit, y * scale, rng.uniform(0, 2, rows))
         exact = Objective.of(samples, loss, Penalty(), True, samples.moments())
-        coarse = Coarse(exact, Y.shape[1])
+        coarse = Float32Objective(exact, Y.shape[1])
         for _ in range(3):
             theta = rng.standard_normal((Y.shape[1], columns + 1)) * scale
             theta[:, :-1] /= unit
@@ -30,13 +33,18 @@ def test_a_coarse_pass_matches_an_exact_one_in_any_units(problem, loss, classes)
 
 @pytest.mark.parametrize("unscaled", [False, True])
 @pytest.mark.parametrize("classes", [0, 2, 3])
-def test_coarse_passes_end_at_the_same_optimum(problem, monkeypatch, classes, unscaled):
-    X, y, _ = problem(403, 210, classes, unscaled=unscaled)
+def test_float32_passes_end_at_the_optimum(problem, classes, unscaled):
+    X, y, Y = problem(403, 210, classes, unscaled=unscaled)
     model = LogisticRegression(C=0.1, tol=1e-7) if classes else Lasso(0.1, tol=1e-7)
-    monkeypatch.setattr(Coarse, "suits", lambda *_: True)
-    found = model.fit(X, y).coef_
-    monkeypatch.setattr(Coarse, "suits", lambda *_: False)
-    assert_allclose(found, model.fit(X, y).coef_, atol=1e-5 * abs(found).max())
+    coef = np.atleast_2d(model.fit(X, y).coef_)
+    loss = "log_loss" if classes else "squared_error"
+    slopes = reference.loss_and_slope(loss, X @ coef.T + model.intercept_, Y)[1]
+    gradient = slopes.T @ (X - X.mean(axis=0)) / len(X)
+    if classes:
+        violation = gradient + coef / (0.1 * len(X))
+    else:
+        violation = gradient + np.where(coef, 0.1 * np.sign(coef), -gradient.clip(-0.1, 0.1))
+    assert_allclose(violation / X.std(axis=0), 0, atol=1e-6)
 
 
 def test_a_faint_l1_penalty_is_not_drowned_by_rounding(problem):
@@ -48,7 +56,7 @@ def test_a_faint_l1_penalty_is_not_drowned_by_rounding(problem):
 def test_the_secants_are_the_updates_of_bfgs():
     rng = np.random.default_rng(0)
     root, moves = rng.standard_normal((40, 22)), rng.standard_normal((25, 22))
-    secants, inverse = Secants(22), np.eye(22)
+    secants, inverse = LBFGSMemory(22), np.eye(22)
     for k, move in enumerate(moves):
         change = root.T @ root @ move
         secants.add(move, change)
@@ -68,15 +76,6 @@ def test_ridge_keeps_its_digits(problem, shape, shared, unit):
     expected = (y - y.mean()) @ U * (s / (s * s + 2)) @ Vt
     found = Ridge(2 * unit**2).fit(X * unit, y).coef_ * unit
     assert_allclose(found, expected, atol=1e-13 * (1 + shared) * abs(expected).max(), rtol=0)
-
-
-def test_the_factors_that_hear_ctrl_c_are_the_same(problem, monkeypatch):
-    X, y, _ = problem(50, 6)
-    fits = (Ridge(), X), (LinearRegression(), X[:, [0, 0, 1]])
-    expected = [model.fit(data, y).coef_ for model, data in fits]
-    monkeypatch.setattr(_quadratic, "_UNHEARD_PRODUCTS", 0)
-    for (model, data), coef in zip(fits, expected, strict=True):
-        assert_allclose(model.fit(data, y).coef_, coef)
 
 
 def test_a_long_factorisation_hears_ctrl_c(stops_on_ctrl_c):

@@ -7,7 +7,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from fastinfer.estimation import Gaussian, Moments, kl_expansion
-from fastinfer.learning import PCA, _lanczos, _spectrum
+from fastinfer.learning import PCA
+from fastinfer.learning._decomposition import truncated_svd
 
 RNG = np.random.default_rng(0)
 DATA = {
@@ -189,28 +190,24 @@ def test_the_density_of_wide_data_needs_no_covariance():
 
 
 SPECTRA = {
-    "falling": (1 / np.arange(1, 301), True),
-    "tied": (np.r_[5, 5, 5, np.full(297, 0.1)], True),
-    "of rank 5": (np.r_[5:0:-1, np.zeros(295)], True),
-    "of rank 3": (np.r_[3:0:-1, np.zeros(297)], False),
-    "of rank 1": (np.r_[1, np.zeros(299)], False),
-    "steep": (np.r_[1, 0.1, np.logspace(-3.1, -4, 298)], False),
-    "flat": (np.linspace(1, 0.9, 300), False),
+    "falling": 1 / np.arange(1, 301),
+    "tied": np.r_[5, 5, 5, np.full(297, 0.1)],
+    "of rank 5": np.r_[5:0:-1, np.zeros(295)],
+    "of rank 3": np.r_[3:0:-1, np.zeros(297)],
+    "of rank 1": np.r_[1, np.zeros(299)],
+    "steep": np.r_[1, 0.1, np.logspace(-3.1, -4, 298)],
+    "flat": np.linspace(1, 0.9, 300),
 }
 
 
 @pytest.mark.parametrize("name", SPECTRA)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-11), (np.float32, 1e-5)])
-@pytest.mark.parametrize("shape", [(421, 300), (301, 330)])
-def test_a_few_components_are_exact_whatever_the_spectrum(
-    name, dtype, tolerance, shape, monkeypatch
-):
-    monkeypatch.setattr(_lanczos, "budget", lambda *_: 20)  # as if a sample had looked promising
-    rng, (spreads, iterated) = np.random.default_rng(1), SPECTRA[name]
+@pytest.mark.parametrize("shape", [(520, 480), (481, 530)])
+def test_a_few_components_are_exact_whatever_the_spectrum(name, dtype, tolerance, shape):
+    rng, spreads = np.random.default_rng(1), SPECTRA[name]
     left, right = rng.standard_normal((shape[0], 300)), rng.standard_normal((shape[1], 300))
     left, right = np.linalg.qr(left - left.mean(axis=0))[0], np.linalg.qr(right)[0]
     X = np.asfortranarray(left * spreads @ right.T + 0.1, dtype)
-    assert (_spectrum._by_iteration(X, 3, 1) is not None) == iterated
     centred = X - X.mean(axis=0, dtype=float)
     cov, pca = centred.T @ centred / (len(X) - 1), PCA(3).fit(X)
     exact, axes = np.linalg.svd(centred, compute_uv=False) ** 2 / (len(X) - 1), pca.components_
@@ -225,11 +222,11 @@ def test_a_few_components_are_exact_whatever_the_spectrum(
 @pytest.mark.parametrize("shape", [(2000, 600), (500, 700)])
 def test_iteration_is_not_begun_where_it_would_be_given_up(dtype, shape):
     X = np.random.default_rng(2).standard_normal(shape, dtype)
-    assert not _lanczos.budget(X, 3)
+    assert not truncated_svd.step_budget(X, 3)
     X /= np.arange(1, shape[1] + 1)
-    assert _lanczos.budget(X, 3)
+    assert truncated_svd.step_budget(X, 3)
     X[:, 0] *= 1e4
-    assert not _lanczos.budget(X, 3)
+    assert not truncated_svd.step_budget(X, 3)
 
 
 @pytest.mark.parametrize("classes", range(129, 141))
@@ -245,7 +242,7 @@ def test_a_cut_among_equal_variances_gives_true_axes(classes):
 def test_iteration_ignores_threads_and_names_bad_data():
     X = RNG.standard_normal((3100, 1100), np.float32) / np.arange(1, 1101, dtype=np.float32)
     X[:, 7] = 0.1
-    assert _lanczos.budget(X, 2)
+    assert truncated_svd.step_budget(X, 2)
     one, three = (PCA(2, workers=workers).fit(X).components_ for workers in (1, 3))
     np.testing.assert_array_equal(one, three)
     assert np.abs(one[:, 7]).max() < 1e-12

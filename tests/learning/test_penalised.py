@@ -6,9 +6,12 @@ from numpy.testing import assert_allclose
 from sklearn import datasets, linear_model
 
 from fastinfer import ConvergenceWarning
-from fastinfer.learning import Lasso, LinearRegression, LogisticRegression, _descent
-from fastinfer.learning._objective import Objective, Penalty, Samples
-from fastinfer.learning._quadratic import minimise_l1
+from fastinfer.learning import Lasso, LinearRegression, LogisticRegression
+from fastinfer.learning._losses import Penalty
+from fastinfer.learning._samples import Samples
+from fastinfer.learning._solvers import descent
+from fastinfer.learning._solvers.objective import Objective
+from fastinfer.learning._solvers.quadratic import minimise_l1
 from fastinfer.reference import learning as reference
 
 
@@ -94,7 +97,7 @@ def test_logistic_regression_is_optimal(problem, rows, columns, classes, l1_rati
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
 @pytest.mark.parametrize("classes", [2, 4])
 def test_too_many_unknowns_for_a_hessian_still_converge(problem, monkeypatch, classes, l1_ratio):
-    monkeypatch.setattr(_descent, "MAX_DENSE", 0)
+    monkeypatch.setattr(descent, "MAX_DENSE", 0)
     X, y, Y = problem(500, 30, classes)
     model = LogisticRegression(C=0.1, l1_ratio=l1_ratio).fit(X, y)
     assert_optimal(model, "log_loss", X, Y, *Penalty.elastic(10 / 500, l1_ratio))

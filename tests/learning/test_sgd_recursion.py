@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
 
 from fastinfer import ConvergenceWarning, DivergenceError
-from fastinfer._kernels.learning.order import shuffle
+from fastinfer._kernels.learning.sgd.shuffle import shuffle
 from fastinfer.adaptive import LMS
 from fastinfer.learning import SGDClassifier, SGDRegressor
 from fastinfer.reference import learning as reference

@@ -12,13 +12,14 @@ from fastinfer.learning import (
     LogisticRegression,
     SGDClassifier,
     SGDRegressor,
-    _quadratic,
     polynomial_features,
 )
-from fastinfer.learning._base import in_precision
-from fastinfer.learning._curvature import Dense, Draw
-from fastinfer.learning._objective import Objective, Penalty, Samples
-from fastinfer.learning._secants import Secants
+from fastinfer.learning._linear_model import rounded_model
+from fastinfer.learning._losses import Penalty
+from fastinfer.learning._samples import Samples
+from fastinfer.learning._solvers.curvature import DenseHessian, HessianSample
+from fastinfer.learning._solvers.lbfgs import LBFGSMemory
+from fastinfer.learning._solvers.objective import Objective
 from fastinfer.reference import learning as reference
 
 
@@ -72,7 +73,9 @@ def test_a_hessian_that_rounding_makes_indefinite_gives_a_step(problem):
     samples = Samples.of(X, y, np.empty(0))
     objective = Objective.of(samples, "squared_error", Penalty(1e-9), True, samples.moments())
     point = objective(np.zeros((1, 41)))
-    model = Dense(Draw(objective, point, 10, np.random.default_rng(0)), np.ones((1, 41), bool))
+    model = DenseHessian(
+        HessianSample(objective, point, 10, np.random.default_rng(0)), np.ones((1, 41), bool)
+    )
     np.fill_diagonal(model._hessian, 1 - 1e-7)
     assert objective(model.proximal(point, 1e-9)).value < 1e-6
 
@@ -97,17 +100,17 @@ def test_huge_scores_do_not_excuse_rounding_those_near_the_boundary():
     X = np.linspace(0, 1, 101, dtype=np.float32)[:, None]
     coef = np.array([[1e9 + 1]])
     intercept = 1 - coef[0] * float(X[30, 0])
-    assert in_precision(X, None, coef, intercept, np.array([0.5]))[0].dtype == np.float64
+    assert rounded_model(X, None, coef, intercept, np.array([0.5]))[0].dtype == np.float64
 
 
 def test_a_change_of_slope_that_underflows_leaves_the_step_finite():
-    secants = Secants(2)
+    secants = LBFGSMemory(2)
     secants.add(np.ones((1, 2)), np.full((1, 2), 1e-200))
     assert np.isfinite(secants.solve(np.array([[1.0, 2.0]]), np.copy, True)).all()
 
 
 @pytest.mark.parametrize("model", [LinearRegression(positive=True), Lasso(0.01, positive=True)])
-def test_the_positive_fit_that_hears_ctrl_c_is_the_same(problem, monkeypatch, model):
+def test_a_positive_fit_meets_its_optimality_conditions(problem, model):
     X, y, _ = problem(60, 30)
     powers = polynomial_features(X[:, 0] ** 2, 12)
     tables = (
@@ -118,26 +121,11 @@ def test_the_positive_fit_that_hears_ctrl_c_is_the_same(problem, monkeypatch, mo
         powers,
         -y[:, None],
     )
-    expected = [model.fit(table, y[: len(table)]).predict(table) for table in tables]
-    monkeypatch.setattr(_quadratic, "_UNHEARD_NNLS", 0)
-    monkeypatch.setattr(_quadratic, "_SLICE_PRODUCTS", 0)
-    for table, scores in zip(tables, expected, strict=True):
-        assert_allclose(model.fit(table, y[: len(table)]).predict(table), scores, atol=1e-7)
+    for table in tables:
+        target = y[: len(table)]
+        residual = model.fit(table, target).predict(table) - target
+        gradient = residual @ table / len(table) + getattr(model, "alpha", 0)
+        gradient /= np.maximum(table.std(axis=0), 1)
         assert model.coef_.min() >= 0
-
-
-def test_a_large_positive_fit_leaves_scipy_few_steps(monkeypatch):
-    X, steps, nnls = np.random.default_rng(0).standard_normal((90, 60)), [], optimize.nnls
-
-    def counted(*given, **options):
-        found = nnls(*given, **options)
-        steps.append(np.count_nonzero(found[0]))
-        return found
-
-    monkeypatch.setattr(_quadratic, "_UNHEARD_NNLS", 0)
-    monkeypatch.setattr(optimize, "nnls", counted)
-    assert (
-        np.count_nonzero(LinearRegression(positive=True).fit(X, X[:, 9:].sum(1) - X[:, 0]).coef_)
-        > 50
-    )
-    assert steps == [0]
+        assert gradient.min() > -1e-8
+        assert_allclose(gradient[model.coef_ > 0], 0, atol=1e-8)

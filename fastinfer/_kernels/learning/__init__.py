@@ -1,1 +1,1 @@
-"""Kernels of the linear models."""
+"""Kernels of the linear models: `sgd` and `solvers`, over shared losses, rows and moments."""

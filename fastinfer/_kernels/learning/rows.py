@@ -8,22 +8,29 @@ from typing import Any
 import numpy as np
 
 from fastinfer._kernels.core import simd
-from fastinfer._kernels.core.jit import inline
+from fastinfer._kernels.core.jit import borrowing, inline
 from fastinfer._kernels.core.simd import Lanes
 
 
 @inline
-def part(X: Any, at: int, count: int, like: Any) -> Lanes:
+def load_masked(X: Any, at: int, count: int, like: Any) -> Lanes:
     """Load at most `count` items as the dtype of `like`; the other lanes are zero."""
     return simd.convert(simd.load_partial(X, at, count), like.dtype.type)
 
 
 @inline
-def whole(X: Any, at: int, like: Any) -> Lanes:
+def load_vector(X: Any, at: int, like: Any) -> Lanes:
     return simd.convert(simd.load(X, at), like.dtype.type)
 
 
 @inline
-def vectors(count: int, X: Any) -> Any:
+def vector_count(count: int, X: Any) -> Any:
     """Return how many vectors of `X` cover `count` items."""
     return np.int64(np.uint64(count + simd.lanes(X) - 1) // np.uint64(simd.lanes(X)))
+
+
+@borrowing
+def row_and_weight(rows: Any, weights: Any, i: int, d: int) -> tuple[Any, float]:
+    """Return the offset of ``rows[i]`` and its weight; past the end, the last row and 0."""
+    row = np.int64(rows[np.uint64(min(i, len(rows) - 1))])
+    return row * d, (weights[np.uint64(row)] if len(weights) else 1.0) * (i < len(rows))

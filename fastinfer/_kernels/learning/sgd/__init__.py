@@ -1,0 +1,1 @@
+"""Kernels of stochastic gradient descent. The recursion is in `loops`."""

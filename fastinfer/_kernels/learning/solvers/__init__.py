@@ -1,0 +1,1 @@
+"""Kernels of the full-batch and least-squares solvers."""

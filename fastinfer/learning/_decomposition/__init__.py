@@ -1,0 +1,1 @@
+"""The numerics of PCA (`spectrum`, `truncated_svd`) and of LDA (`fisher`), and their base class."""

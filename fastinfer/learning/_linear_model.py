@@ -1,0 +1,278 @@
+"""Prediction from a linear model, and what the fits of all such models share."""
+
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastinfer import ConvergenceWarning, _checks
+from fastinfer._checks import Array
+from fastinfer._numerics.linalg import product
+from fastinfer._numerics.rows import greatest_columns
+from fastinfer._progress import Progress
+from fastinfer.learning import _inputs
+from fastinfer.learning._base import Estimator
+
+_FLOAT32_NOISE = 16 * float(np.finfo(np.float32).eps)  # of a sum in which nothing cancels
+_MAX_ROUNDING_SHARE = 0.01  # of the residual, or of a classifier's unit of score
+_CHECKED_ROWS = 128
+# scikit-learn's options that cannot change the optimum. They are checked, and then ignored.
+_IGNORED_CHOICES: dict[str, tuple[Any, ...]] = {
+    "copy_X": (True, False),
+    "dual": (True, False),
+    "precompute": (True, False, "auto"),
+    "selection": ("cyclic", "random"),
+    "solver": (
+        *("auto", "cholesky", "lbfgs", "liblinear", "lsqr", "newton-cg", "newton-cholesky"),
+        *("sag", "saga", "sparse_cg", "svd"),
+    ),
+}
+
+
+class LinearModel(Estimator):
+    """An estimator whose scores are ``X @ coef_.T + intercept_``."""
+
+    coef_: Array
+    intercept_: Any
+    progress: bool | None
+
+    def _check_ignored_parameters(self) -> None:
+        """Check the parameters that come from scikit-learn and cannot change the optimum."""
+        given = vars(self)
+        for name in _IGNORED_CHOICES.keys() & given.keys():
+            _checks.choice(given[name], name, _IGNORED_CHOICES[name])
+        for name, least in ("n_jobs", -(2**31)), ("max_iter", 1), ("verbose", 0):
+            if given.get(name) not in (None, True, False):
+                _checks.integer(given[name], name, least)
+        if given.get("tol") is not None:
+            _checks.number(given["tol"], "tol", at_least=0)
+
+    def _progress(self) -> Progress:
+        shown = _checks.choice(self.progress, "progress", (None, True, False))
+        verbose = shown is None and vars(self).get("verbose")
+        return Progress(True if verbose else shown, type(self).__name__)
+
+    def _scores(self, X: ArrayLike) -> Array:
+        data = self._features(X, scan=False, any_order=True)
+        coef = self.coef_.T
+        if data.size <= _inputs.CACHED_ITEMS:  # the path of a stream of single rows
+            if not _inputs.is_finite(data):
+                _checks.finite(data, "X")
+            return data.dot(coef) + self.intercept_  # type: ignore[no-any-return]
+        with np.errstate(invalid="ignore"):
+            scores = product(data, coef.reshape(len(coef), -1))
+        # NaN and infinity in X reach the scores, unless BLAS skips a coefficient of zero.
+        if not _inputs.is_finite(scores if coef.all() else data):
+            _checks.finite(data, "X")
+        return np.asarray(scores.reshape(len(data), *coef.shape[1:]) + self.intercept_)
+
+
+def rounded_model(X: Array, Y: Array | None, coef: Array, intercept: Array, centre: Array) -> Any:
+    """Round a model to the dtype of `X`, unless its terms cancel so far that the fit would suffer.
+
+    The intercept moves so that the scores at `centre` stay. A classifier has no targets `Y`.
+    """
+    if X.dtype == np.float64 or coef.dtype == X.dtype:
+        return np.ascontiguousarray(coef, X.dtype), intercept.astype(X.dtype)
+    checked = slice(None, None, max(len(X) // _CHECKED_ROWS, 1))
+    with np.errstate(all="ignore"):
+        rounded = np.ascontiguousarray(coef, X.dtype)
+        offset = (intercept + (coef - rounded) @ centre).astype(X.dtype)
+        scores = X[checked] @ coef.T + intercept
+        error = X[checked] @ rounded.T + offset - scores
+        residual: Any
+        if Y is None:  # judge each score by its own size, so that those near the boundary count
+            residual, size = 1, abs(scores)
+        else:
+            residual, size = _rms(Y[checked] - scores), _rms(scores)
+        allowed = _MAX_ROUNDING_SHARE * residual + _FLOAT32_NOISE * size
+        if (_rms(error / np.maximum(allowed, 1e-300)) <= 1).all():
+            return rounded, offset
+    return np.ascontiguousarray(coef), intercept
+
+
+def _rms(values: Array) -> Array:
+    return np.asarray(np.sqrt((values * values).mean(axis=0)))
+
+
+def warn_unless_converged(converged: bool, ill_conditioned: bool, max_iter: int) -> None:
+    """Warn the caller of `fit`, from a method that `fit` calls."""
+    if ill_conditioned:
+        message = (
+            "the fit may have stopped short of its optimum, as the columns are too nearly "
+            "dependent for float64; centre a variable before taking powers, or raise the penalty"
+        )
+    elif not converged:
+        message = (
+            f"the fit stopped short of its tolerance at max_iter={max_iter}; raise that, or the "
+            "penalty if the columns are nearly dependent"
+        )
+    else:
+        return
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+
+class LinearRegressor(LinearModel):
+    _estimator_type = "regressor"
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Predict the targets.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            A row for each sample.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_targets)
+            ``X @ coef_.T + intercept_``.
+        """
+        return self._scores(X)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the coefficient of determination, R^2.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            A row for each sample.
+        y : array_like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array_like of shape (n_samples,), optional
+            The weight s_i of each row, at least 0. By default all are 1.
+
+        Returns
+        -------
+        float
+            1 - sum s (y - prediction)^2 / sum s (y - mean)^2, averaged over the targets.
+        """
+        predicted = self.predict(X)
+        rows = len(predicted)
+        predicted, actual = predicted.reshape(rows, -1), _inputs.targets(y, rows).reshape(rows, -1)
+        if actual.shape != predicted.shape:
+            raise ValueError(f"y must have {predicted.shape[1]} target(s), not {actual.shape[1]}")
+        weights = None if sample_weight is None else _inputs.sample_weights(sample_weight, rows)
+        residual = np.average((actual - predicted) ** 2, 0, weights)
+        actual = actual - actual[0]  # so that a constant target has no variance at all
+        variance = np.average((actual - np.average(actual, 0, weights)) ** 2, 0, weights)
+        return float(
+            np.mean(1 - np.divide(residual, variance, np.sign(residual), where=variance > 0))
+        )
+
+
+class LinearClassifier(LinearModel):
+    """`coef_` has one row for two classes, and otherwise a row for each class."""
+
+    _estimator_type = "classifier"
+    _zero_is_positive: ClassVar[bool] = False
+    classes_: Array
+
+    def decision_function(self, X: ArrayLike) -> Array:
+        """Return the scores, ``X @ coef_.T + intercept_``.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            A row for each sample.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            For two classes there is one score, in favour of ``classes_[1]``.
+        """
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Return the class with the highest score.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            A row for each sample.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from `classes_`.
+        """
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            return self.classes_.take(scores >= 0.0 if self._zero_is_positive else scores > 0.0)
+        return np.asarray(self.classes_.take(greatest_columns(scores)))
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            A row for each sample.
+        y : array_like of shape (n_samples,)
+            The class labels: whole numbers or strings.
+        sample_weight : array_like of shape (n_samples,), optional
+            The weight s_i of each row, at least 0. By default all are 1.
+
+        Returns
+        -------
+        float
+            The weighted share of the rows that are classified correctly.
+        """
+        predicted = self.predict(X)
+        rows = len(predicted)
+        weights = None if sample_weight is None else _inputs.sample_weights(sample_weight, rows)
+        return float(np.average(predicted == _inputs.labels(y, rows), weights=weights))
+
+
+class SoftmaxClassifier(LinearClassifier):
+    """A classifier whose scores are log-probabilities, up to a constant in each row."""
+
+    @staticmethod
+    def _log_odds(scores: Array) -> Array:
+        """Return each class's score less the highest, as (classes, N): sums along N are quick."""
+        if scores.ndim == 1:
+            return np.minimum([-scores, scores], 0)
+        scores = np.ascontiguousarray(scores.T)
+        return np.asarray(scores - scores.max(axis=0))
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Return the probability of each class: the sigmoid or softmax of the scores.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            A row for each sample.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The columns are in the order of `classes_`.
+        """
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            odds = np.empty((len(scores), 2), scores.dtype)  # against each class
+            odds[:, 0], odds[:, 1] = scores, -scores
+            with np.errstate(over="ignore"):
+                np.exp(odds, out=odds)
+            odds += 1
+            return np.asarray(np.reciprocal(odds, out=odds))
+        odds = np.exp(self._log_odds(scores))
+        return np.ascontiguousarray((odds / odds.sum(axis=0)).T)
+
+    def predict_log_proba(self, X: ArrayLike) -> Array:
+        """Return the natural logarithms of `predict_proba`.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            A row for each sample.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            They stay finite where the probabilities underflow.
+        """
+        log_odds = self._log_odds(self.decision_function(X))
+        return np.ascontiguousarray((log_odds - np.log(np.exp(log_odds).sum(axis=0))).T)

@@ -1,0 +1,65 @@
+"""The training rows, as SGD and the iterative solvers take them."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastinfer import _checks, _parallel
+from fastinfer._checks import Array
+from fastinfer._kernels.core.workspace import padded
+from fastinfer._kernels.learning.moments import column_moments
+
+_MAX_FLOPS_PER_CALL = 1 << 25  # of a kernel; Ctrl-C is handled between calls
+
+
+def interruptible_spans(rows: int, columns: int, outputs: int) -> list[slice]:
+    """Cut a pass into pieces of some tens of milliseconds."""
+    return _parallel.spans(rows, max(_MAX_FLOPS_PER_CALL // ((columns + 32) * outputs), 1))
+
+
+def unit_mean(weights: Array, rows: Array) -> Array:
+    """Rescale weights so that those of `rows` average 1."""
+    if not len(weights):
+        return weights
+    chosen = weights[rows]
+    if not (peak := chosen.max()):
+        raise ValueError("the weights of the training or of the validation rows are all zero")
+    return np.asarray(weights / peak / (chosen / peak).mean())
+
+
+class Samples(NamedTuple):
+    """The listed `rows` of a data set, which is not copied."""
+
+    X: Array
+    y: Array  # flat float64: the targets, row by row, or the class indices
+    weights: Array  # empty, or averaging 1 over `rows`
+    rows: Array  # uint32
+
+    @classmethod
+    def of(cls, X: Array, y: Array, weights: Array, rows: Array | None = None) -> Self:
+        rows = np.arange(len(X), dtype=np.uint32) if rows is None else rows.astype(np.uint32)
+        return cls(X, np.ascontiguousarray(y, np.float64).ravel(), unit_mean(weights, rows), rows)
+
+    def subsample(self, count: int, rng: np.random.Generator) -> Self:
+        """Draw one row from each of `count` equal strata. Their weights may not average 1."""
+        stride = len(self.rows) // count
+        picked = np.arange(count) * stride + rng.integers(stride, size=count)
+        return self._replace(rows=self.rows[picked])
+
+    def moments(self) -> tuple[Array, Array]:
+        """Return the weighted mean and variance of each column, or report a NaN."""
+        X, d = self.X, self.X.shape[1]
+        heaviest = self.weights[self.rows].argmax() if len(self.weights) else 0
+        shift, sums = np.zeros(padded(d)), np.zeros(2 * padded(d))
+        shift[:d] = X[self.rows[heaviest]]  # so that a constant column has no variance at all
+        for span in interruptible_spans(len(self.rows), d, 1):
+            column_moments(X.dtype)(X, self.rows[span], self.weights, shift, sums)
+        if not np.isfinite(sums).all():
+            self.raise_not_finite()
+        offset, square = sums.reshape(2, -1)[:, :d] / len(self.rows)
+        return shift[:d] + offset, np.maximum(square - offset**2, 0)
+
+    def raise_not_finite(self) -> None:
+        """Raise the error that explains a sum that is not finite."""
+        _checks.finite(self.X, "X")
+        raise ValueError("X or y has values whose squares overflow float64; rescale them")

@@ -1,0 +1,157 @@
+"""A whole SGD fit: its epochs, its curves, and when it stops."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastinfer._checks import Array
+from fastinfer.learning._samples import Samples
+from fastinfer.learning._sgd.stream import Stream
+from fastinfer.learning._solvers.iterative import Estimate, Problem, descend, mean_loss
+
+# The automatic rate's first stage ends at whichever of these two comes first.
+_MAX_STEPS_PER_WEIGHT = 2000  # after so many, a stochastic step is mostly noise
+_MIN_EPOCH_GAIN = 0.1  # the share of the loss that an epoch must remove to earn another
+_WHOLE_EPOCH_STEPS = 100_000  # an epoch up to this long is never cut short
+_MAX_MERGED_ITEMS = 4096  # numbers in X, up to which sorting the rows costs little
+
+
+class Stopping(NamedTuple):
+    """The checked parameters that end a fit."""
+
+    max_iter: int
+    tol: float | None
+    n_iter_no_change: int
+    early_stopping: bool
+
+
+class Patience:
+    """Tell when a loss has failed to fall by `tol` for some epochs in a row."""
+
+    def __init__(self, stopping: Stopping, relative: bool) -> None:
+        self._stopping, self._relative = stopping, relative
+        self._best, self._misses = math.inf, 0
+
+    def is_exhausted(self, loss: float) -> bool:
+        if self._stopping.tol is None:
+            return False
+        needed = self._stopping.tol * (loss if self._relative else 1)
+        self._misses = self._misses + 1 if loss >= self._best - needed else 0
+        self._best = min(self._best, loss)
+        if self._misses < self._stopping.n_iter_no_change:
+            return False
+        self._misses = 0
+        return True
+
+
+def explicit_epochs(stream: Stream, samples: Samples, report: Any) -> Iterator[Estimate]:
+    """Run the recursion as given; the objective is the mean loss on the way, plus the penalty."""
+    order = samples.rows.copy()
+    while True:
+        loss = stream.epoch(samples, order, True, report)
+        coef, intercept = stream.weights()
+        yield Estimate(coef, intercept, loss + stream.settings.penalty(coef))
+
+
+def merge_duplicates(samples: Samples) -> Samples:
+    """Sort a small data set and merge equal rows, so that a weight of 2 is exactly a repeat."""
+    X, y, weights, rows = samples
+    if X.size > _MAX_MERGED_ITEMS or len(y) > _MAX_MERGED_ITEMS:
+        return samples
+    table = np.column_stack([X, y.reshape(len(X), -1)]) + 0.0  # adding 0 turns -0 into 0
+    rows = rows[weights[rows] > 0] if len(weights) else rows
+    if not np.isfinite(table).all():
+        samples.raise_not_finite()
+    keys = np.ascontiguousarray(table[rows]).view(f"V{table[0].nbytes}").ravel()
+    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+    totals = np.bincount(group, weights[rows] if len(weights) else None).astype(np.float64)
+    return Samples.of(X[rows[first]], table[rows[first], X.shape[1] :], totals)
+
+
+def automatic_epochs(
+    stream: Stream, samples: Samples, stopping: Stopping, report: Any, warm: bool
+) -> Iterator[Estimate]:
+    """Take stochastic steps while they pay, and then let the batch grow to the whole data.
+
+    Stochastic epochs remove most of the error cheaply but stall on correlated columns, on nearly
+    separable classes and in their own noise; preconditioned full-batch steps remove the rest.
+    """
+    settings, order = stream.settings, samples.rows.copy()
+    rng = np.random.default_rng(stream.seed if settings.shuffle else 0)
+    max_steps = _MAX_STEPS_PER_WEIGHT * (stream.columns + 1)
+    max_rows = max(max_steps, _WHOLE_EPOCH_STEPS) * (settings.batch_size or len(order))
+    rows = min(max_rows, len(order)) if settings.shuffle else None
+    previous_loss = math.inf
+    while not warm:
+        running_loss = stream.epoch(samples, order, True, report, rows)
+        if stream.t > max_steps or not running_loss < (1 - _MIN_EPOCH_GAIN) * previous_loss:
+            break
+        coef, intercept = stream.weights()
+        loss = mean_loss(samples, settings.loss, coef, intercept)
+        yield Estimate(coef, intercept, loss + settings.penalty(coef))
+        previous_loss = running_loss
+    moments = stream.moments()
+    if rows and rows < len(order) and not moments[1].all():  # a rare feature may have been missed
+        moments = samples.moments()
+    problem = Problem(samples, settings.loss, settings.penalty, settings.fit_intercept)
+    tol = stopping.tol or 0
+    for epoch in descend(problem, moments, *stream.weights(), tol, stopping.max_iter, rng):
+        yield epoch
+        stream.scalars["t"] += 1
+
+
+class History(NamedTuple):
+    """The model that a fit keeps, and its loss in each epoch."""
+
+    coef: Array
+    intercept: Array
+    training: list[float]
+    validation: list[float]
+    converged: bool
+    ill_conditioned: bool
+
+
+def train(
+    stream: Stream,
+    samples: Samples,
+    validation: Samples | None,
+    stopping: Stopping,
+    progress: Callable[[float, float], None],
+    warm: bool,
+) -> History:
+    """Run epochs until a rule in `stopping` ends them; early stopping keeps the best model."""
+    training: list[float] = []
+    held_out: list[float] = []
+
+    def report(share: float) -> None:
+        progress(len(training) + share, stopping.max_iter)
+
+    if stream.auto:
+        samples = merge_duplicates(samples) if stream.settings.shuffle else samples
+        epochs = automatic_epochs(stream, samples, stopping, report, warm)
+    else:
+        epochs = explicit_epochs(stream, samples, report)
+    patience, done = Patience(stopping, stream.auto), False
+    for epoch in epochs:
+        training.append(epoch.objective)
+        report(0)
+        if validation is not None:
+            held_out.append(
+                mean_loss(validation, stream.settings.loss, epoch.coef, epoch.intercept)
+            )
+        if not stopping.early_stopping or held_out[-1] <= min(held_out):
+            best = epoch
+        if stopping.early_stopping:
+            done = patience.is_exhausted(held_out[-1])
+        elif not stream.auto:  # a loss that keeps growing has not settled: it is diverging
+            done = patience.is_exhausted(epoch.objective) and epoch.objective <= 3 * training[0]
+        if done and stream.settings.learning_rate == "adaptive" and stream.scalars["step"] > 1e-6:
+            stream.scalars["step"] /= 5
+            done = False
+        done = done or (epoch.converged and stopping.tol is not None)
+        if done or len(training) == stopping.max_iter:
+            break
+    done = done or stopping.tol is None
+    return History(best.coef, best.intercept, training, held_out, done, best.ill_conditioned)
