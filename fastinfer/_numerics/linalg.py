@@ -1,6 +1,10 @@
-"""Products and factorisations that start quickly when small and answer Ctrl-C when large."""
+"""Matrix products and factorisations that answer Ctrl-C.
 
-import functools
+Every long call of BLAS or LAPACK in the package goes through a wrapper here. Each passes a rough
+count of operations to `interruptibly`, which runs a long call on a thread of its own. That needs
+the GIL released: NumPy's routines release it, and the others are called through `_call_lapack`.
+"""
+
 from typing import Any
 
 import numpy as np
@@ -10,36 +14,29 @@ from fastinfer._checks import Array
 from fastinfer._kernels.numerics import lapack as fortran
 from fastinfer._parallel import interruptibly
 
-_BRIEF = 1 << 28  # multiply-adds for which a SciPy wrapper may hold the GIL
-_WORK = 80  # numbers for each row: more than LAPACK's blocks need
+_WORKSPACE_PER_ROW = 80  # more than LAPACK's blocked algorithms need, which saves a size query
+_QR_BLOCK_SIZE = 16  # reflectors applied together: more use BLAS better, but add arithmetic
 
 
-@functools.cache
-def lapack(name: str, dtype: np.dtype[Any]) -> Any:
-    """Return a LAPACK routine. SciPy's functions take longer than a small problem does."""
-    from scipy.linalg import get_lapack_funcs
-
-    return get_lapack_funcs(name, dtype=dtype)
-
-
-def _released(name: str, matrix: Array, operations: float, *arguments: Any) -> int:
+def _call_lapack(name: str, matrix: Array, operations: float, *arguments: Any) -> int:
     """Run the routine for the dtype of `matrix` without the GIL, and return its `info`."""
     name = ("z" if matrix.dtype.kind == "c" else "d") + name
     return interruptibly(lambda: fortran.call(name, *arguments), operations)
 
 
-def _by_columns(matrix: Array, dtype: DTypeLike | None = None) -> Array:
-    """Return a copy in Fortran order."""
+def _fortran_copy(matrix: Array, dtype: DTypeLike | None = None) -> Array:
+    """Return a copy in column-major order, for LAPACK to overwrite."""
     return interruptibly(lambda: np.array(matrix, dtype, order="F"), 100 * matrix.size)
 
 
 def adjoint(matrix: Array) -> Array:
+    """Return the conjugate transpose, which formulas here write with a prime."""
     return matrix.T.conj() if matrix.dtype.kind == "c" else matrix.T
 
 
-def product(a: Array, b: Array) -> Array:
+def product(a: Array, b: Array, out: Array | None = None) -> Array:
     """Return ``a @ b`` for two matrices."""
-    return np.asarray(interruptibly(lambda: a @ b, a.size * b.shape[1]))
+    return np.asarray(interruptibly(lambda: np.matmul(a, b, out=out), a.size * b.shape[1]))
 
 
 def gram(root: Array) -> Array:
@@ -49,7 +46,7 @@ def gram(root: Array) -> Array:
 
 
 def eigenvalues(matrix: Array) -> Array:
-    """Return the rising eigenvalues of a Hermitian matrix, from its lower triangle."""
+    """Return the ascending eigenvalues of a Hermitian matrix, from its lower triangle."""
     return interruptibly(lambda: np.linalg.eigvalsh(matrix), 4 * len(matrix) ** 3)
 
 
@@ -59,71 +56,89 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
 
 
 def last_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
-    """Return the last `count` pairs of `eigh`, for a real matrix."""
-    n, copy, found = len(matrix), _by_columns(matrix.T, float), np.zeros(1, np.intc)
-    values, vectors, whole = np.empty(n), np.empty((count, n)).T, np.empty((12, n), np.intc)
-    wanted = 0.0, 0.0, n - count + 1, n, 0.0, found
-    spaces = whole[:2], np.empty(_WORK * n), _WORK * n, whole[2:], 10 * n
-    arguments = "V", "I", "L", n, copy, n, *wanted, values, vectors, n, *spaces
+    """Return the last `count` pairs of `eigh` for a real matrix, by LAPACK's syevr."""
+    n = len(matrix)
+    copy = _fortran_copy(matrix.T, float)
+    values, vectors = np.empty(n), np.empty((n, count), order="F")
+    found, support = np.zeros(1, np.intc), np.empty(2 * n, np.intc)
+    work, integer_work = np.empty(_WORKSPACE_PER_ROW * n), np.empty(10 * n, np.intc)
+    problem = "V", "I", "L", n, copy, n  # with vectors, chosen by index, from the lower triangle
+    selection = 0.0, 0.0, n - count + 1, n, 0.0  # VL, VU, IL, IU, ABSTOL
+    outputs = found, values, vectors, n, support
+    workspace = work, len(work), integer_work, len(integer_work)
+    info = _call_lapack("syevr", copy, 4 * n**3, *problem, *selection, *outputs, *workspace)
     # Where the cut falls among equal eigenvalues, LAPACK may fail, or find too few and not say so.
-    if _released("syevr", copy, 4 * n**3, *arguments) or found[0] != count:
+    if info or found[0] != count:
         values, vectors = eigh(matrix)
         return values[-count:], vectors[:, -count:]
     return values[:count], vectors
 
 
 def svd(matrix: Array, *, full: bool = False) -> tuple[Array, Array, Array]:
-    operations = 20 * matrix.size * (max if full else min)(matrix.shape)
-    return interruptibly(lambda: np.linalg.svd(matrix, full), operations)
+    """Return U, the singular values and V' by divide and conquer; `full` makes U and V square."""
+    side = max(matrix.shape) if full else min(matrix.shape)
+    return interruptibly(lambda: np.linalg.svd(matrix, full), 20 * matrix.size * side)
 
 
 def svd_by_qr_iteration(matrix: Array) -> tuple[Array, Array]:
-    """Return all the left singular vectors of a tall matrix, and the singular values."""
-    (m, n), copy = matrix.shape, _by_columns(matrix)
-    left, values = np.empty((m, m), copy.dtype).T, np.empty(n)
-    work = np.empty(_WORK * m, copy.dtype)
-    spaces = work, len(work), *[np.empty(5 * n)] * (copy.dtype.kind == "c")
-    arguments = "A", "N", m, n, copy, m, values, left, m, work, 1, *spaces
-    if _released("gesvd", copy, 100 * m**3, *arguments):
+    """Return all the left singular vectors of a tall matrix, and the singular values (gesvd)."""
+    m, n = matrix.shape
+    copy = _fortran_copy(matrix)
+    left, values = np.empty((m, m), copy.dtype, order="F"), np.empty(n)
+    work = np.empty(_WORKSPACE_PER_ROW * m, copy.dtype)
+    problem = "A", "N", m, n, copy, m  # all of U and none of V
+    outputs = values, left, m, work, 1  # `work` stands in for V, which is not touched
+    workspace = [work, len(work)]
+    if copy.dtype.kind == "c":
+        workspace.append(np.empty(5 * n))
+    if _call_lapack("gesvd", copy, 100 * m**3, *problem, *outputs, *workspace):
         raise np.linalg.LinAlgError("SVD did not converge")
     return left, values
 
 
 def qr(matrix: Array, mode: Any = "reduced") -> Any:
+    """Return `numpy.linalg.qr` of the matrix."""
     return interruptibly(lambda: np.linalg.qr(matrix, mode), 4 * matrix.size * min(matrix.shape))
 
 
-def pivoted_cholesky(matrix: Array, tolerance: float) -> tuple[Array, Array]:
-    """Return L and the order in which L L' = `matrix`, which must be zero above its diagonal.
+def qr_append_rows(upper: Array, rows: Array) -> Array:
+    """Return the R of the QR factorisation of the triangle `upper` with `rows` below it (tpqrt)."""
+    m, n = rows.shape
+    upper, rows = _fortran_copy(upper), _fortran_copy(rows, upper.dtype)
+    block = min(n, _QR_BLOCK_SIZE)
+    reflectors, work = np.empty((2, block * n), upper.dtype)
+    arguments = m, n, 0, block, upper, n, rows, m, reflectors, block, work
+    _call_lapack("tpqrt", upper, 2 * m * n**2, *arguments)
+    return upper
 
-    L has a column for each pivot above `tolerance`.
+
+def pivoted_cholesky(matrix: Array, tolerance: float) -> tuple[Array, Array]:
+    """Return L and the order of variables in which L L' = `matrix` (pstrf).
+
+    `matrix` must be zero above its diagonal. L has a column for each pivot above `tolerance`.
     """
     n = len(matrix)
-    if n**3 < _BRIEF:
-        factor, pivots, rank, _ = lapack("pstrf", matrix.dtype)(matrix, tolerance, True)
-    else:
-        factor, pivots, found = _by_columns(matrix), np.empty(n, np.intc), np.empty(1, np.intc)
-        arguments = "L", n, factor, n, pivots, found, tolerance, np.empty(2 * n)
-        _released("pstrf", factor, n**3, *arguments)
-        rank = found[0]
-    if rank == 1 and matrix.diagonal().real.max() <= tolerance:  # LAPACK takes the first regardless
-        rank = 0
-    return factor[:, :rank], pivots - np.intp(1)
+    factor = _fortran_copy(matrix)
+    pivots, rank = np.empty(n, np.intc), np.zeros(1, np.intc)
+    _call_lapack("pstrf", factor, n**3, "L", n, factor, n, pivots, rank, tolerance, np.empty(2 * n))
+    if rank[0] == 1 and matrix.diagonal().real.max() <= tolerance:
+        rank[0] = 0  # LAPACK takes the first pivot whatever its size
+    return factor[:, : rank[0]], pivots - np.intp(1)
 
 
-def substitute(triangle: Array, columns: Array, *, lower: bool, transposed: bool = False) -> Array:
+def solve_triangular(
+    triangle: Array, columns: Array, *, lower: bool, transposed: bool = False
+) -> Array:
     """Solve T x = b, or T' x = b if `transposed`, for each column b. T must not be singular."""
     if not columns.size:
         return columns
-    n, dtype = len(triangle), np.promote_types(triangle.dtype, columns.dtype)
-    if n * columns.size < _BRIEF:
-        return np.asarray(lapack("trtrs", dtype)(triangle, columns, lower, 2 * transposed)[0])
+    n, count = columns.shape
+    dtype = np.result_type(triangle, columns, np.float64)
     if not (triangle.flags.f_contiguous and triangle.dtype == dtype):
-        triangle = _by_columns(triangle, dtype)
-    solution = _by_columns(columns, dtype)
-    form = "UL"[lower], "NC"[transposed], "N"
-    arguments = *form, n, columns.shape[1], triangle, n, solution, n
-    _released("trtrs", solution, n * columns.size, *arguments)
+        triangle = _fortran_copy(triangle, dtype)
+    solution = _fortran_copy(columns, dtype)
+    form = "L" if lower else "U", "C" if transposed else "N", "N"
+    _call_lapack("trtrs", solution, n * n * count, *form, n, count, triangle, n, solution, n)
     return solution
 
 
@@ -136,7 +151,7 @@ def cholesky(matrix: Array) -> Array | None:
 
 
 def singular_values(matrix: Array) -> Array:
-    """Return the falling singular values."""
+    """Return the descending singular values."""
     operations = 8 * matrix.size * min(matrix.shape)
     return interruptibly(lambda: np.linalg.svd(matrix, compute_uv=False), operations)
 
@@ -162,10 +177,11 @@ def updated_qr(top: Array, rows: Array, height: int | None = None) -> Array:
     """Return the first `height` rows of R in the QR of real `rows` stacked under an earlier R."""
     stack = np.empty((len(top) + len(rows), top.shape[1]), order="F")
     stack[: len(top)], stack[len(top) :] = top, rows
-    if stack.size * min(stack.shape) < 1 << 33:  # geqrt is quicker, but holds the GIL
-        stack = lapack("geqrt", stack.dtype)(min(32, *stack.shape), stack, overwrite_a=True)[0]
-    else:
-        stack = householder_qr(stack)[1]
+    m, n = stack.shape
+    block = min(32, m, n)
+    reflectors, work = np.empty((2, block * n))
+    arguments = m, n, block, stack, m, reflectors, block, work
+    _call_lapack("geqrt", stack, 2 * m * n * min(m, n), *arguments)
     return np.asarray(np.triu(stack[: height or len(top)]))
 
 

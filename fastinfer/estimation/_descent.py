@@ -5,11 +5,14 @@ from numpy.typing import ArrayLike
 
 from fastinfer import DivergenceError, _checks
 from fastinfer._checks import Array
-from fastinfer._numerics.covariance import Covariance, square, vector
-from fastinfer._numerics.linalg import eigenvalues, product
+from fastinfer._numerics.covariance import Covariance, as_square_matrix, as_vector
+from fastinfer._numerics.linalg import (
+    eigenvalues,
+    product,
+)
 
 MAX_PATH_NUMBERS = 1 << 28
-_LONGEST_STRIDE = 4096
+_MAX_STRIDE = 4096  # steps taken at once: more save Python's time, but leave the cache
 
 
 def steepest_descent(
@@ -20,40 +23,83 @@ def steepest_descent(
     iterations: int,
     start: ArrayLike | None = None,
 ) -> Array:
-    """Return the path of w <- w + step (r - R w), with R = `corr_x` and r = `corr_xy`.
+    """Return the path of steepest descent on the mean squared error, w <- w + step (p - R w).
 
-    Row 0 is `start` (zero unless given) and row k the weights after k steps. The path tends to
-    the Wiener solution if step < 2 / the largest eigenvalue of R; any other step raises
-    `DivergenceError`.
+    Parameters
+    ----------
+    corr_x : array_like, shape (n, n)
+        R, the correlation matrix of the input.
+    corr_xy : array_like, shape (n,)
+        p, the correlation of the input with the target.
+    step : float
+        The step size, above 0.
+    iterations : int
+        The number of steps.
+    start : array_like, shape (n,), optional
+        The first weights, zero by default.
 
+    Returns
+    -------
+    ndarray, shape (iterations + 1, n)
+        Row k holds the weights after k steps. They tend to the Wiener solution R^-1 p.
+
+    Raises
+    ------
+    DivergenceError
+        If `step` is 2 / (the largest eigenvalue of R) or more.
+
+    References
+    ----------
+    Haykin, "Adaptive Filter Theory", 4th ed., 2002, chapter 4.
+
+    Examples
+    --------
+    >>> from fastinfer.estimation import steepest_descent
     >>> steepest_descent([[2, 0], [0, 1]], [2, 1], 0.25, iterations=2)
     array([[0.    , 0.    ],
            [0.5   , 0.25  ],
            [0.75  , 0.4375]])
     """
-    matrix = Covariance(square(corr_x, "corr_x"), "corr_x").matrix
+    matrix = Covariance(as_square_matrix(corr_x, "corr_x"), "corr_x").matrix
     size = len(matrix)
-    cross = vector(np.atleast_1d(_checks.unmasked(corr_xy, "corr_xy")), "corr_xy", size)
-    first = vector(start, "start", size)
+    cross = as_vector(np.atleast_1d(_checks.unmasked(corr_xy, "corr_xy")), "corr_xy", size)
+    first = as_vector(start, "start", size)
     step = _checks.number(step, "step", above=0)
     iterations = _checks.integer(iterations, "iterations", 0, MAX_PATH_NUMBERS // size)
-    # No eigenvalue exceeds the trace, which often settles the matter.
-    largest = sum(matrix.diagonal().real.tolist())
-    if step * largest >= 2 and step * (largest := float(eigenvalues(matrix)[-1])) >= 2:
+    _require_stable(matrix, step)
+    return _path(matrix, cross, first, step, iterations)
+
+
+def _require_stable(matrix: Array, step: float) -> None:
+    if step * sum(matrix.diagonal().real.tolist()) < 2:  # no eigenvalue exceeds the trace
+        return
+    largest = float(eigenvalues(matrix)[-1])
+    if step * largest >= 2:
         raise DivergenceError(
             f"steepest descent diverges from iteration 1 with step {step:g}: the error is "
             f"multiplied by {1 - step * largest:.6g} each time. A step of {1 / largest:.6g} is "
             f"stable, as is any below {2 / largest:.6g}"
         )
+
+
+def _path(matrix: Array, cross: Array, first: Array, step: float, iterations: int) -> Array:
+    """Fill the path many rows at a time, by repeated squaring.
+
+    With w as a row, s steps are w <- w + b - w D, so the last s rows give the next s in one
+    product. Twice as many steps have D <- 2 D - D D and b <- 2 b - b D.
+    """
+    size = len(matrix)
     path = np.empty((iterations + 1, size), np.result_type(matrix, cross, first))
     path[0] = first
-    # Any number of steps together are w <- w + push - w pull, so the rows already known give as
-    # many more at once. Doubling the stride costs about what `size` steps do.
-    pull, push, stride, known = step * matrix.T, step * cross, 1, 1
-    while known <= iterations:
-        earlier = path[known - stride : min(known, len(path) - stride)]
-        path[known : known + stride] = earlier + (push - product(earlier, pull))
-        known += stride
-        if stride < _LONGEST_STRIDE and 2 * stride <= known < iterations - 2 * size:
-            pull, push, stride = 2 * pull - product(pull, pull), 2 * push - push @ pull, 2 * stride
+    decay, drive = step * matrix.T, step * cross  # D and b
+    stride = filled = 1
+    while filled <= iterations:
+        earlier = path[filled - stride : min(filled, len(path) - stride)]
+        path[filled : filled + stride] = earlier + (drive - product(earlier, decay))
+        filled += stride
+        squaring_pays = iterations - filled > 2 * size  # it costs about what `size` steps do
+        if squaring_pays and stride < _MAX_STRIDE and 2 * stride <= filled:
+            drive = 2 * drive - drive @ decay
+            decay = 2 * decay - product(decay, decay)
+            stride *= 2
     return path

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,26 +14,41 @@ from fastinfer._numerics.covariance import (
     EPS,
     MAX_DIMENSION,
     Covariance,
-    like,
-    rounding,
-    square,
-    vector,
+    as_square_matrix,
+    as_vector,
 )
 from fastinfer._numerics.linalg import gram, product
-from fastinfer._numerics.rows import ZERO, affine, rows
-from fastinfer._numerics.scatter import samples, scatter
+from fastinfer._numerics.precision import in_precision_of, machine_epsilon
+from fastinfer._numerics.rows import NO_OFFSET, affine, as_rows
+from fastinfer._numerics.scatter import as_samples, scatter
 from fastinfer._results import Result
-from fastinfer.estimation._mmse import regress
+from fastinfer._stored import State
+from fastinfer.estimation._arguments import as_indices, require_same_field
+from fastinfer.estimation._mmse import gain_and_error
 
 MAX_SAMPLED_NUMBERS = 1 << 31
-_BLOCK_ITEMS = 1 << 17
+_BLOCK_NUMBERS = 1 << 17  # few enough to stay in the cache
+_MIN_BLOCK_ROWS = 512  # enough to keep BLAS efficient
 
 
 class Gaussian(Result):
-    """A Gaussian vector. `cov` may be singular; a complex vector is circularly symmetric.
+    """A Gaussian vector with mean m and covariance K = E[(x - m)(x - m)'].
 
-    >>> g = Gaussian([0, 0], [[4, 2], [2, 2]])
-    >>> given = g.condition([0], [2])
+    Parameters
+    ----------
+    mean : array_like, shape (n,)
+        m. One number serves for all coordinates.
+    cov : array_like, shape (n, n)
+        K, which may be singular. If it or m is complex, the vector is circularly symmetric.
+
+    References
+    ----------
+    Anderson, "An Introduction to Multivariate Statistical Analysis", 3rd ed., 2003, chapter 2.
+
+    Examples
+    --------
+    >>> from fastinfer.estimation import Gaussian
+    >>> given = Gaussian([0, 0], [[4, 2], [2, 2]]).condition([0], [2])
     >>> given.mean, given.cov.round(12)
     (array([1.]), array([[1.]]))
     """
@@ -40,45 +56,75 @@ class Gaussian(Result):
     mean: Array
     cov: Array
     if TYPE_CHECKING:  # not fields
-        _eps: float  # the rounding error in `cov`
-        _inherited: Array | float  # the deviations of what it was derived from
+        _eps: float  # the relative rounding error in `cov`
+        # The standard deviations of the Gaussian that this one came from, or 0. Its rounding
+        # errors are relative to those, which matters in judging what lies on the support.
+        _parent_scale: Array | float
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
-        covariance = Covariance(square(cov, "cov"), "cov")
-        centre = vector(_checks.unmasked(mean, "mean"), "mean", covariance.size)
-        self._adopt(centre, covariance.matrix, _covariance=covariance, _inherited=0)
+        covariance = Covariance(as_square_matrix(cov, "cov"), "cov")
+        mean = as_vector(_checks.unmasked(mean, "mean"), "mean", covariance.size)
+        self._set_moments(mean, covariance.matrix, covariance.eps, 0)
+        vars(self)["_covariance"] = covariance
 
-    def _adopt(self, mean: Array, cov: Array, **hidden: Any) -> None:
+    def _set_moments(
+        self, mean: Array, cov: Array, eps: float, parent_scale: Array | float
+    ) -> None:
         mean = mean.astype(np.promote_types(mean.dtype, cov.dtype))
         mean.setflags(write=False)
         cov.setflags(write=False)
-        vars(self).update(hidden, mean=mean, cov=cov)
+        vars(self).update(mean=mean, cov=cov, _eps=eps, _parent_scale=parent_scale)
 
     @classmethod
     def _derived(
-        cls, mean: Array, cov: Array, eps: float = EPS, scale: Array | float = 0
+        cls, mean: Array, cov: Array, eps: float = EPS, parent_scale: Array | float = 0
     ) -> "Gaussian":
         """Take a `cov` that is valid by construction, and so need not be factored yet."""
         if not math.isfinite(cov.diagonal().real.max()):
             raise ValueError("the covariance overflows double precision; choose larger units")
         _checks.finite(mean, "mean")
         derived = object.__new__(cls)
-        derived._adopt(mean, cov, _eps=eps, _inherited=scale)
+        derived._set_moments(mean, cov, eps, parent_scale)
         return derived
+
+    def _to_state(self) -> State:
+        # The factor is kept because rounding settles ties between pivots, and so what a seed draws.
+        state = dict(vars(self))
+        covariance = state.pop("_covariance", None)
+        state["factorisation"] = covariance and (covariance.cholesky, covariance.order)
+        state["eps"], state["parent_scale"] = state.pop("_eps"), state.pop("_parent_scale")
+        return state
+
+    def _from_state(self, state: State) -> None:
+        self._set_moments(*(state.pop(key) for key in ("mean", "cov", "eps", "parent_scale")))
+        if factorisation := state.pop("factorisation"):
+            state["_covariance"] = Covariance(self.cov, "cov", self._eps, None, factorisation)
+        super()._from_state(state)
 
     @functools.cached_property
     def _covariance(self) -> Covariance:
         return Covariance(self.cov, "cov", self._eps)
 
-    @functools.cached_property
-    def _scale(self) -> Array:
-        """The deviations, or those it was derived from, whose rounding it inherits."""
-        return np.asarray(np.maximum(self._covariance.deviations, self._inherited))
+    @property
+    def _error_scale(self) -> Array:
+        """The size, for each coordinate, to which its rounding errors are relative."""
+        return np.asarray(np.maximum(self._covariance.deviations, self._parent_scale))
 
     @classmethod
     def fit(cls, X: ArrayLike) -> "Gaussian":
-        """Return the maximum-likelihood fit to the rows of X; its covariance divides by N."""
-        X = samples(X, "X")
+        """Fit a Gaussian to samples by maximum likelihood.
+
+        Parameters
+        ----------
+        X : array_like, shape (N, n)
+            A sample in each row. A 1-D array is N samples of one variable.
+
+        Returns
+        -------
+        Gaussian
+            With the sample mean m and the covariance sum (x - m)(x - m)' / N.
+        """
+        X = as_samples(X, "X")
         if not len(X):
             raise ValueError("X must hold at least 1 sample, not 0")
         found = scatter(X)
@@ -86,72 +132,131 @@ class Gaussian(Result):
 
     @property
     def rank(self) -> int:
-        """The dimension of the subspace that the vector lies in."""
+        """The rank of `cov`: the dimension of the support."""
         return self._covariance.rank
 
     def mahalanobis(self, x: ArrayLike) -> Array:
-        """Return sqrt((x - m)' K^-1 (x - m)) for x or each row; infinity off the support."""
-        return self._of_distance(x, np.sqrt)
+        """Return the Mahalanobis distance sqrt((x - m)' K^-1 (x - m)).
+
+        Parameters
+        ----------
+        x : array_like, shape (..., n)
+            Points, along the last axis.
+
+        Returns
+        -------
+        ndarray, shape (...)
+            The distances, which are infinite off the support of a singular Gaussian.
+        """
+        return self._map_squared_distances(x, np.sqrt)
 
     def logpdf(self, x: ArrayLike) -> Array:
-        """Return the log density at x, or at each point along the last axis of x.
+        """Return the log density, -(d^2 + ln det(2 pi K)) / 2 at the Mahalanobis distance d.
 
-        With a singular covariance it is the density within the support, and -inf elsewhere.
+        For a complex vector it is -(d^2 + ln det(pi K)).
+
+        Parameters
+        ----------
+        x : array_like, shape (..., n)
+            Points, along the last axis.
+
+        Returns
+        -------
+        ndarray, shape (...)
+            For a singular K, the log density within the support, and -inf elsewhere.
         """
-        circular = self.mean.dtype.kind == "c"
-        constant = self.rank * math.log(math.pi if circular else 2 * math.pi)
-        constant += self._covariance.log_determinant
-        return self._of_distance(x, lambda squares: (squares + constant) / (-1 if circular else -2))
+        divisor = 1 if self.mean.dtype.kind == "c" else 2
+        constant = self.rank * math.log(divisor * math.pi) + self._covariance.log_determinant
+        return self._map_squared_distances(x, lambda squares: (squares + constant) / -divisor)
 
     def pdf(self, x: ArrayLike) -> Array:
-        """Return the exponential of `logpdf`."""
+        """Return the density, the exponential of `logpdf`.
+
+        Parameters
+        ----------
+        x : array_like, shape (..., n)
+            Points, along the last axis.
+
+        Returns
+        -------
+        ndarray, shape (...)
+        """
         return np.exp(self.logpdf(x))
 
-    def _of_distance(self, x: ArrayLike, finish: Any) -> Array:
+    def _blocks(self, count: int) -> list[slice]:
+        return _parallel.spans(count, max(_BLOCK_NUMBERS // len(self.mean), _MIN_BLOCK_ROWS))
+
+    def _map_squared_distances(self, x: ArrayLike, function: Callable[[Array], Array]) -> Array:
         given = _checks.unmasked(x, "x")
-        if given.ndim > 2:  # a grid of points, as for a contour plot
+        if given.ndim > 2:
             flat = given.reshape(math.prod(given.shape[:-1]), given.shape[-1])
-            return self._of_distance(flat, finish).reshape(given.shape[:-1])
-        points, lone = rows(given, "x", len(self.mean))
-        self._require_same_field(points, "x")
-        covariance, squares = self._covariance, np.empty(len(points))
-        if singular := len(covariance.tied):
+            return self._map_squared_distances(flat, function).reshape(given.shape[:-1])
+        points, is_single = as_rows(given, "x", len(self.mean))
+        require_same_field(points, "x", self.mean)
+        covariance = self._covariance
+        is_singular = covariance.rank < covariance.size
+        if is_singular:  # NaN in a dependent coordinate would not reach the distance
             _checks.finite(points, "x")
-        for span in _parallel.spans(len(points), max(_BLOCK_ITEMS // len(self.mean), 512)):
+        squares = np.empty(len(points))
+        for span in self._blocks(len(points)):
             squares[span] = covariance.squared_distances(points[span], self.mean)
-            if singular:
-                squares[span][self._off_support(covariance, points[span])] = np.inf
-        if len(squares) and not math.isfinite(squares[squares.argmax()]):  # NaN counts as greatest
+            if is_singular:
+                squares[span][self._off_support(covariance, points[span], slice(None))] = np.inf
+        if not math.isfinite(squares.max(initial=0)):
             _checks.finite(points, "x")
-        result = like(finish(squares), points.dtype)
-        return result[0] if lone else result
+        result = in_precision_of(function(squares), points.dtype)
+        return result[0] if is_single else result
 
-    def _off_support(self, covariance: Covariance, points: Array, axes: Any = slice(None)) -> Array:
-        """Allow for the rounding of the covariance of `axes`, and for that of the points."""
-        gaps = (points - self.mean[axes]).T
-        blur = np.abs(points.T) * (rounding(points) / covariance.noise**0.5)
-        return covariance.outside(gaps, self._scale[axes, None] + np.abs(gaps) + blur)
-
-    def _require_same_field(self, values: Array, name: str) -> None:
-        if values.dtype.kind == "c" and self.mean.dtype.kind != "c":
-            raise TypeError(f"{name} must be real, as this Gaussian is, not {values.dtype}")
+    def _off_support(self, covariance: Covariance, points: Array, indices: Array | slice) -> Array:
+        """Tell which points cannot occur in the coordinates `indices`, which have `covariance`."""
+        centred = (points - self.mean[indices]).T
+        # `outside_range` multiplies by sqrt(rank_tolerance), which leaves the points' own rounding.
+        rounding = np.abs(points.T) * (machine_epsilon(points) / covariance.rank_tolerance**0.5)
+        magnitudes = self._error_scale[indices, None] + np.abs(centred) + rounding
+        return covariance.outside_range(centred, magnitudes)
 
     def sample(self, size: int | None = None, *, rng: Rng = None) -> Array:
-        """Return `size` independent draws as rows, or one draw as a vector."""
-        width, parts = len(self.mean), self.mean.itemsize // 8
-        count = (
-            1 if size is None else _checks.integer(size, "size", 0, MAX_SAMPLED_NUMBERS // width)
-        )
+        """Draw m + A z, where A A' = K and z is standard normal.
+
+        Parameters
+        ----------
+        size : int, optional
+            The number of independent draws.
+        rng : int, Generator or None
+            The seed or source. What a seed gives depends on the last bits of `cov`.
+
+        Returns
+        -------
+        ndarray, shape (size, n), or (n,) without `size`
+        """
+        width = len(self.mean)
+        count = 1
+        if size is not None:
+            count = _checks.integer(size, "size", 0, MAX_SAMPLED_NUMBERS // width)
         generator = _checks.generator(rng)
-        mixing = self._covariance.root.T / math.sqrt(parts)
+        real_parts = 2 if self.mean.dtype.kind == "c" else 1
+        mixing = self._covariance.root.T / math.sqrt(real_parts)
         draws = np.empty((count, width), self.mean.dtype)
-        for span in _parallel.spans(count, max(_BLOCK_ITEMS // width, 512)):
-            white = generator.standard_normal((span.stop - span.start, self.rank * parts))
-            draws[span] = affine(white.view(self.mean.dtype), "", ZERO, mixing, self.mean)
+        for span in self._blocks(count):
+            white = generator.standard_normal((span.stop - span.start, self.rank * real_parts))
+            draws[span] = affine(white.view(self.mean.dtype), "", NO_OFFSET, mixing, self.mean)
         return draws[0] if size is None else draws
 
     def transform(self, H: ArrayLike, b: ArrayLike | None = None) -> "Gaussian":
-        """Return the distribution of H x + b: its mean is H m + b and its covariance H K H'."""
+        """Return the distribution of H x + b.
+
+        Parameters
+        ----------
+        H : array_like, shape (k, n)
+            A vector is one row, and a number scales every coordinate.
+        b : array_like, shape (k,), optional
+            Zero by default.
+
+        Returns
+        -------
+        Gaussian
+            With mean H m + b and covariance H K H'.
+        """
         given = _checks.array(H, "H", ndim=(0, 1, 2), allow_complex=True, dtype=np.float64)
         H = np.atleast_2d(given) if given.ndim else given * np.eye(len(self.mean))
         if H.shape[1] != len(self.mean) or not 0 < len(H) <= MAX_DIMENSION:
@@ -159,55 +264,66 @@ class Gaussian(Result):
                 f"H must have {len(self.mean)} columns and 1 to {MAX_DIMENSION} rows, "
                 f"not shape {given.shape}"
             )
-        shift = vector(b, "b", len(H))
-        self._require_same_field(H, "H")
-        self._require_same_field(shift, "b")
+        shift = as_vector(b, "b", len(H))
+        require_same_field(H, "H", self.mean)
+        require_same_field(shift, "b", self.mean)
         with np.errstate(over="ignore", invalid="ignore"):
             root = product(H, self._covariance.root)
-            root[np.abs(root) < 8 * EPS * product(np.abs(H), np.abs(self._covariance.root))] = 0
-            return self._derived(H @ self.mean + shift, gram(root), scale=np.abs(H) @ self._scale)
+            # An entry below the rounding error of its sum is a cancellation, so make it exact.
+            rounding = 8 * EPS * product(np.abs(H), np.abs(self._covariance.root))
+            root[np.abs(root) < rounding] = 0
+            parent_scale = np.abs(H) @ self._error_scale
+            return self._derived(H @ self.mean + shift, gram(root), EPS, parent_scale)
 
     def marginal(self, indices: ArrayLike) -> "Gaussian":
-        """Return the distribution of the given coordinates, in the order given."""
-        kept = self._indices(indices)
+        """Return the distribution of some coordinates.
+
+        Parameters
+        ----------
+        indices : array_like of int or bool
+            The coordinates to keep, in the order wanted, or a mask of them.
+
+        Returns
+        -------
+        Gaussian
+        """
+        kept = as_indices(indices, len(self.mean))
         if not len(kept):
             raise ValueError("indices must name at least one coordinate")
-        cov = self.cov[kept[:, None], kept]
-        return self._derived(self.mean[kept], cov, self._covariance.eps, self._scale[kept])
+        cov = self.cov[np.ix_(kept, kept)]
+        return self._derived(self.mean[kept], cov, self._eps, self._error_scale[kept])
 
     def condition(self, indices: ArrayLike, values: ArrayLike) -> "Gaussian":
-        """Return the distribution of the remaining coordinates, given `values` for those named."""
-        seen = self._indices(indices)
-        rest = np.flatnonzero(np.bincount(seen, minlength=len(self.mean)) == 0)
+        """Return the distribution of the other coordinates y, given that some, x, are known.
+
+        Parameters
+        ----------
+        indices : array_like of int or bool
+            The coordinates of x, or a mask of them.
+        values : array_like
+            Their values, which must lie on the support of x.
+
+        Returns
+        -------
+        Gaussian
+            With mean m_y + K_yx K_x^-1 (x - m_x) and covariance K_y - K_yx K_x^-1 K_xy.
+        """
+        known = as_indices(indices, len(self.mean))
+        rest = np.delete(np.arange(len(self.mean)), known)
         if not len(rest):
             raise ValueError("indices must leave at least one coordinate")
-        observed = vector(_checks.unmasked(values, "values"), "values", len(seen))
-        self._require_same_field(observed, "values")
-        if not len(seen):
+        observed = as_vector(_checks.unmasked(values, "values"), "values", len(known))
+        require_same_field(observed, "values", self.mean)
+        if not len(known):
             return self
-        eps = self._covariance.eps
-        known = Covariance(self.cov[seen[:, None], seen], "cov", eps)
-        as_given = like(observed, np.asarray(values).dtype)
-        if len(known.tied) and self._off_support(known, as_given[None], seen)[0]:
+        cov_x = Covariance(self.cov[np.ix_(known, known)], "cov", self._eps)
+        as_given = in_precision_of(observed, np.asarray(values).dtype)
+        if len(cov_x.dependent) and self._off_support(cov_x, as_given[None], known)[0]:
             raise ValueError(
                 f"values {observed} cannot occur: those coordinates are constant or "
                 "linearly dependent, and these values lie off their support"
             )
-        gain, error = regress(
-            known, self.cov[rest[:, None], seen], self.cov[rest[:, None], rest], eps
-        )
-        mean = self.mean[rest] + gain @ (observed - self.mean[seen])
-        return self._derived(mean, error, scale=self._scale[rest])
-
-    def _indices(self, indices: ArrayLike) -> Array:
-        given, size = np.atleast_1d(_checks.unmasked(indices, "indices")), len(self.mean)
-        if given.dtype.kind == "b" and given.shape == (size,):
-            return np.flatnonzero(given)
-        if given.ndim > 1 or (given.size and given.dtype.kind not in "iu"):
-            raise TypeError(f"indices must be integers or {size} booleans, not {indices!r}")
-        if (beyond := (given < -size) | (given >= size)).any():
-            raise ValueError(f"indices must be from 0 to {size - 1}, not {given[beyond][0]}")
-        chosen = given.astype(np.intp) % size
-        if len(set(chosen.tolist())) < len(chosen):
-            raise ValueError(f"indices must not repeat, as {given} do")
-        return chosen
+        cov_yx, cov_y = self.cov[np.ix_(rest, known)], self.cov[np.ix_(rest, rest)]
+        gain, error_cov = gain_and_error(cov_x, cov_yx, cov_y, self._eps)
+        mean = self.mean[rest] + gain @ (observed - self.mean[known])
+        return self._derived(mean, error_cov, EPS, self._error_scale[rest])

@@ -5,21 +5,38 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastinfer import _checks
+from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.estimation import toeplitz
-from fastinfer._numerics.covariance import EPS, Covariance, double, like, rounding
+from fastinfer._numerics.covariance import EPS, Covariance
+from fastinfer._numerics.precision import as_double, in_precision_of, machine_epsilon
 from fastinfer._results import Result
 from fastinfer.estimation._correlation import correlation_sums
 
 MAX_TAPS = 1 << 17
-_MOST_DENSE_TAPS = 2048
-_LEVINSON_WORK = 1 << 24  # multiply-adds between two looks at Ctrl-C
-_SAFE_ENERGIES = 1e-250, 1e250
+_MAX_DENSE_TAPS = 2048  # a singular matrix up to this size is factored, in cubic time
+_REFINEMENTS = 3  # for a larger one: each removes more of the bias, and lets in more rounding
+_LEVINSON_WORK = 1 << 24  # multiply-adds between two checks for Ctrl-C
+_MIN_ENERGY, _MAX_ENERGY = 1e-250, 1e250  # outside, products may underflow or overflow
 
 
 class WienerFilter(Result):
-    """``scipy.signal.lfilter(weights, 1, x)`` estimates d with the mean squared error `mse`."""
+    """An FIR Wiener filter, as `wiener` and `wiener_from_data` return it.
+
+    Attributes
+    ----------
+    weights : ndarray, shape (taps,)
+        ``scipy.signal.lfilter(weights, 1, x)`` is the estimate of the target d.
+    mse : float or None
+        The mean squared error of that estimate, or None if the power of d is not known.
+
+    Examples
+    --------
+    >>> from fastinfer.estimation import wiener
+    >>> w = wiener([2, 0], [1, 0.5], power=1)
+    >>> w.weights, w.mse
+    (array([0.5 , 0.25]), 0.375)
+    """
 
     weights: Array
     mse: float | None
@@ -30,53 +47,84 @@ def wiener(
 ) -> WienerFilter:
     """Return the FIR filter y[n] = sum_l w[l] x[n-l] that minimises E|d - y|^2.
 
-    With r[k] = E[x[n] conj(x[n-k])] and p[k] = E[d[n] conj(x[n-k])] for k from 0 to taps - 1,
-    the weights solve R w = p, where R[k, l] = r[k - l]. If R is singular they are the least such
-    weights. The error is `power` - p' w, with `power` = E|d|^2; without that it is None.
+    The weights solve the Wiener-Hopf equations R w = p, where R[k, l] = r[k - l], by Levinson's
+    recursion. If R is singular they are the solution of least norm.
 
+    Parameters
+    ----------
+    autocorrelation : array_like, shape (taps,)
+        r[k] = E[x[n] conj(x[n-k])], from lag 0.
+    crosscorrelation : array_like, shape (taps,)
+        p[k] = E[d[n] conj(x[n-k])], from lag 0.
+    power : float, optional
+        E|d|^2.
+
+    Returns
+    -------
+    WienerFilter
+        Its `mse` is `power` - p'w, or None without `power`.
+
+    References
+    ----------
+    Haykin, "Adaptive Filter Theory", 4th ed., 2002, chapters 2 and 3.
+
+    Examples
+    --------
+    >>> from fastinfer.estimation import wiener
     >>> w = wiener([1, 0.5], [0.5, 0.25], power=1)
     >>> w.weights.round(12), w.mse
     (array([0.5, 0. ]), 0.75)
     """
-    r = _checks.array(autocorrelation, "autocorrelation", ndim=1, allow_complex=True, scan=False)
-    p = _checks.array(crosscorrelation, "crosscorrelation", ndim=1, allow_complex=True, scan=False)
-    if not 0 < len(r) == len(p) <= MAX_TAPS:
-        _checks.same_length(autocorrelation=r, crosscorrelation=p)
-        _checks.integer(len(r), "the length of autocorrelation", 1, MAX_TAPS)
+    r = _checks.array(autocorrelation, "autocorrelation", ndim=1, allow_complex=True)
+    p = _checks.array(crosscorrelation, "crosscorrelation", ndim=1, allow_complex=True)
+    _checks.same_length(autocorrelation=r, crosscorrelation=p)
+    _checks.integer(len(r), "the length of autocorrelation", 1, MAX_TAPS)
     if power is not None:
         power = _checks.number(power, "power", at_least=0)
-    precision, eps = np.promote_types(r.dtype, p.dtype), rounding(r, p)
-    if precision.char != "d" or r.dtype != p.dtype:
-        r, p = double(r.astype(precision)), double(p.astype(precision))
-    # The recursion succeeds only on finite numbers and a positive definite matrix.
-    weights = _levinson(r, p, 0.0, _limit(eps))
-    if weights is None or r.item(0).imag:
-        _checks.finite(r, "autocorrelation")
-        _checks.finite(p, "crosscorrelation")
-        if np.abs(r).max() > r[0].real * (1 + math.sqrt(eps)):
-            raise ValueError(
-                "autocorrelation is not positive semidefinite: it must start at lag 0, with a "
-                f"real value that no other exceeds in size, not {r[0]:g}"
-            )
-    if weights is None:
-        weights = _solve_singular(r, p, eps, trusted=False)
+    dtype, eps = np.promote_types(r.dtype, p.dtype), machine_epsilon(r, p)
+    r, p = as_double(r.astype(dtype)), as_double(p.astype(dtype))
+    if np.abs(r).max() > r[0].real * (1 + math.sqrt(eps)):
+        raise ValueError(
+            "autocorrelation is not positive semidefinite: it must start at lag 0, with a "
+            f"real value that no other exceeds in size, not {r[0]:g}"
+        )
+    weights = _solve_toeplitz(r, p, eps, check_solvable=True)
     if power is None:
-        return WienerFilter(like(weights, precision), None)
+        return WienerFilter(in_precision_of(weights, dtype), None)
     explained = float(np.vdot(p, weights).real)
     if explained - power > math.sqrt(eps) * (power + np.abs(p) @ np.abs(weights)):
         raise ValueError(
             f"power must be at least {explained:.9g}, the part of d that x explains, not {power:g}"
         )
-    return WienerFilter(like(weights, precision), max(power - explained, 0.0))
+    return WienerFilter(in_precision_of(weights, dtype), max(power - explained, 0.0))
 
 
 def wiener_from_data(x: ArrayLike, d: ArrayLike, taps: int) -> WienerFilter:
-    """Return the `wiener` filter for the sample correlations of the input x and the target d.
+    """Return the `wiener` filter for the sample correlations of two signals.
 
-    Each correlation is a sum over the N samples, with zeros outside them, divided by N. So the
-    weights minimise the energy of d - convolve(w, x) with d padded by zeros, and `mse` is that
-    energy over N. Means are not removed.
+    This is the autocorrelation method: each correlation is a sum over the N samples, with zeros
+    outside them, divided by N. Means are not removed.
 
+    Parameters
+    ----------
+    x, d : array_like, shape (N,)
+        The input and the target.
+    taps : int
+        The length of the filter, at most N.
+
+    Returns
+    -------
+    WienerFilter
+        The weights minimise the energy of d - convolve(w, x), with d padded by zeros, and `mse`
+        is that energy over N.
+
+    References
+    ----------
+    Makhoul, "Linear prediction: a tutorial review", Proceedings of the IEEE 63(4), 1975.
+
+    Examples
+    --------
+    >>> from fastinfer.estimation import wiener_from_data
     >>> wiener_from_data([1, 2, 0], [1, 1, -2], 2).weights.round(12)
     array([ 1., -1.])
     """
@@ -86,35 +134,33 @@ def wiener_from_data(x: ArrayLike, d: ArrayLike, taps: int) -> WienerFilter:
     taps = _checks.integer(taps, "taps", 1, MAX_TAPS)
     if taps > len(x):
         raise ValueError(f"taps must be at most the length of x, {len(x)}, not {taps}")
-    x_unit = d_unit = 1.0
+    x_scale = d_scale = 1.0
     r, p, energy = correlation_sums(x, d, taps)
-    low, high = _SAFE_ENERGIES
-    if not (low < r[0].real < high and low < energy < high):
+    if not (_MIN_ENERGY < r[0].real < _MAX_ENERGY and _MIN_ENERGY < energy < _MAX_ENERGY):
         _checks.finite(x, "x")
         _checks.finite(d, "d")
-        x_unit, d_unit = (float(np.abs(signal).max()) or 1.0 for signal in (x, d))
-        r, p, energy = correlation_sums(x / x_unit, d / d_unit, taps)
-    weights = _levinson(r, p, 0.0, _limit(EPS))
-    if weights is None:
-        weights = _solve_singular(r, p, EPS, trusted=True)
-    mse = max(float(energy - np.vdot(p, weights).real), 0.0) / len(x) * d_unit * d_unit
-    return WienerFilter(like(weights * (d_unit / x_unit), np.promote_types(x.dtype, d.dtype)), mse)
+        x_scale, d_scale = (float(np.abs(signal).max()) or 1.0 for signal in (x, d))
+        r, p, energy = correlation_sums(x / x_scale, d / d_scale, taps)
+    weights = _solve_toeplitz(r, p, EPS, check_solvable=False)  # sample correlations always are
+    error_energy = max(float(energy - np.vdot(p, weights).real), 0.0)
+    mse = error_energy / len(x) * d_scale * d_scale
+    dtype = np.promote_types(x.dtype, d.dtype)
+    return WienerFilter(in_precision_of(weights * (d_scale / x_scale), dtype), mse)
 
 
-def _limit(eps: float) -> float:
-    """Return the trace of the inverse beyond which a matrix counts as singular."""
-    return float(eps**-0.8)
-
-
-def _solve_singular(r: Array, p: Array, eps: float, *, trusted: bool) -> Array:
-    """Solve the Toeplitz system; unless it is `trusted`, check that it has a solution."""
+def _solve_toeplitz(r: Array, p: Array, eps: float, *, check_solvable: bool) -> Array:
+    """Solve R w = p, where `eps` is the relative rounding error in r."""
+    # tr(R^-1) bounds the norm of the inverse. Up to this, a fifth of the digits are sure to remain.
+    weights = _levinson(r, p, loading=0.0, max_inverse_trace=eps**-0.8)
+    if weights is not None:
+        return weights
     if r[0].real > 0:
-        if len(r) > _MOST_DENSE_TAPS:
-            return _solve_long_singular(r, p, eps ** (1 / 3))
+        if len(r) > _MAX_DENSE_TAPS:
+            return _solve_long_singular(r, p, loading=eps ** (1 / 3))
         from scipy.linalg import toeplitz as toeplitz_matrix
 
         matrix = Covariance(toeplitz_matrix(r), "the Toeplitz matrix of autocorrelation", eps)
-        if trusted or not matrix.outside(p[:, None], np.abs(p).max())[0]:
+        if not (check_solvable and matrix.outside_range(p[:, None], np.abs(p).max())[0]):
             return matrix.solve(p[:, None])[:, 0]
     elif not p.any():
         return np.zeros_like(p)
@@ -122,11 +168,11 @@ def _solve_singular(r: Array, p: Array, eps: float, *, trusted: bool) -> Array:
 
 
 def _solve_long_singular(r: Array, p: Array, loading: float) -> Array:
-    """Make a matrix too large to factor regular by a trace of white noise; refine that away."""
+    """Solve by iterated Tikhonov regularisation: diagonal loading, then iterative refinement."""
     from scipy.linalg import matmul_toeplitz
 
     weights = np.zeros_like(p)
-    for _ in range(3):
+    for _ in range(_REFINEMENTS):
         step = _levinson(r, p - matmul_toeplitz(r, weights), loading, math.inf)
         if step is None:
             raise ValueError("autocorrelation is not positive semidefinite")
@@ -134,13 +180,13 @@ def _solve_long_singular(r: Array, p: Array, loading: float) -> Array:
     return weights
 
 
-def _levinson(r: Array, p: Array, loading: float, limit: float) -> Array | None:
+def _levinson(r: Array, p: Array, loading: float, max_inverse_trace: float) -> Array | None:
     """Solve (R + loading r[0] I) w = p, or return None if that matrix is nearly singular."""
-    if not 0 < r.item(0).real < math.inf:
+    if not 0 < r[0].real < math.inf:
         return None
     taps, kernel = len(r), toeplitz.levinson(r.dtype)
-    work, orders = np.zeros((5, taps + 1), r.dtype), _LEVINSON_WORK // taps
-    for start in range(0, taps, orders):
-        if not kernel(r, p, work, start, min(start + orders, taps), loading, limit):
+    state = np.zeros((toeplitz.LEVINSON_ROWS, taps + 1), r.dtype)
+    for orders in _parallel.spans(taps, _LEVINSON_WORK // taps):
+        if not kernel(r, p, state, orders.start, orders.stop, loading, max_inverse_trace):
             return None
-    return work[0, :taps].copy()
+    return state[toeplitz.WEIGHTS, :taps].copy()

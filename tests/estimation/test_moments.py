@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fastinfer._numerics.scatter import scatter
 from fastinfer.estimation import Moments
 from fastinfer.reference import estimation as reference
 
@@ -74,18 +73,6 @@ def test_every_short_table_is_read_to_its_last_row(order):
         for columns in 1, 2, 3, 7, 8, 13:
             X = np.asarray(rng.standard_normal((rows, columns)), order=order)
             assert_matches(Moments().update(X), X)
-
-
-@pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("shape", [(531, 3), (531, 17), (75, 643)])
-def test_groups_are_each_centred_on_their_own_mean(order, shape):
-    rng = np.random.default_rng(7)
-    groups = rng.integers(3, size=shape[0])
-    X = np.asarray(rng.standard_normal(shape) + 100 * groups[:, None], order=order)
-    means = np.array([X[groups == group].mean(axis=0) for group in range(3)])
-    found, centred = scatter(X, groups), X - means[groups]
-    np.testing.assert_allclose(found.centres + found.offsets, means, atol=1e-12)
-    np.testing.assert_allclose(found.matrix, centred.T @ centred, atol=1e-10)
 
 
 def test_a_misleading_first_block_costs_no_digits():

@@ -9,12 +9,17 @@ import numpy as np
 from fastinfer._kernels.core import jit, simd, tables
 from fastinfer._kernels.core.workspace import aligned_zeros
 
-_BATCH = 32  # four vectors, so that four chains of multiply-adds overlap
+_BATCH = 32  # samples: four vectors of 8, so that four chains of multiply-adds overlap
 
 
 @functools.cache
-def squares(dtype: np.dtype[Any], transposed: bool) -> Callable[..., None]:
-    """Return the kernel that solves lower z = (x - mean)[columns] and writes |z|^2 to `out`."""
+def squared_distances(dtype: np.dtype[Any], transposed: bool) -> Callable[..., None]:
+    """Return the kernel ``squared_distances(X, columns, mean, lower, out)``.
+
+    For each sample x it solves lower z = (x - mean)[columns], and writes |z|^2 to `out`. X has
+    shape (samples, variables), or the reverse if `transposed`; `columns` is (rank,), `mean`
+    (variables,), `lower` (rank, rank) and `out` (samples,).
+    """
     inputs = (
         jit.array(dtype, 2),
         jit.array(np.intp),
@@ -23,8 +28,10 @@ def squares(dtype: np.dtype[Any], transposed: bool) -> Callable[..., None]:
     )
 
     @jit.kernel(*inputs, jit.array(np.float64, writable=True))
-    def squares(X: Any, columns: Any, mean: Any, lower: Any, out: Any) -> None:
-        solved = aligned_zeros(len(columns) * _BATCH, out.dtype)
+    def squared_distances(
+        X: np.ndarray, columns: np.ndarray, mean: np.ndarray, lower: np.ndarray, out: np.ndarray
+    ) -> None:
+        z_rows = aligned_zeros(len(columns) * _BATCH, out.dtype)  # (rank, _BATCH)
         for n in range(0, len(out), _BATCH):
             s0 = s1 = s2 = s3 = simd.splat(0.0)
             for i, k in enumerate(columns):
@@ -34,16 +41,16 @@ def squares(dtype: np.dtype[Any], transposed: bool) -> Callable[..., None]:
                 d = tables.variable(X, transposed, n + 24, k) - mean[k]
                 for j in range(i):
                     weight, at = -lower[i, j], j * _BATCH
-                    a = simd.fma(simd.load(solved, at), weight, a)
-                    b = simd.fma(simd.load(solved, at + 8), weight, b)
-                    c = simd.fma(simd.load(solved, at + 16), weight, c)
-                    d = simd.fma(simd.load(solved, at + 24), weight, d)
+                    a = simd.fma(simd.load(z_rows, at), weight, a)
+                    b = simd.fma(simd.load(z_rows, at + 8), weight, b)
+                    c = simd.fma(simd.load(z_rows, at + 16), weight, c)
+                    d = simd.fma(simd.load(z_rows, at + 24), weight, d)
                 scale = 1 / lower[i, i]
                 a, b, c, d = a * scale, b * scale, c * scale, d * scale
                 s0, s1, s2, s3 = s0 + a * a, s1 + b * b, s2 + c * c, s3 + d * d
                 for v, z in enumerate((a, b, c, d)):
-                    simd.store(solved, i * _BATCH + 8 * v, z)
+                    simd.store(z_rows, i * _BATCH + 8 * v, z)
             for v, total in enumerate((s0, s1, s2, s3)):
                 simd.store_partial(out, n + 8 * v, len(out) - n - 8 * v, total)
 
-    return squares
+    return squared_distances

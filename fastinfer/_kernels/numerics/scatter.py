@@ -1,10 +1,17 @@
 """Sums and sums of products of samples, taken about given centres in one pass over memory.
 
-X is C-ordered and holds a sample in each row or, if `transposed`, in each column. `groups` gives
-each sample its row of `centres` and `sums`; if it is empty, all have the first. Centred samples go
-to a block with a row for each variable, so that each product is a dot product of two rows.
+Centred samples go to a block with a row for each variable, so that each sum of products is a dot
+product of two rows. The kernels per_tile these arguments, where `size` is the number of variables
+rounded up to a multiple of `LANES`; entries past the last variable are scratch.
 
-The tables have room for a multiple of `LANES` variables; those past the last hold rubbish.
+X : (samples, variables), or the reverse if `transposed`
+    The data, in C order. The samples start <= n < stop are used.
+groups : (samples,)
+    Each sample's row of `centres` and `sums`. If it is empty, all have the first.
+centres, sums : (groups, size)
+    What is subtracted from the samples, and the running sums of the differences.
+out : (size, size)
+    The running sums of their products, in the lower triangle.
 """
 
 import functools
@@ -20,8 +27,9 @@ from fastinfer._kernels.core.tables import LANES, doubles, run
 from fastinfer._kernels.core.vector import Vector, constant
 from fastinfer._kernels.core.workspace import aligned_zeros, padded
 
-BLOCK = 256  # samples
-_REGISTER_BYTES, _HEIGHT = (64, 4) if jit.has_avx512() else (32, 2)  # all sums stay in registers
+BLOCK = 256  # samples: more spread the cost of totalling the lanes, and fewer stay in the cache
+_REGISTER_BYTES = 64 if jit.has_avx512() else 32
+_TILE_ROWS = 4 if jit.has_avx512() else 2  # by 4 columns: as many sums as stay in registers
 _TABLE = jit.array(np.float64, 2, writable=True)
 
 
@@ -43,7 +51,7 @@ def _totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @jit.borrowing
-def _square(X: Any, at: int, stride: int, last: int) -> Any:
+def _load_tile(X: np.ndarray, at: int, stride: int, last: int) -> Any:
     """Return eight vectors that lie `stride` apart; those after number `last` repeat it."""
     return (
         doubles(X, at),
@@ -58,107 +66,143 @@ def _square(X: Any, at: int, stride: int, last: int) -> Any:
 
 
 @jit.borrowing
-def _fill(X: Any, transposed: bool, groups: Any, start: int, count: int, tables: Any) -> None:
-    """Write centred samples to the block, then zeros to fill a vector."""
-    centres, sums, block = tables
-    width, size, length = X.shape[0 if transposed else 1], centres.shape[1], block.shape[1]
-    # A vector of a row runs on into the next, so the last few rows are read by items.
-    whole = (count if transposed else max(min(count, len(X) - start - 7 // width - 1), 0)) & -LANES
-    real, square = block.dtype.type, machine.registers(simd.splat(0.0))
+def _centre_block(
+    X: np.ndarray,
+    transposed: bool,
+    groups: np.ndarray,
+    start: int,
+    count: int,
+    centres: np.ndarray,
+    sums: np.ndarray,
+    block: np.ndarray,
+) -> None:
+    """Write `count` centred samples to `block` (size, pitch), then zeros to fill a vector.
+
+    Tiles of 8 samples by 8 variables are centred and transposed in registers. Transposed data of
+    one group already has the block's layout, and goes a variable at a time.
+    """
+    width = X.shape[0 if transposed else 1]
+    size, length = centres.shape[1], block.shape[1]
+    vector_count = count
+    if not transposed:
+        # A load runs on into the following rows, so the last rows of X are left to the scalar loop.
+        overrun_rows = (LANES - 1) // width + 1
+        vector_count = max(min(count, len(X) - start - overrun_rows), 0)
+    vector_count &= -LANES  # round down to whole vectors
+    real, tile = block.dtype.type, machine.registers(simd.splat(0.0))
     for j in range(0, width, 1 if transposed and not len(groups) else LANES):
         total = simd.splat(0.0)
         if transposed and not len(groups):
             mean = centres[0, j]
-            for n in range(0, whole, LANES):
+            for n in range(0, vector_count, LANES):
                 x = doubles(X, j * X.shape[1] + start + n) - mean
                 total += x
                 simd.store(block, j * length + n, simd.convert(x, real))
             sums[0, j] += simd.total(total)
             continue
         centre = simd.load(centres, j)
-        for n in range(0, whole, LANES):
+        for n in range(0, vector_count, LANES):
             if transposed:
-                rows = transpose(_square(X, j * X.shape[1] + start + n, X.shape[1], width - 1 - j))
+                rows = transpose(
+                    _load_tile(X, j * X.shape[1] + start + n, X.shape[1], width - 1 - j)
+                )
             else:
-                rows = _square(X, (start + n) * width + j, width, LANES)
+                rows = _load_tile(X, (start + n) * width + j, width, LANES)
             if len(groups):
                 for k, x in enumerate(rows):
                     at = groups[np.uint64(start + n + k)] * size + j
-                    gap = x - simd.load(centres, at)
-                    simd.store(square, k * LANES, gap)
-                    simd.store(sums, at, simd.load(sums, at) + gap)
+                    centred = x - simd.load(centres, at)
+                    simd.store(tile, k * LANES, centred)
+                    simd.store(sums, at, simd.load(sums, at) + centred)
             else:
                 for k, x in enumerate(rows):
-                    simd.store(square, k * LANES, x - centre)
-            rows = _square(square, 0, LANES, LANES)
+                    simd.store(tile, k * LANES, x - centre)
+            rows = _load_tile(tile, 0, LANES, LANES)
             total += rows[0] + rows[1] + rows[2] + rows[3] + (rows[4] + rows[5] + rows[6] + rows[7])
             for k, x in enumerate(transpose(rows)):
                 simd.store(block, (j + k) * length + n, simd.convert(x, real))
         if not len(groups):
             simd.store(sums, j, simd.load(sums, j) + total)
-    for j in range(width if whole < padded(count) else 0):
-        for n in range(whole, padded(count), LANES):
+    if vector_count == padded(count):
+        return
+    for j in range(width):
+        for n in range(vector_count, padded(count), LANES):
             simd.store(block, j * length + n, simd.convert(simd.splat(0.0), real))
-        for n in range(whole, count):
+        for n in range(vector_count, count):
             group = groups[start + n] if len(groups) else 0
-            rest = (X[j, start + n] if transposed else X[start + n, j]) - centres[group, j]
-            block[j, n] = rest
-            sums[group, j] += rest
+            value = (X[j, start + n] if transposed else X[start + n, j]) - centres[group, j]
+            block[j, n] = value
+            sums[group, j] += value
 
 
 @jit.borrowing
-def _add_row(sums: Any, block: Any, at: int, others: Any) -> Any:
+def _add_row(sums: Any, block: np.ndarray, at: int, columns: Any) -> Any:
+    """Return four running sums, plus a vector of the block times each of four `columns`."""
     x = simd.load_like(sums[0], block, at)
     return (
-        simd.fma(x, others[0], sums[0]),
-        simd.fma(x, others[1], sums[1]),
-        simd.fma(x, others[2], sums[2]),
-        simd.fma(x, others[3], sums[3]),
+        simd.fma(x, columns[0], sums[0]),
+        simd.fma(x, columns[1], sums[1]),
+        simd.fma(x, columns[2], sums[2]),
+        simd.fma(x, columns[3], sums[3]),
     )
 
 
 @jit.borrowing
-def _add_tile(block: Any, count: int, i: int, j: int, zero: Any, out: Any) -> None:
-    """Add the dot products of `_HEIGHT` rows from i with four rows from j to `out`."""
+def _add_tile(block: np.ndarray, count: int, i: int, j: int, zero: Any, out: np.ndarray) -> None:
+    """Add the dot products of `_TILE_ROWS` rows from i with four rows from j to `out`."""
     s0 = s1 = s2 = s3 = zero, zero, zero, zero
     length = block.shape[1]
     for n in range(0, count, _REGISTER_BYTES * simd.lanes(block) // 64):
         at, top = j * length + n, i * length + n
-        others = (
+        columns = (
             simd.load_like(zero, block, at),
             simd.load_like(zero, block, at + length),
             simd.load_like(zero, block, at + 2 * length),
             simd.load_like(zero, block, at + 3 * length),
         )
-        s0, s1 = _add_row(s0, block, top, others), _add_row(s1, block, top + length, others)
-        if _HEIGHT > 2:
-            s2 = _add_row(s2, block, top + 2 * length, others)
-            s3 = _add_row(s3, block, top + 3 * length, others)
+        s0, s1 = _add_row(s0, block, top, columns), _add_row(s1, block, top + length, columns)
+        if _TILE_ROWS > 2:
+            s2 = _add_row(s2, block, top + 2 * length, columns)
+            s3 = _add_row(s3, block, top + 3 * length, columns)
     _add_totals(s0, out, i, j)
     _add_totals(s1, out, i + 1, j)
-    if _HEIGHT > 2:
+    if _TILE_ROWS > 2:
         _add_totals(s2, out, i + 2, j)
         _add_totals(s3, out, i + 3, j)
 
 
 @jit.borrowing
-def _add_totals(s: Any, out: Any, i: int, j: int) -> None:
-    totals, at = simd.convert(_totals(s[0], s[1], s[2], s[3]), np.float64), i * out.shape[1] + j
+def _add_totals(s: Any, out: np.ndarray, i: int, j: int) -> None:
+    """Add the totals of the four vectors `s` to ``out[i, j : j + 4]``."""
+    totals = simd.convert(_totals(s[0], s[1], s[2], s[3]), np.float64)
+    at = i * out.shape[1] + j
     simd.store(out, at, simd.load_like(totals, out, at) + totals)
 
 
 @jit.borrowing
 def _add_products(
-    X: Any, transposed: bool, following: int, block: Any, count: int, zero: Any, out: Any
+    X: np.ndarray,
+    transposed: bool,
+    next_start: int,
+    block: np.ndarray,
+    count: int,
+    zero: Any,
+    out: np.ndarray,
 ) -> None:
-    """Add to the lower triangle of `out`, while fetching the block of X from sample `following`."""
+    """Add the products of `count` samples of the block to `out`, a tile at a time.
+
+    Each tile prefetches its share of the block of X from `next_start` on, so that the reading
+    overlaps the arithmetic. `zero` is a vector of the type and width in which to sum.
+    """
     width = X.shape[0 if transposed else 1]
-    first, stride = (following, X.shape[1]) if transposed else (following * width, BLOCK)
-    ahead = BLOCK * width if following < X.shape[1 if transposed else 0] else 0
-    share, fetched = ahead * 8 * _HEIGHT // (width * (width + 4)), 0
-    for i in range(0, width, _HEIGHT):
+    first, stride = (next_start, X.shape[1]) if transposed else (next_start * width, BLOCK)
+    ahead = BLOCK * width if next_start < X.shape[1 if transposed else 0] else 0
+    # The triangle has about width (width + 4) / (8 _TILE_ROWS) tiles.
+    per_tile = ahead * 8 * _TILE_ROWS // (width * (width + 4))
+    fetched = 0
+    for i in range(0, width, _TILE_ROWS):
         for j in range(0, i + 1, 4):
-            until = min(fetched + share, ahead)
+            until = min(fetched + per_tile, ahead)
             while fetched < until:
                 simd.prefetch(X, first + fetched // BLOCK * stride + fetched % BLOCK)
                 fetched += simd.lanes(X)
@@ -172,12 +216,12 @@ def pitch(count: int) -> int:
 
 
 @jit.inline
-def _block(size: int, count: int, like: Any) -> Any:
+def _new_block(size: int, count: int, like: np.ndarray) -> Any:
     length = pitch(min(count, BLOCK))
     return aligned_zeros(size * length, like.dtype).reshape(size, length)
 
 
-def _samples(dtype: np.dtype[Any]) -> tuple[Any, ...]:
+def _sample_types(dtype: np.dtype[Any]) -> tuple[Any, ...]:
     return jit.array(dtype, 2), jit.array(np.intp), jit.scalar(np.intp), jit.scalar(np.intp)
 
 
@@ -188,71 +232,88 @@ def centre(dtype: np.dtype[Any], transposed: bool, real: np.dtype[Any]) -> Calla
     This block is for BLAS, so it has the order of X.
     """
 
-    @jit.kernel(*_samples(dtype), _TABLE, _TABLE, jit.array(real, 2, writable=True))
+    @jit.kernel(*_sample_types(dtype), _TABLE, _TABLE, jit.array(real, 2, writable=True))
     def centre(
-        X: Any, groups: Any, start: int, stop: int, centres: Any, sums: Any, block: Any
+        X: np.ndarray,
+        groups: np.ndarray,
+        start: int,
+        stop: int,
+        centres: np.ndarray,
+        sums: np.ndarray,
+        block: np.ndarray,
     ) -> None:
         if transposed:
-            _fill(X, transposed, groups, start, stop - start, (centres, sums, block))
+            _centre_block(X, transposed, groups, start, stop - start, centres, sums, block)
             return
         width, size = X.shape[1], centres.shape[1]
         for n in range(start, stop):
             first = groups[n] * size if len(groups) else 0
             for j in range(0, width, LANES):
                 simd.prefetch(X, (n + 4) * width + j)
-                gap = run(X, n * width + j) - simd.load(centres, first + j)
-                simd.store(sums, first + j, simd.load(sums, first + j) + gap)
-                simd.store(block, (n - start) * size + j, simd.convert(gap, block.dtype.type))
+                centred = run(X, n * width + j) - simd.load(centres, first + j)
+                simd.store(sums, first + j, simd.load(sums, first + j) + centred)
+                simd.store(block, (n - start) * size + j, simd.convert(centred, block.dtype.type))
 
     return centre
 
 
 @functools.cache
-def products(dtype: np.dtype[Any], transposed: bool, real: np.dtype[Any]) -> Callable[..., None]:
+def centred_products(
+    dtype: np.dtype[Any], transposed: bool, real: np.dtype[Any]
+) -> Callable[..., None]:
     """Return a kernel that adds up `sums`, and the products in the lower triangle of `out`."""
     lanes, kind = _REGISTER_BYTES // real.itemsize, real.type
 
-    @jit.kernel(*_samples(dtype), _TABLE, _TABLE, _TABLE)
-    def products(
-        X: Any, groups: Any, start: int, stop: int, centres: Any, sums: Any, out: Any
+    @jit.kernel(*_sample_types(dtype), _TABLE, _TABLE, _TABLE)
+    def centred_products(
+        X: np.ndarray,
+        groups: np.ndarray,
+        start: int,
+        stop: int,
+        centres: np.ndarray,
+        sums: np.ndarray,
+        out: np.ndarray,
     ) -> None:
-        block = _block(len(out), stop - start, np.empty(0, kind))
+        block = _new_block(len(out), stop - start, np.empty(0, kind))
         zero = simd.splat_like(simd.iota(kind, lanes), kind(0))
         for n in range(start, stop, BLOCK):
             count = min(BLOCK, stop - n)
-            _fill(X, transposed, groups, n, count, (centres, sums, block))
+            _centre_block(X, transposed, groups, n, count, centres, sums, block)
             _add_products(X, transposed, n + BLOCK, block, count, zero, out)
 
-    return products
+    return centred_products
 
 
 @functools.cache
-def at_once(dtype: np.dtype[Any], transposed: bool) -> Callable[..., bool]:
-    """Return a kernel that writes a centre, the mean's offset from it and the scatter, unpadded.
+def short_scatter(dtype: np.dtype[Any], transposed: bool) -> Callable[..., bool]:
+    """Return the kernel that writes a whole scatter to `result`, and tells whether it is finite.
 
-    It tells whether they are finite. The centre is the mean of the first block, so the products of
-    n blocks are at most n times the scatter that is left of them.
+    `result` has shape (2 + variables, variables): a centre, the mean's offset from it, and the
+    scatter matrix. The centre is the mean of the first block, so the products of n blocks are at
+    most n times the scatter, which bounds the cancellation.
     """
     lanes = _REGISTER_BYTES // 8
 
     @jit.kernel(jit.array(dtype, 2), _TABLE)
-    def at_once(X: Any, result: Any) -> bool:
+    def short_scatter(X: np.ndarray, result: np.ndarray) -> bool:
         width, count = result.shape[1], X.shape[1 if transposed else 0]
         size = (width + LANES - 1) & -LANES
-        table, block = np.zeros((size + 2, size)), _block(size, count, result)
+        table, block = np.zeros((size + 2, size)), _new_block(size, count, result)
         centres, sums, out, groups = table[:1], table[1:2], table[2:], np.empty(0, np.intp)
         zero = simd.splat_like(simd.iota(np.float64, lanes), 0.0)
+        # Average the first block about its first sample, so that a constant column stays exact.
         for j in range(width):
             centres[0, j] = X[j, 0] if transposed else X[0, j]
-        for n in range(-BLOCK, count, BLOCK):
-            used = min(BLOCK, count - max(n, 0))
-            _fill(X, transposed, groups, max(n, 0), used, (centres, sums, block))
-            if n >= 0:
-                _add_products(X, transposed, n + BLOCK, block, used, zero, out)
-            else:
-                for j in range(width):
-                    centres[0, j] += sums[0, j] / used
-                    sums[0, j] = 0
+        used = min(BLOCK, count)
+        first: Any = np.intp(0)  # for a literal 0, Numba would compile the callee once more
+        _centre_block(X, transposed, groups, first, used, centres, sums, block)
+        for j in range(width):
+            centres[0, j] += sums[0, j] / used
+            sums[0, j] = 0
+        for n in range(0, count, BLOCK):
+            used = min(BLOCK, count - n)
+            _centre_block(X, transposed, groups, n, used, centres, sums, block)
+            _add_products(X, transposed, n + BLOCK, block, used, zero, out)
         finite = True
         for i in range(width):
             result[0, i], result[1, i] = centres[0, i], sums[0, i] / count
@@ -261,4 +322,4 @@ def at_once(dtype: np.dtype[Any], transposed: bool) -> Callable[..., bool]:
             finite &= result[2 + i, i] < np.inf
         return finite
 
-    return at_once
+    return short_scatter

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fastinfer._numerics.rows import ZERO, affine, greatest_columns
+from fastinfer._numerics.rows import NO_OFFSET, affine, greatest_columns
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -18,7 +18,7 @@ def test_the_affine_map_matches_numpy_in_every_layout(normal, dtype, shape):
         result = affine(layout, "X", centre, matrix, shift, X.dtype)
         assert result.real.dtype == dtype
         np.testing.assert_allclose(result, (X - centre) @ matrix + shift, atol=tolerance)
-    np.testing.assert_allclose(affine(X, "X", ZERO, matrix, ZERO), X @ matrix, atol=1e-9)
+    np.testing.assert_allclose(affine(X, "X", NO_OFFSET, matrix, NO_OFFSET), X @ matrix, atol=1e-9)
 
 
 @pytest.mark.parametrize("outputs", [2, 70])
@@ -27,7 +27,7 @@ def test_a_flaw_is_named_even_in_a_column_without_weight(outputs, order):
     X = np.ones((3001, 9), order=order)
     X[3000, 8] = np.inf
     with pytest.raises(ValueError, match=r"x has infinity at index \(3000, 8\)"):
-        affine(X, "x", ZERO, np.zeros((9, outputs)), ZERO)
+        affine(X, "x", NO_OFFSET, np.zeros((9, outputs)), NO_OFFSET)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
