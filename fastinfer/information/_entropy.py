@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.information import log_loss as kernels
-from fastinfer._numerics.rows import numbers
+from fastinfer._numerics.rows import as_float_array
 
 _LONG_ROW = 32  # outcomes; shorter rows are quicker with one in each lane
 
@@ -57,7 +57,7 @@ def _measure(kind: str, first: ArrayLike, second: ArrayLike, base: float) -> Any
 
 def real_rows(value: ArrayLike, name: str) -> Array:
     """Return a real vector or table, unscanned, in the order that it came in."""
-    values = numbers(value, name)
+    values = as_float_array(value, name)
     if values.dtype.kind == "c" or values.ndim not in (1, 2):
         _checks.array(values, name, ndim=(1, 2))  # which raises the usual error
     return values

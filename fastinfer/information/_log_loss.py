@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.information import log_loss as kernels
-from fastinfer._numerics.rows import readable
+from fastinfer._numerics.rows import kernel_layout
 from fastinfer.information._entropy import real_rows
 
 _LONG_ROW = 10  # classes; shorter rows are quicker with one in each lane
@@ -96,7 +96,7 @@ def _hard_loss(codes: Array, p: Array, weights: tuple[Array, float], tolerance: 
     if p.ndim == 1:
         kernel, arguments = kernels.binary(p.dtype), (codes, p, *weights)
     else:
-        items, transposed = readable(p)
+        items, transposed = kernel_layout(p)
         kernel = kernels.categorical(
             p.dtype, transposed, not transposed and p.shape[1] >= _LONG_ROW
         )

@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._numerics.covariance import MAX_DIMENSION, rounding
+from fastinfer._numerics.covariance import MAX_DIMENSION
 from fastinfer._numerics.linalg import eigh, product, svd
+from fastinfer._numerics.precision import machine_epsilon
 from fastinfer._numerics.scatter import group_means, scatter
 from fastinfer.learning import _inputs
 from fastinfer.learning._decomposition.fisher import (
@@ -168,7 +169,7 @@ class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
         else:
             axes, singular_values, _ = svd((within / scales).T)
             variances = singular_values**2
-        resolution = rounding(data) * (np.abs(centres).max(axis=0) + deviations) / scales
+        resolution = machine_epsilon(data) * (np.abs(centres).max(axis=0) + deviations) / scales
         resolution = np.minimum(resolution * np.sqrt(1 + columns / len(data)), _MAX_RESOLUTION)
         whitener = whitening_matrix(
             variances, axes, mean_offsets / scales, resolution * (deviations > 0), tol

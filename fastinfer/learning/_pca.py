@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer._numerics.linalg import product
-from fastinfer._numerics.rows import ZERO, affine, centred_blocks
+from fastinfer._numerics.rows import NO_OFFSET, affine, centred_blocks
 from fastinfer.estimation import Gaussian
 from fastinfer.learning import _inputs
 from fastinfer.learning._decomposition.projection import Projection, require_short_side
@@ -195,7 +195,7 @@ class PCA(Projection):
         data = _inputs.features(X, scan=False, any_order=True)
         if data.shape[1] != self.n_components_:
             raise ValueError(f"X must have {self.n_components_} columns, not {data.shape[1]}")
-        return affine(data, "X", ZERO, self._inverse_axes, self._centre, data.dtype)
+        return affine(data, "X", NO_OFFSET, self._inverse_axes, self._centre, data.dtype)
 
     def get_covariance(self) -> Array:
         """Return the covariance of probabilistic PCA.

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer._numerics.covariance import Covariance, square
+from fastinfer._numerics.covariance import Covariance, as_square_matrix
 from fastinfer.estimation import Gaussian, kl_expansion
 from fastinfer.plot._axes import axes, literal
 
@@ -88,7 +88,10 @@ def descent_path(
     `path` has a row for each step, as `steepest_descent` returns. Further calls on the same axes
     add their paths to the first one's surface.
     """
-    matrix, cross = square(corr_x, "corr_x"), _checks.array(corr_xy, "corr_xy", dtype=float)
+    matrix, cross = (
+        as_square_matrix(corr_x, "corr_x"),
+        _checks.array(corr_xy, "corr_xy", dtype=float),
+    )
     if matrix.shape != (2, 2) or matrix.dtype.kind == "c" or cross.shape != (2,):
         raise ValueError(
             "corr_x and corr_xy must be real and for 2 weights, not of shapes "

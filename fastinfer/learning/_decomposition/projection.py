@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._numerics.covariance import MAX_DIMENSION
-from fastinfer._numerics.rows import ZERO, affine
+from fastinfer._numerics.rows import NO_OFFSET, affine
 from fastinfer.learning._base import Estimator
 
 LEAST_DEVIATION = 1e-150  # the square of a smaller one is soon subnormal
@@ -44,7 +44,7 @@ class Projection(Estimator):
             The coordinates, in the precision of X. See `set_output`.
         """
         data = self._features(X, scan=False, any_order=True)
-        coordinates = affine(data, "X", self._centre, self._axes, ZERO, data.dtype)
+        coordinates = affine(data, "X", self._centre, self._axes, NO_OFFSET, data.dtype)
         if getattr(self, "_sklearn_output_config", {}).get("transform") != "pandas":
             return coordinates
         pd = importlib.import_module("pandas")

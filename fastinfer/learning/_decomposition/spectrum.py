@@ -7,10 +7,11 @@ import numpy as np
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._numerics.covariance import EPS, rounding
+from fastinfer._numerics.covariance import EPS
 from fastinfer._numerics.eigenpairs import leading_eigenpairs, oriented, principal_axes
 from fastinfer._numerics.linalg import eigh, gram, pivoted_qr, product, qr
-from fastinfer._numerics.rows import ZERO, affine, centred_blocks
+from fastinfer._numerics.precision import machine_epsilon
+from fastinfer._numerics.rows import NO_OFFSET, affine, centred_blocks
 from fastinfer._numerics.scatter import scatter
 from fastinfer.learning._decomposition import truncated_svd
 from fastinfer.learning._decomposition.projection import LEAST_DEVIATION, underflow
@@ -106,7 +107,7 @@ def _by_covariance(X: Array, wanted: int, workers: int) -> Spectrum:
     if len(variances) < len(cov):
         variances, axes = principal_axes(cov, len(cov))
     inexact = variances < 1e-7 * _uncorrelated_variances(cov, axes)
-    _, minor_cov = _moments(affine(X, "X", mean, axes[:, inexact], ZERO), workers)
+    _, minor_cov = _moments(affine(X, "X", mean, axes[:, inexact], NO_OFFSET), workers)
     variances[inexact], rotation = principal_axes(minor_cov, len(minor_cov))
     axes[:, inexact] = product(axes[:, inexact], rotation)
     uncorrelated, largest = _uncorrelated_variances(cov, axes), variances.max()
@@ -124,7 +125,7 @@ def _by_float32_covariance(X: Array, wanted: int, workers: int) -> Spectrum | No
     eigenvalues of the Schur complement C22 - C21 C11^-1 C12.
     """
     mean, cov = _moments(X, workers, single=True)
-    variances, axes = principal_axes(cov, wanted, rounding(X))
+    variances, axes = principal_axes(cov, wanted, machine_epsilon(X))
     uncorrelated = _uncorrelated_variances(cov, axes)
     inexact = variances < 1e-3 * uncorrelated
     if not inexact[:wanted].any():
@@ -133,7 +134,8 @@ def _by_float32_covariance(X: Array, wanted: int, workers: int) -> Spectrum | No
     if (
         len(variances) < len(cov)
         or inexact.sum() * _COLUMNS_PER_CORRECTED_AXIS > len(cov)
-        or (variances + rounding(X) * uncorrelated)[inexact].max() > 1e-3 * variances[exact].min()
+        or (variances + machine_epsilon(X) * uncorrelated)[inexact].max()
+        > 1e-3 * variances[exact].min()
     ):
         return None
     minor, major = axes[:, inexact], axes[:, exact]
@@ -144,7 +146,7 @@ def _by_float32_covariance(X: Array, wanted: int, workers: int) -> Spectrum | No
     axes[:, inexact] = (minor - product(major, regression)) @ rotation
     axes[:, exact] = major + product(minor, regression.T)
     leakage = (
-        16 * rounding(X) * uncorrelated[exact] @ np.square(regression @ rotation)
+        16 * machine_epsilon(X) * uncorrelated[exact] @ np.square(regression @ rotation)
         + 16 * EPS * residual_variances.max()
     )
     noise = _noise_floor(uncorrelated[inexact], leakage, mean, axes[:, inexact])

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from fastinfer._checks import Array
-from fastinfer._numerics.covariance import rounding
 from fastinfer._numerics.linalg import eigenvalues, gram
+from fastinfer._numerics.precision import machine_epsilon
 
 _MIN_DENSE_FLOPS = 1 << 26  # with fewer, ARPACK's overhead outweighs any gain
 _STEP_COST = 16  # a Lanczos step takes as long as this many multiply-adds of a Gram matrix an item
@@ -22,7 +22,9 @@ def step_budget(X: Array, count: int) -> int:
     values = _sampled_spectrum(X, max(short // 8, 3 * basis))
     # The eigenvalue ratio that so many steps resolve, by the Kaniel-Paige bound, which practice
     # beats by a third. The second factor is the ratio that a sample of white noise shows.
-    ratio = math.cosh(math.log(rounding(X)) / (3 * steps)) ** 2 * (1 + 2 * basis / len(values))
+    ratio = math.cosh(math.log(machine_epsilon(X)) / (3 * steps)) ** 2 * (
+        1 + 2 * basis / len(values)
+    )
     converges = values[count - 1] > ratio * values[basis - 1]
     return steps if converges and is_precise(X, values[:count], values.sum()) else 0
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastinfer._checks import Array
 from fastinfer._kernels.learning.solvers import quadratic
-from fastinfer._numerics.linalg import cholesky, substitute
+from fastinfer._numerics.linalg import cholesky, solve_triangular
 
 DAMPING = 1e-14
 _MAX_FLOPS_PER_CALL = 1 << 26  # of a kernel; Ctrl-C is handled between calls
@@ -46,7 +46,7 @@ def conditioned_cholesky(matrix: Array, max_condition: float) -> tuple[Array, fl
 def solve_triangle(R: Array, right: Array, trans: str = "N") -> Array:
     """Solve R x = `right`, or R'x = `right` if `trans` is "T", for a vector or for columns."""
     columns = right[:, None] if right.ndim == 1 else right
-    return substitute(R, columns, lower=False, transposed=trans == "T").reshape(right.shape)
+    return solve_triangular(R, columns, lower=False, transposed=trans == "T").reshape(right.shape)
 
 
 def minimise_l1(hessian: Array, l1_weights: Array, start: Array, start_slope: Array) -> Array:
