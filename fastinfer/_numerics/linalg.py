@@ -190,8 +190,7 @@ def nonnegative_least_squares(matrix: Array, target: Array) -> Array:
     from scipy.optimize import nnls
 
     n = matrix.shape[1]
-    solution, _ = interruptibly(lambda: nnls(matrix, target, maxiter=100 * n), 8 * matrix.size * n)
-    return np.asarray(solution)
+    return np.asarray(nnls(matrix, target, maxiter=100 * n)[0])  # holds the GIL: Ctrl-C must wait
 
 
 def pairwise_distances(points: Array) -> Array:

@@ -193,7 +193,7 @@ class Descent:
         self._lifetime, self._age = max(min(int(4 * cost), self._wait - self._steps), _MAX_AGE), 0
         if (cost and self.objective.penalty.l1) or self.has_full_hessian:
             self._lifetime = min(int(cost), _MAX_AGE)
-            self._pairs.count = 0
+            self._pairs.clear()
         self._aim()
         self._first_gap = self._gap
 
@@ -423,9 +423,9 @@ class Descent:
             self._aim()
             return
         rows = len(self.objective.samples.rows)
-        exact = self._fullest and not (self._age or self._pairs.count) and self._size == rows
+        exact = self._fullest and not (self._age or len(self._pairs)) and self._size == rows
         self._stuck = exact or (self.is_near(0) and (self._fullest or self._is_proved(0)))
         if not self._stuck:
             self._budget = math.inf
-            self._pairs.count = 0
+            self._pairs.clear()
             self._renew(grow=True)
