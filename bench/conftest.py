@@ -11,28 +11,35 @@ os.environ["RAYON_NUM_THREADS"] = "1"
 
 PACKAGES = "numba numpy scipy komm padasip scikit-learn scors opticommpy distributed"
 GPU_PACKAGES = "numba-cuda torch cupy-cuda13x cupy-cuda12x"
-SKIPPED = {}
+RUN = {"areas": {}, "skipped": {}, "rows": {}}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="each case at its first size, briefly")
+    for name, text in [
+        ("quick", "each case at its first size, briefly"),
+        ("survey", "each form of input, and ten times the size"),
+        ("headlines", "the headline rows alone"),
+    ]:
+        parser.addoption(
+            f"--{name}", action="store_const", dest="jobs", const=name, default="full", help=text
+        )
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
+def run():
+    """The record of this run, in the form that `bench.runs` describes."""
+    return RUN
+
+
+@pytest.fixture(autouse=True, scope="session")
 def _one_blas_thread():
-    import scipy.linalg  # noqa: F401  (a library must be loaded for the limit to reach it)
-
+    """The limit reaches only loaded libraries, and collecting the cases has loaded them all."""
     with threadpool_limits(1):
         yield
 
 
-def pytest_runtest_logreport(report):
-    if report.skipped:
-        SKIPPED[report.nodeid.partition("[")[2][:-1]] = report.longrepr[2].removeprefix("Skipped: ")
-
-
 def pytest_benchmark_update_json(output_json):
-    """Keep what the report needs, and nothing that names the person or the host."""
+    """Write our own record, with nothing that names the person or the host."""
     info = output_json["machine_info"]
     blas = {
         f"{x['internal_api']} for {x.get('architecture')}"
@@ -43,7 +50,8 @@ def pytest_benchmark_update_json(output_json):
     versions = {
         name: _version(name) for name in (PACKAGES + f" {GPU_PACKAGES}" * bool(gpu)).split()
     }
-    output_json["machine_info"] = {
+    machine = {
+        "date": output_json["datetime"][:10],
         "cpu": os.environ.get("NUMBA_CPU_NAME") or info["cpu"].get("brand_raw"),
         "cores": info["cpu"].get("count"),
         "avx512": "avx512f" in info["cpu"].get("flags", []) and "NUMBA_CPU_NAME" not in os.environ,
@@ -53,11 +61,8 @@ def pytest_benchmark_update_json(output_json):
         "blas": sorted(blas),
         "versions": {name: version for name, version in versions.items() if version},
     }
-    output_json["commit_info"] = {}
-    output_json["skipped"] = SKIPPED
-    for entry in output_json["benchmarks"]:
-        del entry["params"], entry["options"]
-        entry["stats"] = {key: entry["stats"][key] for key in ("min", "median", "max", "rounds")}
+    output_json.clear()
+    output_json.update(machine=machine, **RUN)
 
 
 def _version(package):

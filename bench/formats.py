@@ -1,7 +1,11 @@
 """Figures and tables as the report prints them."""
 
 
-def size(value: object) -> str:
+def size(arguments: dict) -> str:
+    return ", ".join(f"{name}={_value(value)}" for name, value in arguments.items())
+
+
+def _value(value: object) -> str:
     if isinstance(value, int) and value >= 100_000:
         return f"{value:.3g}".replace("e+0", "e").replace("e+", "e")
     return str(value)
@@ -21,14 +25,18 @@ def duration(seconds: float | None) -> str:
     return f"{digits(seconds / scale)} {unit}"
 
 
-def ratio(value: float | None, bold: object = False) -> str:
-    stars = "**" if bold else ""
-    return f"{stars}{digits(value)}x{stars}" if value else ""
+def ratio(value: float | None) -> str:
+    return f"{digits(value)}x" if value else ""
 
 
-def table(columns: dict[str, list[str]]) -> list[str]:
-    """Lines of Markdown, without the columns that are empty."""
-    columns = {name: cells for name, cells in columns.items() if any(cells)}
-    alignment = ["---", *["---:"] * (len(columns) - 1)]
-    rows = [list(columns), alignment, *zip(*columns.values(), strict=True)]
-    return [f"| {' | '.join(cells)} |" for cells in rows]
+def speedup(value: float | None) -> str:
+    """A loss is in bold."""
+    return f"**{ratio(value)}**" if value and value < 1 else ratio(value)
+
+
+def table(rows: list[dict[str, str]]) -> str:
+    """Markdown, with a column for each key that some row fills."""
+    names = [*dict.fromkeys(name for row in rows for name in row)]
+    names = [name for name in names if any(row.get(name) for row in rows)]
+    lines = [names, ["---"] * len(names), *([row.get(name, "") for name in names] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -1,80 +1,73 @@
-"""Write the report, in Markdown, from the runs saved in its folder."""
+"""Write the page that people read, in Markdown, from the runs saved in its folder."""
 
-from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
-from bench import charts, ranking, runs, survey
-from bench.formats import duration, ratio, size, table
-from bench.runs import Row, Run
+from bench import charts, runs
+from bench.formats import duration, ratio, size, speedup, table
+from bench.runs import Row, Run, grouped
 
-AREAS = {
-    "montecarlo": "Monte Carlo",
-    "cuda": "Monte Carlo on a GPU",
-    "cluster": "Monte Carlo on a cluster",
-    "theory": "Exact error rates",
-    "adaptive": "Adaptive filters",
-    "equalizer": "Equaliser",
-    "echo": "Echo canceller",
-    "learning": "Linear models",
-    "roc": "ROC",
-    "detection": "Detection",
-    "estimation": "Estimation",
-    "information": "Information",
-}
+# Areas that are not named here follow those that are.
+ORDER = "montecarlo cuda cluster theory adaptive equalizer echo learning decomposition roc"
+LOSSES_LISTED = 10
 
 METHOD = """\
-# Performance
+## Method
 
-`python -m bench` writes this page; [Design](design.md#benchmarks) lists its options.
+`python -m bench` writes this page, and puts every size and every rival in
+`build/report/tables.md`. [Design](design.md#benchmarks) lists its options.
 
-![Speed-up by area](performance/overview.png)
+- Each time is that of the whole public call, input checks included: the best of several rounds,
+  after a warm-up. Results are checked to agree before they are timed.
+- All contenders for one input run in one process, on one thread unless the section says
+  otherwise. A slow rival may be timed on a part of the input.
+- The speed-up is over the strongest alternative for each input, be that another library or plain
+  NumPy. Losses are in bold.
+- A table gives the geometric mean of a call's times over its inputs, and the range of its
+  speed-ups. A chart has a dot for each input."""
 
-## How to read it
-
-- Each time is that of the whole public call, input checks included, for one unit of work: the best
-  of several rounds, after a warm-up. Results are checked to agree before they are timed.
-- All contenders in a row run in one process on one thread, unless its note says otherwise.
-- **Speed-up** is over the best alternative: the fastest peer, or the NumPy reference if that is
-  faster. Losses are in bold. A slow rival may be timed on a part of the input.
-- **Limit** is fastinfer's time over that of a floor for such work, such as one read of the data.
-- **Threads** is the gain from using all cores.
-- **Compiling** is paid once after installing, and loading once a process, on top of importing
-  Numba. Both are for a case's first size.
-"""
+WIDTHS = """\
+Numba compiles the same source for narrower vectors on the same machine: AVX2, and 128 bits without
+fused multiply-add (`NUMBA_CPU_NAME=generic`). Rivals that Numba does not compile keep their full
+width. Each cell has the time and the speed-up. Compiling is paid once after installing, and
+loading once a process."""
 
 
-def write(page: Path) -> None:
-    """Write `page` from the JSON files in the folder of the same name."""
-    folder = page.with_suffix("")
-    saved = [runs.read(path) for path in sorted(folder.glob("*.json"), reverse=True)]
-    by_area: dict[str, list[Row]] = defaultdict(list)
-    rows = {name: row for run in reversed(saved) for name, row in run.rows.items()}
-    for row in rows.values():
-        by_area[row.info["area"]].append(row)
-    lines = [METHOD, "## Machines", "", *map(_machine, saved), ""]
-    skipped = {k: why for run in saved for k, why in run.skipped.items() if k not in rows}
-    lines += [f"Not run: `{name}` ({why}).\n" for name, why in skipped.items()]
-    overview, surveyed = {}, by_area.pop(survey.AREA, [])
-    for area in sorted(by_area, key=[*AREAS, *by_area].index):
-        title, cases = AREAS.get(area, area), defaultdict(list)
-        for row in by_area[area]:
-            cases[row.info["title"]].append(row)
-        lines += [f"## {title}", ""]
-        gains = {name: [r.speedup for r in group if r.speedup] for name, group in cases.items()}
-        gains = {name: values for name, values in gains.items() if values}
-        if gains:
-            overview[title] = [value for values in gains.values() for value in values]
-        if len(gains) > 1:
-            charts.speedups(gains, folder / f"{area}.png")
-            lines += [f"![{title}](performance/{area}.png)", ""]
-        for name, group in cases.items():
-            lines += [f"### {name}", "", *_case(group), ""]
-    if surveyed:
-        lines += ranking.section(surveyed)
-    if overview:
-        charts.speedups(overview, folder / "overview.png")
-    page.write_text("\n".join(lines), encoding="utf-8")
+def write(folder: Path) -> Path:
+    """Write the page beside `folder`, and its charts inside. Rows of run.json win over others."""
+    paths = sorted(folder.glob("*.json"), key=lambda path: path.name == "run.json")
+    saved = [runs.read(path) for path in paths]
+    areas = {name: labels for run in saved for name, labels in run.areas.items()}
+    rows = [*{name: row for run in saved for name, row in run.rows.items()}.values()]
+    by_area = grouped((row for row in rows if row.on_page), "area")
+    order = [*ORDER.split(), *sorted(by_area)]
+    by_area = {area: by_area[area] for area in sorted(by_area, key=order.index)}
+
+    overview = {areas[area]["title"]: group for area, group in by_area.items()}
+    blocks = [
+        "# Performance",
+        _chart("Speed-up by area", overview, folder / "overview.png"),
+        METHOD,
+    ]
+    blocks += ["\n".join(map(_machine, reversed(saved))), *_absent(saved, rows)]
+    blocks += _widths([row for row in rows if row.widths], saved[-1])
+    for area, group in by_area.items():
+        title, cases = areas[area]["title"], grouped(group, "title")
+        blocks += [f"## {title}", areas[area]["text"], _chart(title, cases, folder / f"{area}.png")]
+        blocks.append(table([_summary(case) for case in cases.values()]))
+    blocks += _losses(rows)
+    page = folder.with_suffix(".md")
+    page.write_text("\n\n".join(filter(None, blocks)) + "\n", encoding="utf-8")
+    return page
+
+
+def _chart(title: str, groups: dict[str, list[Row]], path: Path) -> str:
+    gains = {name: [row.speedup for row in rows if row.rivals] for name, rows in groups.items()}
+    gains = {name: values for name, values in gains.items() if values}
+    if not gains:
+        return ""
+    charts.speedups(gains, path)
+    return f"![{title}]({path.parent.name}/{path.name})"
 
 
 def _machine(run: Run) -> str:
@@ -82,28 +75,74 @@ def _machine(run: Run) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in m["versions"].items())
     hardware = m["gpu"] or f"{m['cpu']}, {m['cores']} cores, {'' if m['avx512'] else 'no '}AVX-512"
     software = f"{m['system']}, Python {m['python']}, {', '.join(m['blas'])}, {versions}"
-    return f"- **{hardware}** ({run.date}): {software}."
+    return f"- **{hardware}** ({m['date']}): {software}."
 
 
-def _case(rows: list[Row]) -> list[str]:
-    info = rows[0].info
-    parameters = dict.fromkeys(name for r in rows for name in r.info["size"])
-    columns = {", ".join(parameters): [", ".join(map(size, r.info["size"].values())) for r in rows]}
-    columns[f"fastinfer, per {info['unit']}"] = [duration(r.ours) for r in rows]
-    columns["NumPy reference"] = [duration(r.reference) for r in rows]
-    for peer in dict.fromkeys(name for r in rows for name in r.peers):
-        columns[peer] = [duration(r.peers.get(peer)) for r in rows]
-    columns["Speed-up"] = [ratio(r.speedup, r.speedup and r.speedup < 1) for r in rows]
-    limit = next((r.limit[0] for r in rows if r.limit), "")
-    columns[f"Limit: {limit}"] = [ratio(r.limit and r.ours / r.limit[1]) for r in rows]
-    threads = next((r.threaded[0] for r in rows if r.threaded), "")
-    columns[threads] = [ratio(r.threaded and r.ours / r.threaded[1]) for r in rows]
-    notes = [info["note"], *(r.info.get("remark") for r in rows)]
-    if len(gains := [r.speedup for r in rows if r.speedup]) > 3:
-        notes.append(f"The geometric mean of the speed-ups is {ratio(geometric_mean(gains))}.")
-    if missing := sorted({name for r in rows for name in r.info["missing"]}):
-        notes.append(f"Missing on this machine: {', '.join(missing)}.")
-    if info.get("start_up") and info["start_up"][0]:
-        notes.append("Compiling takes {:.1f} s, and loading {:.2f} s.".format(*info["start_up"]))
-    text = " ".join(filter(None, notes))
-    return [*([text, ""] if text else []), *table(columns)]
+def _absent(saved: list[Run], rows: list[Row]) -> list[str]:
+    titles = {row.title for row in rows}
+    skipped = {title: why for run in saved for title, why in run.skipped.items()}
+    lines = [f"Not run: {title} ({why})." for title, why in skipped.items() if title not in titles]
+    if missing := sorted({name for row in rows for name in row.missing}):
+        lines.append(f"Missing on this machine: {', '.join(missing)}.")
+    return lines
+
+
+def _summary(rows: list[Row]) -> dict[str, str]:
+    seconds = geometric_mean(row.seconds / row.items for row in rows)
+    gains = sorted(row.speedup for row in rows if row.rivals)
+    ends = dict.fromkeys(map(speedup, gains[:1] + gains[-1:]))
+    floors = [(name, row.seconds / floor) for row in rows for name, floor in row.limit.items()]
+    floor, overhead = max(floors, key=lambda pair: pair[1], default=("", None))
+    return {
+        "Call": rows[0].title,
+        "Time": f"{duration(seconds)}/{rows[0].unit}",
+        "Strongest alternative": ", ".join(dict.fromkeys(r.strongest for r in rows if r.rivals)),
+        "Speed-up": " to ".join(ends),
+        "Time beside a floor": f"{ratio(overhead)} {floor}" if floor and not gains else "",
+    }
+
+
+def _widths(rows: list[Row], run: Run) -> list[str]:
+    native = "AVX-512" if run.machine["avx512"] else "Native"
+
+    def cells(row: Row) -> dict[str, str]:
+        line = {"Call": f"{row.title} ({size(row.size)})", "Beside": row.strongest}
+        for width, (seconds, gain) in {native: [row.seconds, row.speedup], **row.widths}.items():
+            time = f"{duration(seconds / row.items)}/{row.unit}"
+            line[width] = f"{time}, {speedup(gain)}" if gain else time
+        return line | dict(zip(["Compiling", "Loading"], map(duration, row.startup), strict=False))
+
+    return ["## Vector widths", WIDTHS, table([*map(cells, rows)])] if rows else []
+
+
+def _losses(rows: list[Row]) -> list[str]:
+    def lost(row: Row) -> float:
+        return row.seconds - row.rivals[row.strongest]
+
+    losses = sorted((row for row in rows if row.rivals and row.speedup < 1), key=lost, reverse=True)
+    worst = [group[0] for group in grouped(losses, "title").values()]
+    listed, rest = worst[:LOSSES_LISTED], worst[LOSSES_LISTED:]
+    if not listed:
+        return []
+    text = (
+        f"fastinfer is slower on {len(losses)} of the {sum(bool(r.rivals) for r in rows)} inputs "
+        "that have a rival, counting tiny inputs and minor calls that the tables above leave out. "
+        "These lose the most time in one call."
+    )
+    lines = [
+        {
+            "Call": row.title,
+            "Input": size(row.size),
+            "Whole call": duration(row.seconds),
+            "Beside": row.strongest,
+            "Speed-up": speedup(row.speedup),
+        }
+        for row in listed
+    ]
+    blocks = ["## Losses", text, table(lines)]
+    if rest:
+        blocks.append(
+            f"Each of {len(rest)} other calls loses at most {duration(lost(rest[0]))}. "
+            "The NumPy and SciPy one-liners check nothing, which decides most tiny inputs."
+        )
+    return blocks

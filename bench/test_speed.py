@@ -1,78 +1,104 @@
 """Time every registered case with pytest-benchmark, after checking that the results agree."""
 
+import functools
 import math
-import time
+import timeit
+import tracemalloc
 
+import joblib
+import numpy as np
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 from threadpoolctl import threadpool_limits
 
-from bench import registry, startup, survey
+from bench import jobs, registry
 from bench.registry import Missing, Rival
-from fastinfer._parallel import worker_count
 
-SHORTEST_ROUND = 2e-3
+# Seconds. A round is long beside the clock's step; a budget is for all rounds of one contender.
+SHORTEST_ROUND, BUDGET, BRIEF_BUDGET = 2e-3, 0.1, 0.03
 
 
 def pytest_generate_tests(metafunc):
-    count = 1 if metafunc.config.getoption("quick") else None
-    rows = [(case, size) for case in registry.cases() for size in case.sizes[:count]]
-    ids = [f"{c.area}-{c.build.__name__}-{'-'.join(map(str, size.values()))}" for c, size in rows]
-    metafunc.parametrize(("case", "size"), rows, ids=ids)
+    select = getattr(jobs, metafunc.config.getoption("jobs"))
+    chosen = [job for case in registry.cases() for job in select(case)]
+    metafunc.parametrize("job", chosen, ids=[job.name for job in chosen])
 
 
-def test_case(request, case, size):
-    try:
-        match = case.build(**size)
-    except (ImportError, Missing) as error:
-        pytest.skip(str(error))
+def test_case(request, job, run):
+    match = _build(job, run)
     request.addfinalizer(match.close)
-    quick = request.config.getoption("quick") or case.area == survey.AREA
-    rivals, missing = {}, []
-    if match.reference:
-        rivals["reference", "NumPy reference"] = match.reference
-    for name, make in match.peers.items():
-        try:
-            rivals["peer", name] = make()
-        except (ImportError, Missing):
-            missing.append(name)
-
-    def measure(role, name, rival, check=None, **more):
-        timer = _new_timer(request, f"{request.node.callspec.id}: {name}")
-        timer.extra_info.update(
-            area=case.area, title=case.title, note=case.note, unit=case.unit, size=size
-        )
-        timer.extra_info.update(role=role, name=name, missing=missing, **more)
-        timer.extra_info["items"] = rival.items or match.items
-        if match.once:
-            return timer.pedantic(rival.call)
-        return _check_then_time(timer, rival.call, check, 0.03 if quick else 0.2)
-
-    wanted = (
-        size is case.sizes[0] and not quick and not request.config.getoption("benchmark_disable")
-    )
-    start_up = (
-        startup.first_and_cached(case) if wanted and case.area not in ("cluster", "cuda") else None
-    )
-    remark = match.remark and match.remark()
-    facts = {
-        "start_up": start_up,
-        "remark": remark,
-        "peak": match.peak_bytes and match.peak_bytes(),
+    if job.form != "array" and not any(x.ndim > (job.form == "Fortran") for x in match.arrays):
+        pytest.skip("this form changes no input")
+    ours = functools.partial(match.ours, *map(jobs.FORMS[job.form], match.arrays))
+    rivals = {
+        name: rival if isinstance(rival, Rival) else Rival(rival, match.arrays)
+        for name, rival in match.rivals.items()
+        if rival is not None and not isinstance(rival, Missing) and not job.grown_from
     }
-    ours = measure("ours", "fastinfer", Rival(match.ours), **facts)
-    for (role, name), rival in rivals.items():
-        measure(role, name, rival, lambda theirs: match.agree(ours, theirs))
-    if match.limit:
-        measure("limit", *match.limit)
+    calls = {name: _bind(rival, job.form) for name, rival in rivals.items()}
+    cores = joblib.cpu_count()
+
+    result = ours()
+    for call in calls.values():
+        match.agree(result, call())
     if match.threaded:
-        cores = worker_count(None)
+        match.agree(result, ours(workers=cores))
+    if match.limit:
+        match.limit[1].call(*match.limit[1].arrays)
+    if request.config.getoption("benchmark_disable"):
+        return
+
+    row, kind = job.labels(), request.config.getoption("jobs")
+    items = row["items"] = match.items or job.size[0]
+    budget = BUDGET if row["on_page"] and kind != "quick" else BRIEF_BUDGET
+
+    def seconds(call, its_items=None):
+        """The time for as much work as our call does."""
+        return _best_time(request, call, budget) * items / (its_items or items)
+
+    row["seconds"] = seconds(ours)
+    row["rivals"] = {name: seconds(calls[name], rival.items) for name, rival in rivals.items()}
+    row["missing"] = [name for name, rival in match.rivals.items() if isinstance(rival, Missing)]
+    if kind == "survey":
+        row["peak_bytes"] = _peak_bytes(ours)
+    elif match.limit:
+        name, floor = match.limit
+        row["limit"] = {name: seconds(_bind(floor, "array"), floor.items)}
+    if kind == "full" and match.threaded:
         with threadpool_limits(cores):
-            threaded = Rival(lambda: match.threaded(cores))
-            measure("threaded", f"{cores} threads", threaded, lambda got: match.agree(ours, got))
+            row["threads"] = {f"{cores} threads": seconds(lambda: ours(workers=cores))}
+    if kind == "full" and match.remark:
+        row["remark"] = match.remark()
+    run["rows"][job.name] = row
+    run["areas"][job.case.area] = job.area_labels()
 
 
-def _new_timer(request, name):
+def _build(job, run):
+    try:
+        return job.case.match(job.size)
+    except Missing as error:
+        run["skipped"][job.case.title] = str(error)
+        pytest.skip(str(error))
+
+
+def _bind(rival, form):
+    """A rival gets the same form of input as fastinfer, and pays only for `np.asarray` of it."""
+    given = [jobs.FORMS[form](x) for x in rival.arrays]
+    if form == "array":
+        return functools.partial(rival.call, *given)
+    return lambda: rival.call(*map(np.asarray, given))
+
+
+def _best_time(request, call, budget):
+    once = timeit.timeit(call, number=1)
+    iterations = math.ceil(SHORTEST_ROUND / once)
+    rounds = max(round(budget / (once * iterations)), 2 if once < 0.5 else 1)
+    timer = _new_timer(request)
+    timer.pedantic(call, iterations=iterations, rounds=rounds)
+    return min(once, timer.stats.stats.min)
+
+
+def _new_timer(request):
     """Make a `benchmark` fixture: each times one call, and a match shares its data among many."""
     session = request.config._benchmarksession
     timer = BenchmarkFixture(
@@ -80,29 +106,17 @@ def _new_timer(request, name):
         add_stats=session.benchmarks.append,
         logger=session.logger,
         warner=request.node.warn,
-        disabled=session.disabled,
+        disabled=False,
         **session.options,
     )
-    timer.name = timer.fullname = name
-    timer.group = request.node.callspec.id
-    if not timer.disabled:
-        request.addfinalizer(timer._cleanup)
+    request.addfinalizer(timer._cleanup)
     return timer
 
 
-def _check_then_time(timer, call, check, budget):
-    start = time.perf_counter()
-    result = call()  # also compiles and warms up
-    seconds = time.perf_counter() - start
-    if check:
-        check(result)
-    if timer.disabled:
-        return result
-    if check is None or seconds < budget:
-        start = time.perf_counter()
+def _peak_bytes(call):
+    tracemalloc.start()
+    try:
         call()
-        seconds = time.perf_counter() - start
-    iterations = math.ceil(SHORTEST_ROUND / seconds)
-    rounds = max(round(budget / (seconds * iterations)), 3 if seconds < 0.5 else 1)
-    timer.pedantic(call, iterations=iterations, rounds=rounds)
-    return result
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -7,8 +7,6 @@ contiguous slice. Each function returns the errors.
 import numba
 import numpy as np
 
-from fastinfer._kernels.core import simd
-
 compiled = numba.njit(fastmath={"reassoc", "contract"}, error_model="numpy", cache=True)
 
 
@@ -79,14 +77,3 @@ def lms_ensemble(system, step, samples, runs, noise_rms, rng):
                 d[n] += system[k] * past[n]
         mse += lms(x, d, taps, step) ** 2
     return mse / runs
-
-
-@compiled
-def multiply_adds(seed, count):
-    """Do `count` multiply-adds in registers, in enough chains to keep every unit busy."""
-    x = simd.splat(seed[0])
-    a, b, c, d, e, f, g, h = x, x + 1, x + 2, x + 3, x + 4, x + 5, x + 6, x + 7
-    for _ in range(count // (8 * simd.lanes(seed))):
-        a, b, c, d = simd.fma(a, x, x), simd.fma(b, x, x), simd.fma(c, x, x), simd.fma(d, x, x)
-        e, f, g, h = simd.fma(e, x, x), simd.fma(f, x, x), simd.fma(g, x, x), simd.fma(h, x, x)
-    return simd.total(a + b + c + d + e + f + g + h)

@@ -1,67 +1,90 @@
-"""The benchmark report and its regression check, on made-up timings."""
+"""The benchmark report and its regression check, on made-up timings and on the saved runs."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
-from bench.__main__ import main
+from bench import __main__ as command
+from bench import page, runs
+from bench.runs import Row, Run
+
+DOCS = Path(__file__).parent.parent / "docs"
 
 
-def saved_run(path, ours, reference, more=()):
-    shared = {"area": "roc", "title": "AUC", "note": "", "unit": "score", "size": {"n": 10**6}}
-    timings = [("ours", "fastinfer", ours), ("reference", "NumPy", reference), ("peer", "a", 2.0)]
-    benchmarks = [
-        {
-            "group": "roc-auc",
-            "stats": {"min": seconds},
-            "extra_info": {**shared, "role": role, "name": name, "items": 10**6, "missing": ["b"]},
-        }
-        for role, name, seconds in timings
-    ]
-    machine = dict.fromkeys(["cpu", "cores", "avx512", "gpu", "system", "python"], "")
-    document = {"machine_info": {**machine, "blas": [], "versions": {}}, "datetime": "2027-01-01"}
-    path.write_text(
-        json.dumps({**document, "benchmarks": [*benchmarks, *more], "skipped": {"x": "no GPU"}})
-    )
+def row(ours, numpy, title="AUC", **more):
+    rivals = {"NumPy": numpy, "peer": 2.0}
+    return Row("roc", title, "score", {"n": 10**6}, 10**6, ours, rivals, on_page=True, **more)
+
+
+def run_of(cpu="Some CPU", **rows):
+    machine = dict.fromkeys(["date", "cores", "gpu", "system", "python"], "")
+    machine |= {"cpu": cpu, "avx512": True, "blas": [], "versions": {}}
+    return Run(machine, {"roc": {"title": "ROC", "text": ""}}, {"A kernel": "no GPU"}, rows)
+
+
+def saved(path, **rows):
+    runs.save(run_of(**rows), path)
     return str(path)
 
 
-def test_the_page_shows_losses_and_what_is_missing(tmp_path):
-    assert (
-        main(["--json", saved_run(tmp_path / "a.json", 4.0, 8.0), "--output", str(tmp_path)]) == 0
-    )
-    text = (tmp_path / "performance.md").read_text(encoding="utf-8")
-    assert "| 1e6 | 4.00 µs | 8.00 µs | 2.00 µs | **0.500x** |" in text
+def report(folder, **rows):
+    assert command.main(["--json", saved(folder / "a.json", **rows), "--output", str(folder)]) == 0
+    return (folder / "performance.md").read_text(encoding="utf-8")
+
+
+def test_the_page_is_short_and_is_that_of_the_saved_runs(tmp_path):
+    text = (DOCS / "performance.md").read_text(encoding="utf-8")
+    assert len(text.split()) < 3000
+    folder = shutil.copytree(DOCS / "performance", tmp_path / "performance")
+    assert page.write(folder).read_text(encoding="utf-8") == text
+    assert "H100" in text
+
+
+def test_the_page_names_the_strongest_alternative_the_losses_and_what_is_missing(tmp_path):
+    text = report(tmp_path, auc=row(4.0, 8.0, missing=["b"]))
+    assert "| AUC | 4.00 µs/score | peer | **0.500x** |" in text
+    assert "| AUC | n=1e6 | 4.00 s | peer | **0.500x** |" in text.partition("## Losses")[2]
     assert "Missing on this machine: b." in text
-    assert "Not run: `x` (no GPU)" in text
+    assert "Not run: A kernel (no GPU)" in text
     assert (tmp_path / "performance/overview.png").exists()
 
 
-@pytest.mark.parametrize(("ours", "reference", "status"), [(3.0, 30.0, 0), (1.0, 5.0, 1)])
-def test_a_regression_is_a_worse_ratio_not_a_slower_machine(tmp_path, ours, reference, status):
-    now, then = (
-        saved_run(tmp_path / "a.json", ours, reference),
-        saved_run(tmp_path / "b.json", 1, 10),
-    )
-    assert main(["--json", now, "--compare", then, "--output", str(tmp_path)]) == status
+def test_the_full_tables_have_every_rival_and_rank_the_worst_call_first(tmp_path):
+    report(tmp_path, a=row(1.0, 8.0, "a"), b=row(1.0, 8.0, "b"), slow_b=row(4.0, 8.0, "b"))
+    text = (tmp_path / "tables.md").read_text(encoding="utf-8")
+    assert "| n=1e6 | 4.00 µs | 8.00 µs | 2.00 µs | **0.500x** |" in text
+    assert text.endswith("| b | n=1e6 | peer | **0.500x** |\n| a | n=1e6 | peer | 2.00x |\n")
 
 
-def surveyed(title, size, form, ours, reference):
-    info = {"area": "calls", "title": title, "unit": "row", "size": {"size": size, "form": form}}
-    info |= {"name": "", "items": 1, "missing": [], "peak": 100 + size}
-    return [
-        {"group": f"{title}{size}{form}", "stats": {"min": t}, "extra_info": {**info, "role": role}}
-        for role, t in [("ours", ours), ("reference", reference)]
-        if t
-    ]
+def test_headlines_are_given_at_each_width(tmp_path):
+    text = report(tmp_path, auc=row(0.5, 8.0, widths={"AVX2": [1.0, 2.0], "128 bits": [4.0, 0.5]}))
+    assert "| Call | Beside | AVX-512 | AVX2 | 128 bits |" in text
+    assert "| 500 ns/score, 4.00x | 1.00 µs/score, 2.00x | 4.00 µs/score, **0.500x** |" in text
 
 
-def test_calls_are_ranked_by_their_worst_form(tmp_path):
-    rows = [("array", 3, 1, 2), ("array", 100, 1, 3), ("array", 1000, 12, None)]
-    more = [x for t in "ab" for form, n, *times in rows for x in surveyed(t, n, form, *times)]
-    run = saved_run(tmp_path / "a.json", 1, 2, more + surveyed("b", 3, "list", 4, 1))
-    main(["--json", run, "--output", str(tmp_path)])
-    *_, worst, best = (tmp_path / "performance.md").read_text(encoding="utf-8").splitlines()
-    assert worst.startswith("| b | 3 / 100 rows |")
-    assert worst.endswith("| NumPy | 2.00x / 3.00x | **0.250x** | 12.0x | 5.50x |")
-    assert best.startswith("| a |")
+@pytest.mark.parametrize(("ours", "numpy", "status"), [(3.0, 30.0, 0), (1.0, 5.0, 1)])
+def test_a_regression_is_a_worse_ratio_not_a_slower_machine(tmp_path, ours, numpy, status):
+    now = saved(tmp_path / "a.json", auc=row(ours, numpy))
+    then = saved(tmp_path / "b.json", auc=row(1.0, 10.0))
+    assert command.main(["--json", now, "--compare", then, "--output", str(tmp_path)]) == status
+
+
+def test_a_merge_replaces_whole_rows_and_only_from_the_same_machine(tmp_path):
+    target = tmp_path / "docs/performance/run.json"
+    saved(target, kept=row(1.0, 3.0), again=row(1.0, 4.0, limit={"np.sort": 1.0}))
+    options = ["--merge", str(target), "--output", str(tmp_path), "--json"]
+    assert command.main([*options, saved(tmp_path / "a.json", again=row(0.5, 5.0))]) == 0
+    expected = {"kept": row(1.0, 3.0), "again": row(0.5, 5.0)}
+    assert runs.read(target).rows == expected
+    assert (tmp_path / "docs/performance.md").exists()
+    with pytest.raises(SystemExit):
+        command.main([*options, saved(tmp_path / "b.json", cpu="Another", again=row(9.0, 9.0))])
+    assert runs.read(target).rows == expected
+
+
+def test_a_saved_run_leaves_out_what_only_the_full_tables_show(tmp_path):
+    saved(tmp_path / "a.json", auc=row(1.0, 2.0, note="A note.", threads={"2 threads": 0.5}))
+    kept = json.loads((tmp_path / "a.json").read_text(encoding="utf-8"))["rows"]["auc"]
+    assert set(kept) == {"area", "title", "unit", "size", "items", "seconds", "rivals", "on_page"}

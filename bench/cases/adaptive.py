@@ -1,18 +1,26 @@
+"""Adaptive filters.
+
+The compiled loop is the textbook recursion, compiled by Numba with reassociation; it checks nothing
+and keeps no state. Filters have 4 to 4,096 taps, in single and double precision.
+"""
+
+import pickle
 import time
 
 import numpy as np
+import padasip
 
-from bench import textbook
+from bench import floors, textbook
 from bench.registry import Match, Rival, case
 from fastinfer.adaptive import LMS, NLMS, RLS, learning_curve
 from fastinfer.reference import adaptive as reference
 
-BASELINE = "compiled textbook loop"
-SLOW_SAMPLES = 500  # for rivals that loop in Python
+LOOP = "compiled loop"
+FEW = 500  # samples, for rivals that loop in Python
 REAL, COMPLEX = ("float32", "float64"), ("complex64", "complex128")
 
 
-def signals(shape, dtype):
+def signals(shape, dtype=float):
     """Return white input, and its noisy response to two taps."""
     rng = np.random.default_rng(0)
     x, noise = rng.standard_normal((2, *np.atleast_1d(shape), 2)) @ np.array([1, 1j])
@@ -20,11 +28,9 @@ def signals(shape, dtype):
     return x.astype(dtype), (x - 0.5 * np.roll(x, 1, axis=0) + 0.1 * noise).astype(dtype)
 
 
-def _sizes(lengths, dtypes, **more):
-    return [{**more, "taps": taps, "dtype": dtype} for dtype in dtypes for taps in lengths]
-
-
 def within(share):
+    """Require the samples that both sides have to differ by less than a share of their norm."""
+
     def agree(ours, theirs):
         count = min(len(ours), len(theirs))
         assert np.linalg.norm(ours[:count] - theirs[:count]) < share * np.linalg.norm(ours[:count])
@@ -32,95 +38,103 @@ def within(share):
     return agree
 
 
-def _baseline(loop, x, d, taps, *numbers):
-    padded, real = np.pad(x, (taps - 1, 0)), np.finfo(x.dtype).dtype.type
-    return Rival(lambda: loop(padded, d, taps, *map(real, numbers)))
+def _to_rounding(dtype):
+    return within(1e-3 if np.finfo(dtype).bits == 32 else 1e-6)
 
 
-def _padasip(name, x, d, taps, **options):
+def _sizes(samples, lengths, dtypes):
+    return [(samples, taps, dtype) for dtype in dtypes for taps in lengths]
+
+
+def _compiled(loop, x, d, taps, *numbers):
+    """Its padding is made beforehand, and not timed."""
+    numbers = np.array(numbers, np.finfo(x.dtype).dtype)
+    arguments = taps, *numbers
+    return Rival(lambda x, d: loop(x, d, *arguments), [np.pad(x, (taps - 1, 0)), d])
+
+
+def _padasip(rule, x, d, taps, **options):
     """Its windows are made beforehand, and not timed."""
-    import padasip
-
-    x, d = x[:SLOW_SAMPLES].astype(float), d[:SLOW_SAMPLES].astype(float)
-    windows = padasip.input_from_history(np.pad(x, (taps - 1, 0)), taps)
-    f = getattr(padasip.filters, f"Filter{name}")(taps, w="zeros", **options)
-    return Rival(lambda: f.run(d, windows)[1], len(d))
+    windows = padasip.input_from_history(np.pad(x.astype(float), (taps - 1, 0)), taps)
+    f = getattr(padasip.filters, f"Filter{rule}")(taps, w="zeros", **options)
+    return Rival(lambda *arrays: f.run(*arrays)[1], [d.astype(float), windows], len(d))
 
 
-def _multiply_adds(per_sample, dtype):
-    seed, per_sample = (
-        np.ones(1, np.finfo(dtype).dtype),
-        per_sample * (4 if dtype in COMPLEX else 1),
-    )
-    return "multiply-add rate", Rival(lambda: textbook.multiply_adds(seed, 4096 * per_sample), 4096)
-
-
-def _match(f, dtype, samples):
-    x, d = signals(samples, dtype)
-    name, share, taps = type(f).__name__, 1e-3, f.taps
-    if name == "LMS":
-        numbers, twin_options, theirs = [f.step], {"step": f.step}, {"mu": f.step}
-    elif name == "NLMS":
-        # The rivals' eps is fixed, so their steps are 1% longer than the default's.
-        numbers, twin_options, share = [f.step, 1e-6], {}, 0.1
-        theirs = {"mu": f.step, "eps": numbers[1]}
-    else:
-        numbers, twin_options = [f.forgetting, f.delta], {"delta": f.delta}
-        theirs = {"mu": f.forgetting, "eps": f.delta}
-    twin, few = getattr(reference, name.lower()), min(samples, SLOW_SAMPLES)
-    peers = {BASELINE: lambda: _baseline(getattr(textbook, name.lower()), x, d, taps, *numbers)}
-    if dtype in REAL:
-        peers["padasip"] = lambda: _padasip(name, x, d, taps, **theirs)
-    return Match(
-        samples,
-        lambda: f.process(x, d)[1],
-        Rival(lambda: twin(x[:few], d[:few], taps, **twin_options)[1], few),
-        peers,
-        within(share),
-        _multiply_adds(2 * taps, dtype) if taps >= 1024 else None,
-    )
-
-
-@case("LMS", unit="sample", sizes=_sizes((4, 7, 33, 128, 1024, 4096), REAL))
-def lms(taps, dtype):
-    """One call on 16,384 samples, input checks included. The baseline is the textbook loop compiled
-    by Numba with reassociation."""
-    return _match(LMS(taps, 0.1 / taps), dtype, 16384)
-
-
-@case("NLMS", unit="sample", sizes=_sizes((8, 101, 2048), REAL))
-def nlms(taps, dtype):
-    """The default filter, with its guards against near-silence, beside rivals with a fixed eps."""
-    return _match(NLMS(taps), dtype, 16384)
+def _multiply_adds(taps, dtype):
+    seed, per_sample = np.ones(1, np.finfo(dtype).dtype), taps * (8 if dtype in COMPLEX else 2)
+    return "multiply-adds", Rival(lambda: floors.multiply_adds(seed, 4096 * per_sample), items=4096)
 
 
 @case(
-    "Complex LMS and NLMS",
-    unit="sample",
-    sizes=[size for rule in ("LMS", "NLMS") for size in _sizes((7, 64, 1024), COMPLEX, rule=rule)],
+    "LMS",
+    "sample",
+    sizes=_sizes(16384, (4, 7, 33, 128, 1024, 4096), REAL),
+    survey=(47, 100_003),
+    headline=(16384, 128, "float32"),
+    rule="LMS",
 )
-def complex_filters(rule, taps, dtype):
-    """padasip has no complex filters."""
-    return _match(LMS(taps, 0.1 / taps) if rule == "LMS" else NLMS(taps), dtype, 16384)
+@case("LMS, 48 samples", "sample", sizes=[(48, 24, "float64")], rule="LMS")
+@case("Complex LMS", "sample", sizes=_sizes(16384, (7, 64, 1024), COMPLEX), rule="LMS")
+@case("NLMS", "sample", sizes=_sizes(16384, (8, 101, 2048), REAL), rule="NLMS")
+@case(
+    "Complex NLMS",
+    "sample",
+    sizes=_sizes(16384, (7, 64, 1024), COMPLEX),
+    survey=[(47, 25, "complex128"), (100_003, 25, "complex128")],
+    rule="NLMS",
+)
+# The textbook P loses its symmetry soon after 15,000 samples.
+@case("RLS", "sample", sizes=_sizes(2048, (8, 32, 128), REAL), survey=(47, 15_013), rule="RLS")
+def process(samples, taps=25, dtype="float64", *, rule):
+    """One call on a running filter. Only fastinfer guards NLMS against near-silence, and bounds
+    the P of RLS. padasip has no complex filters."""
+    x, d = signals(samples, dtype)
+    agree = _to_rounding(dtype)
+    if rule == "LMS":
+        f = LMS(taps, 0.1 / taps)
+        theirs, twin_options = {"mu": f.step}, {"step": f.step}
+    elif rule == "NLMS":
+        # The rivals' eps is fixed, so their steps are 1% longer than the default's.
+        f, agree = NLMS(taps), within(0.1)
+        theirs, twin_options = {"mu": f.step, "eps": 1e-6}, {}
+    else:
+        f = RLS(taps, delta=1)
+        theirs, twin_options = {"mu": f.forgetting, "eps": f.delta}, {"delta": f.delta}
+    twin, few = getattr(reference, rule.lower()), [x[:FEW], d[:FEW]]
+    rivals = {
+        "NumPy": Rival(lambda x, d: twin(x, d, taps, **twin_options)[1], few, len(few[0])),
+        LOOP: _compiled(getattr(textbook, rule.lower()), x, d, taps, *theirs.values()),
+        "padasip": _padasip(rule, *few, taps, **theirs) if dtype in REAL else None,
+    }
+    limit = _multiply_adds(taps, dtype) if taps >= 1024 else None
+    return Match(lambda x, d: f.process(x, d)[1], [x, d], rivals, agree, limit=limit)
 
 
-@case("RLS", unit="sample", sizes=_sizes((8, 32, 128), REAL))
-def rls(taps, dtype):
-    """One call on 2,048 samples. Only fastinfer bounds P."""
-    return _match(RLS(taps, delta=1), dtype, 2048)
+@case("LMS with a mask", "sample", survey=(47, 100_003), kind="masked")
+@case("Leaky block LMS on 3 inputs", "sample", survey=(47, 50_021), kind="leaky")
+def options(samples, kind):
+    if kind == "masked":
+        (x, d), mask, rule = signals(samples), np.arange(samples) % 3 > 0, {}
+        f = LMS(25, 0.002)
+    else:
+        (x, d), mask, rule = signals((samples, 3)), None, {"block": 4, "leakage": 1e-3}
+        f, d = LMS(25, 0.002, inputs=3, **rule), d[:, 0].copy()
+    few = min(samples, FEW)
+
+    def twin(x, d):
+        return reference.lms(x, d, 25, 0.002, adapt=None if mask is None else mask[:few], **rule)[1]
+
+    adapt = True if mask is None else mask
+    rivals = {"NumPy": Rival(twin, [x[:few], d[:few]], few)}
+    return Match(lambda x, d: f.process(x, d, adapt=adapt)[1], [x, d], rivals, within(1e-6))
 
 
-@case("LMS on a block of 48 samples", unit="sample", sizes=_sizes((24,), REAL[1:]))
-def short_block(taps, dtype):
-    """The whole call. The baseline checks nothing and keeps no state."""
-    return _match(LMS(taps, 0.1 / taps), dtype, 48)
-
-
-@case("LMS in blocks of 160 samples", unit="sample", sizes=_sizes((1024,), REAL))
-def blocks(taps, dtype):
+@case("LMS, 160-sample blocks", "sample", sizes=_sizes(16000, [1024], REAL))
+def blocks(samples, taps, dtype):
     """A hundred calls that fill `out=`."""
-    x, d = signals(16000, dtype)
-    f, whole, (y, e) = LMS(taps, 0.1 / taps), LMS(taps, 0.1 / taps), np.empty((2, 100, 160), dtype)
+    x, d = signals(samples, dtype)
+    f, whole = LMS(taps, 0.1 / taps), LMS(taps, 0.1 / taps)
+    y, e = np.empty((2, samples // 160, 160), dtype)
     calls = list(zip(x.reshape(y.shape), d.reshape(y.shape), zip(y, e, strict=True), strict=True))
 
     def stream():
@@ -129,67 +143,90 @@ def blocks(taps, dtype):
         return e.flatten()
 
     def latency():
-        timed, seconds = LMS(taps, 0.1 / taps), []
-        timed.compile(dtype)
+        seconds = []
         for x_block, d_block, out in calls * 200:
             start = time.perf_counter()
-            timed.process(x_block, d_block, out=out)
+            f.process(x_block, d_block, out=out)
             seconds.append(time.perf_counter() - start)
         median, tail = 1e6 * np.percentile(seconds, [50, 99.9])
         return f"A {dtype} block: median {median:.1f} µs, 99.9th percentile {tail:.0f} µs."
 
     return Match(
-        len(x),
         stream,
+        rivals={LOOP: _compiled(textbook.lms, x, d, taps, f.step)},
+        agree=_to_rounding(dtype),
+        limit=("one long call", Rival(whole.process, [x, d])),
         remark=latency,
-        peers={BASELINE: lambda: _baseline(textbook.lms, x, d, taps, f.step)},
-        agree=within(1e-3),
-        limit=("one long call", Rival(lambda: whole.process(x, d))),
     )
 
 
-@case("A bank of 64 LMS filters", unit="sample", sizes=_sizes((4, 16, 32), REAL))
-def bank(taps, dtype):
-    """2,000 samples of each filter. The baseline takes the columns in turn."""
-    x, d = signals((2000, 64), dtype)
+@case("LMS bank", "sample", sizes=_sizes(2000, (4, 32), REAL), survey=(7, 5003))
+def bank(samples, taps=25, dtype="float64"):
+    """64 filters. The compiled loop takes the columns in turn."""
+    x, d = signals((samples, 64), dtype)
     f, step = LMS(taps, 0.1 / taps, bank=64), x.dtype.type(0.1 / taps)
-    padded = np.pad(x, ((taps - 1, 0), (0, 0)))
 
-    def looped():
+    def looped(padded, d):
         pairs = zip(padded.T, d.T, strict=True)
         return np.array([textbook.lms(a.copy(), b.copy(), taps, step) for a, b in pairs]).T
 
-    return Match(
-        x.size,
-        lambda: f.process(x, d)[1],
-        peers={BASELINE: lambda: Rival(looped)},
-        agree=within(1e-3),
-    )
+    rivals = {LOOP: Rival(looped, [np.pad(x, ((taps - 1, 0), (0, 0))), d])}
+    return Match(lambda x, d: f.process(x, d)[1], [x, d], rivals, _to_rounding(dtype), x.size)
+
+
+@case("A new LMS with its history", "sample", survey=(47, 20_011))
+def history(samples):
+    def theirs(x, d):
+        windows = padasip.input_from_history(np.pad(x, (24, 0)), 25)
+        return padasip.filters.FilterLMS(25, 0.002, w="zeros").run(d, windows)[2][:, ::-1]
+
+    def ours(x, d):
+        return LMS(25, 0.002).process(x, d, history=True)[2]
+
+    return Match(ours, signals(samples), {"padasip": theirs})
+
+
+@case("LMS weights, set and pickled", "tap", survey=(7, 100_003))
+def state(taps):
+    f = LMS(taps, 0.1 / taps)
+    f.process([1], [1])
+
+    def round_trip(weights):
+        f.weights = weights
+        return pickle.loads(pickle.dumps(f)).weights
+
+    return Match(round_trip, signals(taps)[:1])
 
 
 @case(
-    "A learning curve of 500 runs",
-    unit="sample",
-    sizes=_sizes((8,), REAL[::-1]) + _sizes((32,), REAL[1:]),
+    "LMS learning curve",
+    "sample",
+    sizes=[(500, 8, "float64"), (500, 8, "float32"), (500, 32, "float64")],
+    survey=(3, 1001),
 )
-def ensemble(taps, dtype):
-    """LMS, 4,000 samples a run. All sides draw their signals; the rivals use NumPy's generator and
+def ensemble(runs, taps=9, dtype="float64"):
+    """4,000 samples a run. All sides draw their signals; the rivals use NumPy's generator and
     float64."""
-    system, step, job = np.full(taps, taps**-0.5), 0.16 / taps, {"samples": 4000, "runs": 500}
-    rng = np.random.default_rng(0)
+    system, step = np.full(taps, taps**-0.5), 0.16 / taps
+    job, rng = {"samples": 4000, "runs": runs, "snr_db": 20}, np.random.default_rng(0)
 
-    def ours(workers):
-        f, given = LMS(taps, step), system.astype(dtype)
-        return learning_curve(f, given, **job, snr_db=20, rng=0, workers=workers).mse
+    def ours(system, workers=1):
+        return learning_curve(LMS(taps, step), system, **job, rng=0, workers=workers).mse
 
-    def looped():
-        return textbook.lms_ensemble(system, step, *job.values(), 0.1, rng)
+    def agree(ours, theirs):
+        np.testing.assert_allclose(ours.sum(), theirs.sum(), rtol=0.5)
+        if runs >= 500:  # enough to compare the curves point by point
+            within(0.2)(ours, theirs)
 
-    return Match(
-        job["samples"] * job["runs"],
-        lambda: ours(1),
-        Rival(lambda: reference.learning_curve(system, step, **job, snr_db=20, rng=rng)),
-        {BASELINE: lambda: Rival(looped)},
-        within(0.2),
-        threaded=ours,
-    )
+    rivals = {
+        "NumPy": Rival(lambda h: reference.learning_curve(h, step, **job, rng=rng), [system]),
+        LOOP: Rival(lambda h: textbook.lms_ensemble(h, step, 4000, runs, 0.1, rng), [system]),
+    }
+    return Match(ours, [system.astype(dtype)], rivals, agree, 4000 * runs, threaded=True)
+
+
+@case("RLS learning curve, coloured and changing", "run", survey=(3, 301))
+def changing_ensemble(runs):
+    f, job = RLS(9, 0.98), {"samples": 1001, "runs": runs, "snr_db": 20, "rng": 0, "workers": 1}
+    systems = np.outer([1, -1], np.full(9, 1 / 3))
+    return Match(lambda h: learning_curve(f, h, **job, coloring=([1], [1, -0.9])), [systems])

@@ -1,15 +1,18 @@
-"""Simulation on two Dask worker processes on this machine."""
+"""Monte Carlo on a cluster.
+
+Two Dask workers share two cores with the scheduler and the client. An empty task shows the cost of
+all three. Real tasks take 0.4 s, so one client can feed at least 0.4 s over that cost in workers.
+"""
 
 import numpy as np
+from distributed import Client
 
 from bench.registry import Match, Rival, case
 from fastinfer.constellations import qam
 from fastinfer.montecarlo import simulate
 
 
-def on_two_workers(items, once, limit, **options):
-    from distributed import Client
-
+def on_two_workers(limit, **options):
     def run(**where):
         return simulate(qam(16), rng=1, **options, **where)
 
@@ -24,25 +27,14 @@ def on_two_workers(items, once, limit, **options):
         assert result == results[0]
 
     local = Rival(lambda: both_agree(run(workers=2)))
-    return Match(
-        items,
-        lambda: both_agree(run(executor=client)),
-        limit=(limit, local),
-        once=once,
-        close=client.close,
-    )
+    return Match(lambda: both_agree(run(executor=client)), limit=(limit, local), close=client.close)
 
 
-@case("Two Dask workers", unit="symbol", sizes=[{"symbols": 2 * 10**9}, {"symbols": 18 * 10**10}])
+@case("16-QAM on two workers", "symbol", sizes=[2 * 10**9, 10**10])
 def long_run(symbols):
-    """Direct 16-QAM. The scheduler and the client share the two cores with the workers."""
-    return on_two_workers(symbols, True, "two local threads", ebn0_db=6, symbols=symbols)
+    return on_two_workers("two local threads", ebn0_db=6, symbols=symbols)
 
 
-@case("Dask's cost a task", unit="task", sizes=[{"tasks": 100}])
+@case("Empty tasks", "task", sizes=[100])
 def task_cost(tasks):
-    """Tasks with next to no work: the cost of client, scheduler and worker together.
-
-    Real tasks take 0.4 s, so one client can feed at least 0.4 s over this many workers.
-    """
-    return on_two_workers(tasks, False, "no cluster", ebn0_db=np.linspace(0, 9, tasks), symbols=128)
+    return on_two_workers("no cluster", ebn0_db=np.linspace(0, 9, tasks), symbols=128)

@@ -1,9 +1,13 @@
-"""Error-rate simulation on a GPU, beside the fastest loops that PyTorch and CuPy offer."""
+"""Monte Carlo on a GPU.
+
+Direct sampling of 16-QAM. `torch.compile` fuses PyTorch's generator, decision and count into one
+kernel.
+"""
 
 import numpy as np
 
 from bench.cases.montecarlo import same_rates
-from bench.registry import Match, Missing, Rival, case
+from bench.registry import Match, Missing, Rival, case, if_installed
 from fastinfer.constellations import qam
 from fastinfer.montecarlo import Rayleigh, simulate
 
@@ -28,7 +32,8 @@ def torch_loop(fading):
         return torch.stack([(bits > 0).sum(), bits.sum()])
 
     return Rival(
-        lambda: (*sum(block() for _ in range(BLOCKS)).tolist(), BLOCK * BLOCKS), BLOCK * BLOCKS
+        lambda: (*sum(block() for _ in range(BLOCKS)).tolist(), BLOCK * BLOCKS),
+        items=BLOCK * BLOCKS,
     )
 
 
@@ -55,17 +60,13 @@ def cupy_loop(fading):
             totals += cupy.stack([cupy.count_nonzero(bits), bits.sum(dtype=cupy.int64)])
         return *totals.tolist(), BLOCK * BLOCKS
 
-    return Rival(run, BLOCK * BLOCKS)
+    return Rival(run, items=BLOCK * BLOCKS)
 
 
-@case(
-    "Direct sampling on a GPU, 16-QAM",
-    unit="symbol",
-    sizes=[{"channel": "AWGN"}, {"channel": "Rayleigh"}],
-)
-def gpu(channel):
-    """`torch.compile` fuses the peer's generator, decision and count into one kernel."""
-    fading, symbols = channel == "Rayleigh", 10**11
+@case("AWGN on a GPU", "symbol", sizes=[10**11], channel="AWGN")
+@case("Rayleigh fading on a GPU", "symbol", sizes=[10**11], channel="Rayleigh")
+def gpu(symbols, channel):
+    fading = channel == "Rayleigh"
 
     def run(symbols):
         options = {"channel": Rayleigh() if fading else None, "rng": 1, "device": "cuda"}
@@ -75,5 +76,5 @@ def gpu(channel):
         run(1)
     except (ImportError, RuntimeError) as error:
         raise Missing("needs an NVIDIA GPU and the cuda extra") from error
-    peers = {"PyTorch": lambda: torch_loop(fading), "CuPy": lambda: cupy_loop(fading)}
-    return Match(symbols, lambda: run(symbols), None, peers, same_rates)
+    rivals = {"PyTorch": if_installed(torch_loop, fading), "CuPy": if_installed(cupy_loop, fading)}
+    return Match(lambda: run(symbols), rivals=rivals, agree=same_rates)

@@ -1,10 +1,25 @@
+"""Detection.
+
+komm uses its own slicers for PAM, QAM and PSK. Rivals that build a table of samples by points get a
+batch that stays in the cache.
+"""
+
+from functools import partial
+
+import komm
 import numpy as np
+from scipy import optimize, special
 
 from bench.registry import Match, Rival, case
 from fastinfer import constellations, detection
 from fastinfer.reference import detection as reference
 
-TABLE_ENTRIES = 1 << 18  # rivals that build an N x M table get a batch that stays in the cache
+TABLE_ENTRIES = 1 << 18
+SLICED = "PAM", "QAM", "PSK"
+
+
+def _noise(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape)
 
 
 def _link(signals, samples, esn0_db):
@@ -14,14 +29,23 @@ def _link(signals, samples, esn0_db):
     n0 = 10 ** (-esn0_db / 10)
     sent = c.points[rng.integers(len(c), size=samples)]
     noise = rng.normal(0, (n0 / 2) ** 0.5, (samples, c.coordinates.shape[1]))
-    z = sent + noise.view(sent.dtype).reshape(sent.shape)
-    return c, z, n0, z[: TABLE_ENTRIES // c.points.size]
+    return c, sent + noise.view(sent.dtype).reshape(sent.shape), n0
+
+
+def _batch(call, c, *arrays):
+    few = [x[: TABLE_ENTRIES // c.points.size] for x in arrays]
+    return Rival(call, few, len(few[0]))
+
+
+def _twin(finish, c, n0, *arrays):
+    def call(z, gain=1):
+        return finish(reference.log_weights(c.points, c.priors, z, n0, gain))
+
+    return _batch(call, c, *arrays)
 
 
 def _komm(signals, c):
     """Return komm's fastest class for these signals, and our index of each of its points."""
-    import komm
-
     family = signals.split("-")[1]
     if family in ("PAM", "QAM"):
         theirs = getattr(komm, f"{family}Constellation")(len(c), c.min_distance)
@@ -29,147 +53,171 @@ def _komm(signals, c):
         theirs = komm.PSKConstellation(len(c))
     else:
         theirs = komm.Constellation(c.points.reshape(len(c), -1))
-    return theirs, detection.detect(c, theirs.matrix, 1)
+    # The nearest point, found without the code under test.
+    return theirs, abs(theirs.matrix[:, None] - c.points.reshape(len(c), -1)).sum(2).argmin(1)
 
 
 def _agree(ours, theirs):
     """Compare with a rival's first samples; it may send along a function that relabels them."""
     theirs = theirs[1](theirs[0]) if isinstance(theirs, tuple) else theirs
     known = np.isfinite(theirs)  # komm's LLRs overflow
-    np.testing.assert_allclose(ours[: len(theirs)][known], theirs[known], rtol=1e-5, atol=1e-9)
-
-
-def _twin(finish, c, z, n0, gain=1):
-    return Rival(lambda: finish(reference.log_weights(c.points, c.priors, z, n0, gain)), len(z))
+    np.testing.assert_allclose(ours[: len(theirs)][known], theirs[known], rtol=1e-6, atol=1e-9)
 
 
 @case(
     "Hard decisions",
-    unit="sample",
+    "sample",
     sizes=[
-        {"signals": "16-QAM", "samples": 1000},
-        {"signals": "4-PAM", "samples": 1000},
-        *(
-            {"signals": name, "samples": 10**6}
-            for name in ("4-PAM", "64-PAM", "16-QAM", "256-QAM", "8-PSK", "32-APSK")
-        ),
-        {"signals": "16-orthogonal", "samples": 10**5},
+        (1000, "16-QAM"),
+        *((10**6, name) for name in ("4-PAM", "16-QAM", "256-QAM", "8-PSK", "32-APSK")),
+        (10**5, "16-orthogonal"),
     ],
+    survey=(11, 100_003),
 )
-def hard(signals, samples):
-    """komm uses its own slicers for PAM, QAM and PSK."""
-    c, z, n0, few = _link(signals, samples, 15)
+@case("detect, 4-PAM", "sample", survey=(11, 200_003), signals="4-PAM")
+@case("detect, 16-APSK", "sample", survey=(11, 100_003), signals="16-APSK")
+def hard(samples, signals="16-QAM"):
+    c, z, n0 = _link(signals, samples, 15)
+    theirs, labels = _komm(signals, c)
 
-    def komm():
-        theirs, labels = _komm(signals, c)
-        given = z if signals.split("-")[1] in ("PAM", "QAM", "PSK") else few
-        return Rival(lambda: (theirs.closest_indices(given.ravel()), labels.take), len(given))
+    def by_komm(z):
+        return theirs.closest_indices(z.ravel()), labels.take
 
+    rivals = {
+        "NumPy": _twin(reference.decide, c, n0, z),
+        "komm": by_komm if signals.split("-")[1] in SLICED else _batch(by_komm, c, z),
+    }
+    if z.ndim == 1:
+        rivals["np.argmin"] = _batch(lambda z: np.abs(z[:, None] - c.points).argmin(axis=1), c, z)
+    ours = partial(detection.detect, c, n0=n0, workers=1)
+    return Match(ours, [z], rivals, _agree, limit=("copying the samples", Rival(z.copy)))
+
+
+@case("detect, with gains", "sample", survey=(11, 50_021))
+def faded(samples):
+    c = constellations.qam(16)
     return Match(
-        samples,
-        lambda: detection.detect(c, z, n0, workers=1),
-        _twin(reference.decide, c, few, n0),
-        {"komm": komm},
-        _agree,
-        limit=("copying the samples", Rival(z.copy)),
+        lambda z, gain: detection.detect(c, z, 0.1, gain=gain, workers=1),
+        [*_noise(2, 2 * samples).view(complex)],
+        {"NumPy": lambda z, gain: np.abs((z / gain)[:, None] - c.points).argmin(axis=1)},
     )
+
+
+@case("detect, with costs", "sample", survey=(11, 30_011))
+def costly(samples):
+    (c, z, n0), costs = _link("16-QAM", samples, 10), np.abs(_noise(16, 16))
+    twin = _twin(lambda logs: reference.decide(logs, costs), c, n0, z)
+    ours = partial(detection.detect, c, n0=n0, costs=costs, workers=1)
+    return Match(ours, [z], {"NumPy": twin}, _agree)
+
+
+@case("detect, 8 signals in 16 dimensions", "sample", survey=(11, 30_011))
+def waves(samples):
+    c = constellations.Constellation(_noise(8, 16, seed=1))
+    halves = np.square(c.points).sum(axis=1) / 2
+    rivals = {"NumPy": lambda z: (z @ c.points.T - halves).argmax(axis=1)}
+    return Match(partial(detection.detect, c, n0=0.1, workers=1), [_noise(samples, 16)], rivals)
+
+
+@case("sufficient_statistics", "sample", survey=(11, 30_011))
+def statistics(samples):
+    """Beside a product with the known basis."""
+    c = constellations.Constellation(_noise(8, 16, seed=1))
+    ours = partial(detection.sufficient_statistics, c)
+    basis = ours(np.eye(16))
+    return Match(ours, [_noise(samples, 16)], {"NumPy": lambda z: z @ basis})
 
 
 @case(
     "Exact LLRs",
-    unit="sample",
+    "sample",
     sizes=[
-        {"signals": name, "samples": samples, "esn0_db": snr}
-        for name, samples, snr in [
-            ("16-QAM", 10**4, 10),
-            ("16-QAM", 10**6, 10),
-            ("16-QAM", 10**6, 35),
-            ("64-QAM", 10**6, 16),
-            ("256-QAM", 10**6, 22),
-            ("8-PSK", 10**6, 10),
-        ]
+        (10**4, "16-QAM", 10),
+        (10**6, "16-QAM", 10),
+        (10**6, "16-QAM", 35),
+        (10**6, "256-QAM", 22),
+        (10**6, "8-PSK", 10),
     ],
+    survey=(11, 30_011),
 )
-def llrs(signals, samples, esn0_db):
+def llrs(samples, signals="16-QAM", esn0_db=10):
     """At 35 dB the sums underflow: komm returns infinities, and fastinfer sums them again."""
-    c, z, n0, few = _link(signals, samples, esn0_db)
+    c, z, n0 = _link(signals, samples, esn0_db)
+    theirs, labels = _komm(signals, c)
+    labeling = komm.Labeling(labels[:, None] >> np.arange(c.bits_per_symbol)[::-1] & 1)
 
-    def komm():
-        import komm
+    def relabel(flat):
+        return np.where(abs(flat) < 700, -flat, np.nan).reshape(-1, c.bits_per_symbol)
 
-        theirs, labels = _komm(signals, c)
-        labeling = komm.Labeling(labels[:, None] >> np.arange(c.bits_per_symbol)[::-1] & 1)
+    rivals = {
+        "NumPy": _twin(reference.llr, c, n0, z),
+        "komm": _batch(lambda z: (labeling.marginalize(theirs.posteriors(z, n0)), relabel), c, z),
+    }
+    ours = partial(detection.llr, c, n0=n0, workers=1)
+    return Match(ours, [z], rivals, _agree, threaded=samples >= 10**6)
 
-        def call():
-            ratios = labeling.marginalize(theirs.posteriors(few, n0))
-            return ratios, lambda x: np.where(abs(x) < 700, -x, np.nan).reshape(len(few), -1)
 
-        return Rival(call, len(few))
+@case("llr, BPSK", "sample", survey=(11, 200_003))
+def binary_llrs(samples):
+    """Beside 4 z / n0."""
+    ours = partial(detection.llr, constellations.pam(2), n0=0.1, workers=1)
+    return Match(ours, [_noise(samples)], {"NumPy": lambda z: 40 * z[:, None]})
 
+
+@case("Max-log LLRs, faded", "sample", sizes=[(10**5, "64-QAM")])
+def faded_llrs(samples, signals):
+    c, z, n0 = _link(signals, samples, 16)
+    arrays = z, _noise(2 * samples, seed=1).view(complex)
     return Match(
-        samples,
-        lambda: detection.llr(c, z, n0, workers=1),
-        _twin(reference.llr, c, few, n0),
-        {"komm": komm},
+        lambda z, gain: detection.llr(c, z, n0, method="maxlog", gain=gain, workers=1),
+        arrays,
+        {"NumPy": _twin(lambda logs: reference.llr(logs, exact=False), c, n0, *arrays)},
         _agree,
-        threaded=(lambda n: detection.llr(c, z, n0, workers=n)) if samples >= 10**6 else None,
     )
 
 
-@case("Max-log LLRs under fading", unit="sample", sizes=[{"signals": "64-QAM", "samples": 10**5}])
-def faded_llrs(signals, samples):
-    c, z, n0, few = _link(signals, samples, 16)
-    gain = np.random.default_rng(1).standard_normal(2 * samples).view(complex)
-    return Match(
-        samples,
-        lambda: detection.llr(c, z, n0, method="maxlog", gain=gain, workers=1),
-        _twin(lambda logs: reference.llr(logs, exact=False), c, few, n0, gain[: len(few)]),
-        agree=_agree,
-    )
+@case("Posteriors", "sample", sizes=[(10**4, "16-QAM"), (10**5, "32-APSK")], survey=(11, 30_011))
+def posteriors(samples, signals="16-QAM"):
+    c, z, n0 = _link(signals, samples, 10)
+    theirs, labels = _komm(signals, c)
+
+    def relabel(flat):
+        return flat.reshape(-1, len(c))[:, labels.argsort()]
+
+    rivals = {
+        "NumPy": _twin(reference.posteriors, c, n0, z),
+        "komm": _batch(lambda z: (theirs.posteriors(z, n0), relabel), c, z),
+    }
+    return Match(partial(detection.posteriors, c, n0=n0, workers=1), [z], rivals, _agree)
 
 
-@case(
-    "Posteriors",
-    unit="sample",
-    sizes=[{"signals": "16-QAM", "samples": 10**4}, {"signals": "32-APSK", "samples": 10**5}],
-)
-def posteriors(signals, samples):
-    c, z, n0, few = _link(signals, samples, 10)
-
-    def komm():
-        theirs, labels = _komm(signals, c)
-
-        def relabel(flat):
-            return flat.reshape(len(few), -1)[:, labels.argsort()]
-
-        return Rival(lambda: (theirs.posteriors(few, n0), relabel), len(few))
-
-    twin = _twin(reference.posteriors, c, few, n0)
-    return Match(
-        samples, lambda: detection.posteriors(c, z, n0, workers=1), twin, {"komm": komm}, _agree
-    )
+@case("Posterior means", "sample", sizes=[(10**5, "64-QAM")], survey=(11, 30_011))
+def posterior_mean(samples, signals="16-QAM"):
+    c, z, n0 = _link(signals, samples, 16)
+    rivals = {"NumPy": _twin(lambda logs: reference.posteriors(logs) @ c.points, c, n0, z)}
+    return Match(partial(detection.posterior_mean, c, n0=n0, workers=1), [z], rivals, _agree)
 
 
-@case("MMSE symbol estimates", unit="sample", sizes=[{"signals": "64-QAM", "samples": 10**5}])
-def posterior_mean(signals, samples):
-    c, z, n0, few = _link(signals, samples, 16)
-    twin = _twin(lambda logs: reference.posteriors(logs) @ c.points, c, few, n0)
-    return Match(samples, lambda: detection.posterior_mean(c, z, n0, workers=1), twin, agree=_agree)
+TABLES = [(250_000, 4), (10_000, 100)]
 
 
-@case(
-    "Bayes decisions",
-    unit="sample",
-    sizes=[{"hypotheses": m, "costs": costs} for m in (4, 100) for costs in (False, True)],
-)
-def bayes(hypotheses, costs):
-    """From a table of a million log-likelihoods."""
+@case("Bayes decisions", "sample", sizes=TABLES, survey=(11, 50_021), rule="map")
+@case("Bayes decisions with costs", "sample", sizes=TABLES, survey=(11, 50_021), rule="costs")
+def bayes(samples, hypotheses=10, *, rule):
+    """From a table of log-likelihoods."""
     rng = np.random.default_rng(0)
-    logs = rng.standard_normal((10**6 // hypotheses, hypotheses))
-    priors = rng.dirichlet(np.ones(hypotheses))
-    table = rng.random((hypotheses, hypotheses)) if costs else None
-    return Match(
-        len(logs),
-        lambda: detection.bayes_decide(logs, priors=priors, costs=table, workers=1),
-        Rival(lambda: reference.decide(logs + np.log(priors), table)),
-    )
+    logs, priors = rng.standard_normal((samples, hypotheses)), rng.dirichlet(np.ones(hypotheses))
+    costs = rng.random((hypotheses, hypotheses)) if rule == "costs" else None
+    ours = partial(detection.bayes_decide, priors=priors, costs=costs, workers=1)
+    return Match(ours, [logs], {"NumPy": lambda x: reference.decide(x + np.log(priors), costs)})
+
+
+@case("minimax", "dimension", survey=(2, 1001), grows=False)
+def minimax(dimensions):
+    c = constellations.Constellation(np.eye(2, dimensions) * 2**0.5)
+
+    def plain():
+        root = optimize.brentq(lambda t: special.ndtr(-t) - 3 * special.ndtr(t - 2), -9, 9)
+        return special.ndtr(-root)
+
+    return Match(lambda: detection.minimax(c, 2, costs=[[0, 1], [3, 0]]).risk, (), {"NumPy": plain})

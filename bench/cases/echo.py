@@ -1,4 +1,8 @@
-"""The echo canceller."""
+"""Echo canceller.
+
+Each call takes 10 ms of sound at 8 to 48 kHz. SpeexDSP is another algorithm, so agreement means
+that both remove echo, and that fastinfer removes at most 3 dB less.
+"""
 
 import ctypes
 import ctypes.util
@@ -6,7 +10,8 @@ import ctypes.util
 import numpy as np
 from scipy import signal
 
-from bench.registry import Match, Missing, Rival, case
+from bench.cases.adaptive import within
+from bench.registry import Match, Missing, Rival, case, if_installed
 from fastinfer.adaptive import EchoCanceller
 from fastinfer.reference import echo as reference
 
@@ -49,22 +54,19 @@ def _speex(far, mic, rate, tail_ms):
 
 
 @case(
-    "Echo canceller, 10 ms blocks",
-    unit="sample",
+    "EchoCanceller",
+    "sample",
     sizes=[
-        {"rate": 16_000, "tail_ms": 128, "dtype": "float64"},
-        {"rate": 16_000, "tail_ms": 128, "dtype": "float32"},
-        {"rate": 8_000, "tail_ms": 64, "dtype": "float32"},
-        {"rate": 16_000, "tail_ms": 512, "dtype": "float32"},
-        {"rate": 48_000, "tail_ms": 128, "dtype": "float32"},
+        (16_000, 128, "float64"),
+        (8_000, 64, "float32"),
+        (16_000, 512, "float32"),
+        (48_000, 128, "float32"),
     ],
+    headline=(16_000, 128, "float64"),
 )
 def blocks(rate, tail_ms, dtype):
-    """One `process` call for every 10 ms. SpeexDSP (Debian's libspeexdsp1) is called through
-    ctypes on 16-bit samples. It is another algorithm, so agreement means that in the last second
-    it too removes echo, and fastinfer removes no more than 3 dB less. (On this noise it
-    removes more at 16 and 48 kHz, and about 2 dB less at 8 kHz.)
-    """
+    """SpeexDSP (Debian's libspeexdsp1) is called through ctypes on 16-bit samples. On this noise
+    fastinfer removes more echo at 16 and 48 kHz, and about 2 dB less at 8 kHz."""
     far, mic = conversation(rate, tail_ms)
     pairs = list(zip(*(x.astype(dtype).reshape(-1, rate // 100) for x in (far, mic)), strict=True))
 
@@ -76,10 +78,16 @@ def blocks(rate, tail_ms, dtype):
         before, left, their_left = (np.linalg.norm(x[-rate:]) for x in (mic, cleaned, theirs))
         assert left < 2**0.5 * their_left < before / 2
 
-    return Match(
-        len(mic),
-        ours,
-        reference=Rival(lambda: reference.cancel(far, mic, rate, tail_ms=tail_ms)),
-        peers={"SpeexDSP": lambda: _speex(far, mic, rate, tail_ms)},
-        agree=agree,
-    )
+    rivals = {
+        "NumPy": lambda: reference.cancel(far, mic, rate, tail_ms=tail_ms),
+        "SpeexDSP": if_installed(_speex, far, mic, rate, tail_ms),
+    }
+    return Match(ours, rivals=rivals, agree=agree, items=len(mic))
+
+
+@case("EchoCanceller, one block", "sample", survey=(161, 60_013))
+def one_block(samples):
+    arrays = [np.resize(x[4000:], samples) for x in conversation(16_000, 128)]
+    few = [x[:3000] for x in arrays]
+    twin = Rival(lambda far, mic: reference.cancel(far, mic, 16_000), few, len(few[0]))
+    return Match(EchoCanceller(16_000).process, arrays, {"NumPy": twin}, within(1e-3))

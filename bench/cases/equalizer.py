@@ -1,14 +1,17 @@
-"""The equaliser."""
+"""Equaliser.
+
+Construction and training are included. OptiCommPy's `ffe` runs LMS. Its dependencies hold back
+mpmath, so install it apart with `pip install --no-deps OptiCommPy`.
+"""
 
 import numpy as np
 
-from bench.registry import Match, Rival, case
+from bench.registry import Match, Rival, case, if_installed
+from fastinfer import constellations
 from fastinfer.adaptive import Equalizer
-from fastinfer.constellations import pam, psk, qam
 from fastinfer.reference import equalizer as reference
 
 TRAINING, FOR_THE_REFERENCE, FOR_THE_PEER, STEP = 2000, 6000, 50_000, 0.005
-FAMILIES = {"qam": qam, "psk": psk, "pam": pam}
 
 
 def link(c, symbols, dtype):
@@ -28,12 +31,30 @@ def _opticommpy(c, family, z, sent, taps):
     settings.M, settings.constType, settings.trainingMode = len(c), family, "fulltime"
     z, known = z[:FOR_THE_PEER], c.points[sent[:TRAINING]]
     # Its window is centred, so its output n is ours at n + delay.
-    return Rival(lambda: np.pad(ffe(z, known, settings)[0], (taps // 2, 0))[: len(z)], len(z))
+    return Rival(
+        lambda z: np.pad(ffe(z, known, settings)[0], (taps // 2, 0))[: len(z)], [z], len(z)
+    )
 
 
-def _match(name, taps, symbols, dtype, algorithm):
-    size, family = name.split("-")
-    c = FAMILIES[family](int(size))
+@case(
+    "NLMS equaliser",
+    "symbol",
+    sizes=[
+        (50_000, "16-qam", 11, "complex128"),
+        (200_000, "16-qam", 11, "complex64"),
+        (200_000, "64-qam", 41, "complex128"),
+        (200_000, "8-psk", 11, "complex128"),
+        (200_000, "4-pam", 11, "float64"),
+    ],
+    algorithm="nlms",
+)
+@case("LMS equaliser", "symbol", sizes=[100_000], algorithm="lms")
+@case("RLS equaliser", "symbol", sizes=[100_000], algorithm="rls")
+@case("CMA equaliser", "symbol", sizes=[100_000], algorithm="cma")
+def converged(symbols, constellation="16-qam", taps=11, dtype="complex128", *, algorithm):
+    """Trained and then decision-directed, except for the blind CMA."""
+    size, family = constellation.split("-")
+    c = getattr(constellations, family)(int(size))
     sent, z = link(c, symbols, dtype)
     options = {"delay": taps // 2, "algorithm": algorithm}
     training = sent[: 0 if algorithm == "cma" else TRAINING]
@@ -45,45 +66,31 @@ def _match(name, taps, symbols, dtype, algorithm):
         else:
             assert abs(ours[late] - theirs[late]).max() < c.min_distance / 4
 
-    def twin():
-        short = z[:FOR_THE_REFERENCE]
-        return reference.equalize(c.points, short, taps, training=training, **options)[0]
+    def ours(z):
+        return Equalizer(c, taps, **options).process(z, training=training)[0]
 
-    peer = {"OptiCommPy": lambda: _opticommpy(c, family, z, sent, taps)}
-    return Match(
-        symbols,
-        lambda: Equalizer(c, taps, **options).process(z, training=training)[0],
-        reference=Rival(twin, FOR_THE_REFERENCE),
-        peers=peer if algorithm in ("lms", "nlms") else {},
-        agree=agree,
-    )
+    def twin(z):
+        return reference.equalize(c.points, z, taps, training=training, **options)[0]
+
+    rivals = {"NumPy": Rival(twin, [z[:FOR_THE_REFERENCE]], FOR_THE_REFERENCE)}
+    if algorithm in ("lms", "nlms"):
+        rivals["OptiCommPy"] = if_installed(_opticommpy, c, family, z, sent, taps)
+    return Match(ours, [z], rivals, agree)
 
 
-@case(
-    "Equaliser, trained and then decision-directed",
-    unit="symbol",
-    sizes=[
-        {"constellation": "16-qam", "taps": 11, "symbols": 50_000, "dtype": "complex128"},
-        {"constellation": "16-qam", "taps": 11, "symbols": 1_000_000, "dtype": "complex128"},
-        {"constellation": "16-qam", "taps": 11, "symbols": 200_000, "dtype": "complex64"},
-        {"constellation": "64-qam", "taps": 41, "symbols": 200_000, "dtype": "complex128"},
-        {"constellation": "8-psk", "taps": 11, "symbols": 200_000, "dtype": "complex128"},
-        {"constellation": "4-pam", "taps": 11, "symbols": 200_000, "dtype": "float64"},
-    ],
-)
-def decision_directed(constellation, taps, symbols, dtype):
-    """The default NLMS, construction included, against the LMS of OptiCommPy's `ffe`. That peer
-    is not in the `bench` extra, as its dependencies hold back mpmath: install it with
-    `pip install --no-deps OptiCommPy`.
-    """
-    return _match(constellation, taps, symbols, dtype, "nlms")
+@case("A new Equalizer", "symbol", survey=(47, 100_003), kind="new")
+@case("Equalizer, next block", "symbol", survey=(7, 100_003), kind="running")
+def one_block(symbols, kind):
+    c = constellations.qam(16)
+    sent, z = link(c, symbols, complex)
+    running, training = Equalizer(c, 11), sent[: 500 if kind == "new" else 0]
 
+    def ours(z):
+        if kind == "new":
+            return Equalizer(c, 11).process(z, training=training)[0]
+        return running.process(z)[0]
 
-@case(
-    "Equaliser, the other algorithms",
-    unit="symbol",
-    sizes=[{"algorithm": name} for name in ("cma", "rls", "lms")],
-)
-def algorithms(algorithm):
-    """16-QAM in complex128, with 11 taps."""
-    return _match("16-qam", 11, 100_000, "complex128", algorithm)
+    def twin(z):
+        return reference.equalize(c.points, z, 11, delay=5, training=training)[0]
+
+    return Match(ours, [z], {"NumPy": twin if symbols <= FOR_THE_REFERENCE else None})

@@ -1,218 +1,228 @@
-"""Moments, Wiener filters, Gaussian densities, PCA and Fisher's discriminant."""
+"""Estimation.
+
+The NumPy and SciPy alternatives check nothing, and fail on a singular covariance. From signals,
+SciPy's route to a Wiener filter is `correlate`, twice, and `solve_toeplitz`.
+"""
 
 import numpy as np
+from scipy import linalg, signal, stats
 
 from bench.registry import Match, Rival, case
-from fastinfer.estimation import Gaussian, Moments, wiener, wiener_from_data
-from fastinfer.learning import PCA, LinearDiscriminantAnalysis
+from fastinfer import estimation
+from fastinfer.estimation import Gaussian
 from fastinfer.reference import estimation as reference
 
+COLUMNS = 13
+MATRICES = 3**2, 251**2  # entries, so that ten times the size is ten times the input
 
-def _table(rows, columns, dtype="float64", order="C"):
+
+def table(rows, columns=COLUMNS, dtype="float64", order="C"):
     X = np.random.default_rng(0).random((rows, columns), dtype=dtype)
     X *= np.linspace(1, 4, columns, dtype=dtype)
     return np.asarray(X, order=order)
 
 
-def _within(tolerance):
+def within(tolerance):
+    """Require each entry to agree within a share of the largest."""
+
     def agree(ours, theirs):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * np.abs(theirs).max())
 
     return agree
 
 
+def _normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape)
+
+
+def _cov(size):
+    scale, lags = np.linspace(1, 4, size), np.arange(size)
+    return (1 + np.abs(lags - lags[:, None])) ** -0.5 * scale * scale[:, None]
+
+
+def _side(entries):
+    return round(entries**0.5)
+
+
+def _gaussian(size=COLUMNS):
+    return Gaussian(_normal(size), _cov(size))
+
+
+def _frozen(mean, cov):
+    return stats.multivariate_normal(mean, cov).cov
+
+
 @case(
     "Mean and covariance",
-    unit="row",
-    sizes=[
-        {"rows": 100_000, "columns": 8, "order": "C"},
-        {"rows": 10_000_000, "columns": 8, "order": "C"},
-        {"rows": 2_000_000, "columns": 8, "order": "F"},
-        {"rows": 50_001, "columns": 101, "order": "C"},
-        {"rows": 100, "columns": 8, "order": "C"},
-    ],
+    "row",
+    sizes=[(100_000, 8, "C"), (2_000_000, 8, "F"), (50_001, 101, "C"), (100, 8, "C")],
+    survey=(51, 200_003),
 )
-def moments(rows, columns, order):
+def moments(rows, columns=COLUMNS, order="C"):
     """`Moments().update(X).cov`. Order F is that of a data frame."""
-    X = _table(rows, columns, order=order)
+    X = table(rows, columns, order=order)
     return Match(
-        rows,
-        lambda: Moments(workers=1).update(X).cov,
-        Rival(lambda: reference.moments(X)[1]),
-        {"np.cov": lambda: Rival(lambda: np.cov(X, rowvar=False))},
-        agree=_within(1e-10),
+        lambda X, workers=1: estimation.Moments(workers=workers).update(X).cov,
+        [X],
+        {"NumPy": lambda X: reference.moments(X)[1], "np.cov": lambda X: np.cov(X, rowvar=False)},
+        within(1e-10),
         limit=("one read of the data", Rival(X.max)),
-        threaded=lambda workers: Moments(workers=workers).update(X).cov,
+        threaded=True,
     )
 
 
 @case(
-    "Wiener filter from signals",
-    unit="sample",
+    "Wiener, from signals",
+    "sample",
     sizes=[
-        {"samples": 10_000, "taps": 16, "dtype": "float64"},
-        *({"samples": 1_000_000, "taps": taps, "dtype": "float64"} for taps in (8, 128, 1024)),
-        {"samples": 1_000_000, "taps": 33, "dtype": "float32"},
-        {"samples": 500_000, "taps": 33, "dtype": "complex128"},
+        (10_000, 16, "float64"),
+        (10**6, 8, "float64"),
+        (10**6, 1024, "float64"),
+        (10**6, 33, "float32"),
+        (500_000, 33, "complex128"),
     ],
+    survey=(101, 1_000_003),
 )
-def wiener_signals(samples, taps, dtype):
-    """The peer is SciPy's `correlate`, twice, and `solve_toeplitz`."""
+@case("wiener_from_data, complex", "sample", survey=(101, 300_007), dtype="complex128")
+def wiener_signals(samples, taps=19, dtype="float64"):
     noise = np.random.default_rng(0).standard_normal((2, samples * 2))
     x, d = (noise.view(complex) if dtype == "complex128" else noise[:, :samples]).astype(dtype)
     d[1:] += x[:-1]
+    lags = slice(samples - 1, samples - 1 + taps)
 
-    def scipy():
-        from scipy import linalg, signal
-
-        lags = slice(samples - 1, samples - 1 + taps)
-        return Rival(
-            lambda: linalg.solve_toeplitz(
-                signal.correlate(x, x)[lags], signal.correlate(d, x)[lags]
-            )
-        )
+    def by_scipy(x, d):
+        return linalg.solve_toeplitz(signal.correlate(x, x)[lags], signal.correlate(d, x)[lags])
 
     return Match(
-        samples,
-        lambda: wiener_from_data(x, d, taps).weights,
-        Rival(lambda: reference.wiener_from_data(x, d, taps)),
-        {"SciPy": scipy},
-        agree=_within(1e-4 if dtype == "float32" else 1e-10),
+        lambda x, d: estimation.wiener_from_data(x, d, taps).weights,
+        [x, d],
+        {"NumPy": lambda x, d: reference.wiener_from_data(x, d, taps), "SciPy": by_scipy},
+        within(1e-4 if dtype == "float32" else 1e-10),
     )
 
 
-@case(
-    "Wiener filter from correlations",
-    unit="tap",
-    sizes=[{"taps": 256}, {"taps": 16}, {"taps": 2048}],
-)
+@case("Wiener, from correlations", "tap", sizes=[256, 16, 2048], survey=(5, 1501))
 def wiener_correlations(taps):
-    r, p = 0.9 ** np.arange(taps) + 0.1, np.random.default_rng(0).standard_normal(taps)
-
-    def scipy():
-        from scipy import linalg
-
-        return Rival(lambda: linalg.solve_toeplitz(r, p))
-
     return Match(
-        taps,
-        lambda: wiener(r, p).weights,
-        Rival(lambda: reference.wiener(r, p)),
-        {"SciPy": scipy},
+        lambda r, p: estimation.wiener(r, p).weights,
+        [0.9 ** np.arange(taps) + 0.1, _normal(taps)],
+        {"NumPy": reference.wiener, "SciPy": linalg.solve_toeplitz},
     )
 
 
-@case(
-    "Gaussian log density",
-    unit="row",
-    sizes=[
-        {"rows": 20_000, "columns": 3},
-        {"rows": 1_000_000, "columns": 8},
-        {"rows": 50_000, "columns": 100},
-    ],
-)
-def logpdf(rows, columns):
-    X = _table(rows, columns)
-    g = Gaussian.fit(X)
-
-    def scipy():
-        from scipy import stats
-
-        frozen = stats.multivariate_normal(g.mean, g.cov)
-        return Rival(lambda: frozen.logpdf(X))
-
-    return Match(rows, lambda: g.logpdf(X), peers={"SciPy": scipy})
-
-
-_TALL = [
-    {"rows": 20_000, "columns": 10, "dtype": "float64"},
-    {"rows": 1_000_000, "columns": 20, "dtype": "float64"},
-    {"rows": 100_000, "columns": 100, "dtype": "float64"},
-    {"rows": 100_000, "columns": 100, "dtype": "float32"},
-    {"rows": 20_000, "columns": 500, "dtype": "float32"},
-]
-
-
-@case(
-    "PCA",
-    unit="row",
-    sizes=[*_TALL, {"rows": 50_000, "columns": 100, "dtype": "float32", "dependent": True}],
-)
-def pca(rows, columns, dtype, dependent=False):
-    """`PCA().fit` with all components. A dependent column costs a further pass, which finds the
-    smallest variance where the rivals return rounding error."""
-    X = _table(rows, columns, dtype)
-    if dependent:
-        X[:, 0] = X[:, 1] + X[:, 2]
-
-    def sklearn():
-        from sklearn import decomposition
-
-        return Rival(lambda: decomposition.PCA().fit(X).explained_variance_)
-
+@case("steepest_descent", "step", survey=(11, 20_011))
+def steepest_descent(steps):
     return Match(
-        rows,
-        lambda: PCA(workers=1).fit(X).explained_variance_,
-        Rival(lambda: np.linalg.eigvalsh(reference.moments(X)[1])[::-1]),
-        {"scikit-learn": sklearn},
-        agree=_within(1e-2 if dtype == "float32" else 1e-9),
-        threaded=lambda workers: PCA(workers=workers).fit(X).explained_variance_,
+        lambda R, p: estimation.steepest_descent(R, p, 0.01, iterations=steps),
+        [_cov(COLUMNS), _normal(COLUMNS)],
+        {"NumPy": lambda R, p: reference.steepest_descent(R, p, 0.01, steps)},
     )
 
 
-@case(
-    "PCA, ten components",
-    unit="row",
-    sizes=[
-        *({"rows": r, "columns": c} for r, c in [(200, 2000), (500, 5000), (3000, 1500)]),
-        *({"rows": 3000, "columns": 1500, "spectrum": kind} for kind in ("1/k", "flat")),
-    ],
-)
-def pca_leading(rows, columns, spectrum="gap"):
-    """At these shapes scikit-learn's default is randomised, and approximate; fastinfer is exact.
-    Ten variances stand far above the rest unless a spectrum is named. On a flat one, that of
-    noise, scikit-learn's variances are several per cent too low."""
-    X = _table(rows, columns)
-    if spectrum == "gap":
-        X[:, :10] *= 50
-    else:
-        X /= X.std(axis=0) * np.arange(1, columns + 1) ** (0.5 if spectrum == "1/k" else 0)
+@case("Gaussian.logpdf", "row", sizes=[(20_000, 3), (10**6, 8), (50_000, 100)], survey=(3, 100_003))
+def logpdf(rows, columns=COLUMNS):
+    g = _gaussian(columns)
+    frozen = stats.multivariate_normal(g.mean, g.cov)
+    return Match(g.logpdf, [table(rows, columns)], {"SciPy": frozen.logpdf})
 
-    def sklearn():
-        from sklearn import decomposition
 
-        return Rival(lambda: decomposition.PCA(10, random_state=0).fit(X).explained_variance_)
+@case("Gaussian", "entry", survey=MATRICES)
+def gaussian(entries):
+    arrays = _normal(_side(entries)), _cov(_side(entries))
+    return Match(lambda mean, cov: Gaussian(mean, cov).cov, arrays, {"SciPy": _frozen})
 
+
+@case("Gaussian.fit", "row", survey=(51, 200_003))
+def gaussian_fit(rows):
+    rivals = {
+        "NumPy": lambda X: np.cov(X, rowvar=False, bias=True),
+        "SciPy": lambda X: stats.multivariate_normal.fit(X)[1],
+    }
+    return Match(lambda X: Gaussian.fit(X).cov, [table(rows)], rivals)
+
+
+@case("Gaussian.sample", "row", survey=(3, 30_011))
+def sample(rows):
+    g, rng = _gaussian(), np.random.default_rng(0)
+
+    def agree(ours, theirs):
+        np.testing.assert_allclose(ours.mean(axis=0), theirs.mean(axis=0), atol=30 / rows**0.5)
+
+    rivals = {"NumPy": lambda: rng.multivariate_normal(g.mean, g.cov, rows, method="cholesky")}
+    return Match(lambda: g.sample(rows, rng=rng), rivals=rivals, agree=agree)
+
+
+@case("Gaussian.condition", "entry", survey=MATRICES)
+def condition(entries):
+    g, half = _gaussian(_side(entries)), _side(entries) // 2
+    seen = np.arange(half)
+
+    def by_scipy(values):
+        gain = np.linalg.solve(g.cov[:half, :half], g.cov[:half, half:]).T
+        mean = g.mean[half:] + gain @ (values - g.mean[:half])
+        return _frozen(mean, g.cov[half:, half:] - gain @ g.cov[:half, half:])
+
+    return Match(lambda values: g.condition(seen, values).cov, [_normal(half)], {"SciPy": by_scipy})
+
+
+@case("Gaussian.marginal", "entry", survey=MATRICES)
+def marginal(entries):
+    g = _gaussian(_side(entries))
+    rivals = {"SciPy": lambda kept: _frozen(g.mean[kept], g.cov[np.ix_(kept, kept)])}
+    return Match(lambda kept: g.marginal(kept).cov, [np.arange(0, _side(entries), 2)], rivals)
+
+
+@case("Gaussian.transform", "entry", survey=MATRICES)
+def gaussian_transform(entries):
+    side = _side(entries)
+    g = _gaussian(side)
+    rivals = {"SciPy": lambda H: _frozen(H @ g.mean, H @ g.cov @ H.T)}
+    return Match(lambda H: g.transform(H).cov, [_normal(side // 2 + 1, side)], rivals)
+
+
+@case("kl_expansion", "entry", survey=MATRICES)
+def kl_expansion(entries):
+    rivals = {"NumPy": lambda cov: np.linalg.eigh(cov)[0][::-1]}
+    return Match(lambda c: estimation.kl_expansion(c).eigenvalues, [_cov(_side(entries))], rivals)
+
+
+@case("KLExpansion.whiten", "row", survey=(3, 100_003))
+def whiten(rows):
+    k = estimation.kl_expansion(_cov(COLUMNS), mean=_normal(COLUMNS))
+    axes = k.eigenvectors / np.sqrt(k.eigenvalues)
+    return Match(k.whiten, [table(rows)], {"NumPy": lambda x: (x - k.mean) @ axes})
+
+
+@case("KLExpansion.inverse_transform", "row", survey=(3, 100_003))
+def expand(rows):
+    k = estimation.kl_expansion(_cov(COLUMNS), mean=_normal(COLUMNS))
+    rivals = {"NumPy": lambda z: z @ k.eigenvectors.T + k.mean}
+    return Match(k.inverse_transform, [table(rows)], rivals)
+
+
+@case("affine_mmse", "entry", survey=MATRICES, name="affine_mmse")
+@case("linear_mmse", "entry", survey=MATRICES, name="linear_mmse")
+def mmse(entries, name):
+    cov, estimator = _cov(_side(entries) + 2), getattr(estimation, name)
+
+    def error(cov_x, cov_yx, cov_y):
+        return np.trace(cov_y - cov_yx @ np.linalg.solve(cov_x, cov_yx.T))
+
+    blocks = [cov[2:, 2:].copy(), cov[:2, 2:].copy(), cov[:2, :2].copy()]
+    return Match(lambda *moments: estimator(*moments).mse, blocks, {"NumPy": error})
+
+
+@case("MMSEEstimator", "row", survey=(3, 200_003))
+def estimate(rows):
+    cov = _cov(COLUMNS + 2)
+    m = estimation.affine_mmse(cov[2:, 2:], cov[:2, 2:], cov[:2, :2], mean_x=3, mean_y=1)
+    return Match(m, [table(rows)], {"NumPy": lambda x: x @ m.gain.T + m.offset})
+
+
+@case("gaussian_map", "row", survey=(21, 100_003))
+def gaussian_map(rows):
     return Match(
-        rows,
-        lambda: PCA(10, workers=1).fit(X).explained_variance_,
-        peers={"scikit-learn": sklearn},
-        agree=_within(0.1 if spectrum == "flat" else 1e-6),
-        threaded=lambda workers: PCA(10, workers=workers).fit(X).explained_variance_,
-    )
-
-
-@case("Linear discriminant analysis", unit="row", sizes=_TALL[:4])
-def lda(rows, columns, dtype):
-    """Five classes. scikit-learn's default solver is "svd"; "lsqr" is its fastest."""
-    X, y = _table(rows, columns, dtype), np.random.default_rng(1).integers(5, size=rows)
-    X[np.arange(rows), y] += 1
-
-    def fit(model):
-        return model.fit(X, y).predict_proba(X[:20])
-
-    def sklearn(solver):
-        from sklearn import discriminant_analysis
-
-        return Rival(lambda: fit(discriminant_analysis.LinearDiscriminantAnalysis(solver)))
-
-    return Match(
-        rows,
-        lambda: fit(LinearDiscriminantAnalysis(workers=1)),
-        peers={
-            "scikit-learn": lambda: sklearn("svd"),
-            "scikit-learn (lsqr)": lambda: sklearn("lsqr"),
-        },
-        agree=_within(1e-3),
-        threaded=lambda workers: fit(LinearDiscriminantAnalysis(workers=workers)),
+        lambda X, y: estimation.gaussian_map(X, y, noise_var=2, prior_var=3).mean,
+        [table(rows), _normal(rows)],
+        {"NumPy": lambda X, y: np.linalg.inv(X.T @ X / 2 + np.eye(COLUMNS) / 3) @ (X.T @ y / 2)},
     )

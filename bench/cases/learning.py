@@ -1,17 +1,24 @@
-import itertools
+"""Linear models.
+
+Fits are timed whole, on 10 to 5,000 features. The SGD rows take three shuffled epochs at a constant
+step; default SGD runs to within 1% of the optimum, beside the quickest other route there. For
+least squares NumPy solves the normal equations, which lose every digit on hard problems.
+"""
 
 import numpy as np
+from sklearn import linear_model, model_selection, preprocessing
 
 from bench.registry import Match, Rival, case
 from fastinfer import learning
 from fastinfer.reference import learning as reference
 
 EPOCHS, STEP, ALPHA = 3, 1e-4, 1e-4
-TEXTBOOK = {"learning_rate": "constant", "eta0": STEP}
+TEXTBOOK = {"learning_rate": "constant", "eta0": STEP, "tol": None}
 FEW_ROWS = 2000  # for the reference, which loops in Python
+FEATURES = 13
 
 
-def _data(rows, features, dtype="float64", classes=0):
+def _data(rows, features=FEATURES, dtype="float64", classes=0):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((rows, features), np.float32)
     scores = X @ rng.standard_normal((features, classes or 1), np.float32) / features**0.5
@@ -24,191 +31,254 @@ def _goals(y, classes):
     return y[:, None] if not classes else np.eye(classes)[y][:, int(classes == 2) :]
 
 
-def _model(estimator):
-    return estimator.coef_, estimator.intercept_
+def _fit(library, name, method="fit", **options):
+    """Return a call that makes and fits an estimator, and gives its coefficients and intercept."""
+    kind = getattr(library, name)
+
+    def fit(*arrays):
+        model = getattr(kind(**options), method)(*arrays)
+        return model.coef_, model.intercept_
+
+    return fit
 
 
-def _scikit_learn(name, *arguments, **options):
-    from sklearn import linear_model
-
-    return getattr(linear_model, name)(*arguments, **options)
-
-
-def _peer_fit(name, X, y, **options):
-    estimator = _scikit_learn(name, **options)
-    return Rival(lambda: _model(estimator.fit(X, y)))
-
-
-def _shapes(*shapes, **choices):
-    return [
-        {"rows": rows, "features": features, **dict(zip(choices, values, strict=True))}
-        for rows, features in shapes
-        for values in itertools.product(*choices.values())
-    ]
-
-
-def _sgd_match(rows, features, dtype, classes):
-    X, y = _data(rows, features, dtype, classes)
-    name, loss = ("SGDClassifier", "log_loss") if classes else ("SGDRegressor", "squared_error")
-    options = {"loss": loss, "max_iter": EPOCHS, "tol": None, "random_state": 0, **TEXTBOOK}
-    few = X[:FEW_ROWS], y[:FEW_ROWS]
-    unshuffled = getattr(learning, name)(**options | {"max_iter": 1, "shuffle": False}).fit(*few)
-
-    def twin():
-        return "twin", reference.sgd(loss, few[0], _goals(few[1], classes), STEP, l2=ALPHA)[0]
-
+def _same_model(atol):
     def agree(ours, theirs):
-        if isinstance(theirs[0], str):
-            np.testing.assert_allclose(unshuffled.coef_.ravel(), theirs[1].ravel(), atol=1e-6)
-        else:  # the shuffles differ, and so does one-against-rest from a softmax
-            assert np.corrcoef(ours[0].ravel(), theirs[0].ravel())[0, 1] > 0.9
+        np.testing.assert_allclose(np.append(*ours), np.append(*theirs), atol=atol)
 
-    return Match(
-        rows * EPOCHS,
-        lambda: _model(getattr(learning, name)(**options).fit(X, y)),
-        Rival(twin, FEW_ROWS),
-        {"scikit-learn": lambda: _peer_fit(name, X, y, **options)},
-        agree,
-        limit=("one sequential read", Rival(lambda: X @ X[0], rows)),
-    )
+    return agree
 
 
-SGD_SIZES = _shapes(
-    (10_000, 10), (500_000, 10), (100_000, 100), (10_000, 1000), dtype=("float64", "float32")
-)
+def _correlation(ours, theirs):
+    return np.corrcoef(ours[0].ravel(), theirs[0].ravel())[0, 1]
 
 
-@case("SGD, squared loss", unit="update", sizes=SGD_SIZES)
-def sgd_squared(rows, features, dtype):
-    """The whole `fit`: three shuffled epochs, a row a step, with a constant step and L2."""
-    return _sgd_match(rows, features, dtype, 0)
+def _beside_sklearn(name, arrays, agree, peer=None, **options):
+    rivals = {"scikit-learn": _fit(linear_model, peer or name, **options)}
+    return Match(_fit(learning, name, **options), arrays, rivals, agree)
 
 
-@case("SGD, logistic loss", unit="update", sizes=SGD_SIZES)
-def sgd_logistic(rows, features, dtype):
-    """The whole `fit`: three shuffled epochs, a row a step, with a constant step and L2."""
-    return _sgd_match(rows, features, dtype, 2)
-
-
-@case("SGD, ten classes", unit="update", sizes=_shapes((10_000, 20), (50_000, 100)))
-def sgd_softmax(rows, features):
-    """One softmax, against scikit-learn's ten fits of one class against the rest."""
-    return _sgd_match(rows, features, "float64", 10)
-
-
-ONE_ROW = [
-    {"estimator": "SGDRegressor", "features": 20},
-    {"estimator": "SGDClassifier", "features": 100},
+SGD_SIZES = [
+    (10_000, 10, "float64"),
+    (500_000, 10, "float32"),
+    (100_000, 100, "float64"),
+    (100_000, 100, "float32"),
+    (10_000, 1000, "float64"),
 ]
 
 
-def _one_row_match(estimator, features, call):
-    X, y = _data(100, features, classes=2 * (estimator == "SGDClassifier"))
+@case("SGD, squared loss", "update", sizes=SGD_SIZES, classes=0)
+@case("SGD, logistic loss", "update", sizes=SGD_SIZES, headline=SGD_SIZES[2], classes=2)
+@case("SGD, ten classes", "update", sizes=[(10_000, 20), (50_000, 100)], classes=10)
+def sgd(rows, features, dtype="float64", *, classes):
+    """A row a step, with L2. Ten classes are one softmax, against scikit-learn's ten fits of one
+    class against the rest."""
+    X, y = _data(rows, features, dtype, classes)
+    name, loss = ("SGDClassifier", "log_loss") if classes else ("SGDRegressor", "squared_error")
+    options = {"loss": loss, "max_iter": EPOCHS, "random_state": 0, **TEXTBOOK}
+    few = X[:FEW_ROWS], y[:FEW_ROWS]
+    unshuffled, _ = _fit(learning, name, **options | {"max_iter": 1, "shuffle": False})(*few)
+
+    def twin(X, y):
+        return reference.sgd(loss, X, _goals(y, classes), STEP, l2=ALPHA)[0]
+
+    def agree(ours, theirs):
+        if isinstance(theirs, tuple):  # the shuffles differ, and so do the rules for ten classes
+            assert _correlation(ours, theirs) > 0.9
+        else:
+            np.testing.assert_allclose(unshuffled.ravel(), theirs.ravel(), atol=1e-6)
+
+    return Match(
+        _fit(learning, name, **options),
+        [X, y],
+        {"NumPy": Rival(twin, few, FEW_ROWS), "scikit-learn": _fit(linear_model, name, **options)},
+        agree,
+        items=rows * EPOCHS,
+        limit=("one sequential read", Rival(lambda: X @ X[0], items=rows)),
+    )
+
+
+ONE_ROW = [("SGDRegressor", 20), ("SGDClassifier", 100)]
+
+
+@case("One-row partial_fit", "call", sizes=ONE_ROW, method="partial_fit")
+@case("One-row predict", "call", sizes=ONE_ROW, method="predict")
+def one_row(estimator, features, method):
+    X, y = _data(100, features, classes=2 if estimator == "SGDClassifier" else 0)
     loss = "log_loss" if estimator == "SGDClassifier" else "squared_error"
-    options = {"loss": loss, "max_iter": 1, "tol": None, "shuffle": False, **TEXTBOOK}
-    row, goal = X[:1], y[:1]
 
-    def ready(model):
-        """Return the timed call. Timing trains the model, so it answers with a first result."""
-        first = np.copy(call(model.fit(X, y), row, goal))
-        return lambda: (call(model, row, goal), first)[1]
+    def call(library):
+        model = getattr(library, estimator)(loss=loss, max_iter=1, shuffle=False, **TEXTBOOK)
+        model.fit(X, y)
+        if method == "predict":
+            return lambda X, y: model.predict(X)
+        return lambda X, y: model.partial_fit(X, y).coef_
 
-    peers = {"scikit-learn": lambda: Rival(ready(_scikit_learn(estimator, **options)))}
-    return Match(1, ready(getattr(learning, estimator)(**options)), peers=peers)
-
-
-@case("partial_fit on one row", unit="call", sizes=ONE_ROW)
-def partial_fit_one_row(estimator, features):
-    return _one_row_match(estimator, features, lambda model, X, y: model.partial_fit(X, y).coef_)
-
-
-@case("predict on one row", unit="call", sizes=ONE_ROW)
-def predict_one_row(estimator, features):
-    return _one_row_match(estimator, features, lambda model, X, _: model.predict(X))
+    return Match(call(learning), [X[:1], y[:1]], {"scikit-learn": call(linear_model)}, items=1)
 
 
 @case(
-    "Default SGD to within 1% of the optimum",
-    unit="row",
-    sizes=_shapes((50_000, 20), (1_000_000, 20), loss=("squared_error", "log_loss")),
+    "Default SGD",
+    "row",
+    sizes=[(rows, 20, loss) for rows in (50_000, 10**6) for loss in ("squared_error", "log_loss")],
 )
 def sgd_default(rows, features, loss):
-    """Against scikit-learn's quickest routes to the same objective: `Ridge`, or L-BFGS with a
-    tolerance just tight enough; and one epoch of its SGD with a step chosen by hand. The data is
-    standardised, which those two need and fastinfer does not."""
-    classes = 2 * (loss == "log_loss")
+    """Against scikit-learn's quickest routes to within 1% of the same objective: `Ridge`, or L-BFGS
+    with a tolerance just tight enough; and one epoch of its SGD with a step chosen by hand. The
+    data is standardised, which those two need and fastinfer does not."""
+    classes, C = 2 if loss == "log_loss" else 0, 1 / (ALPHA * rows)
     X, y = _data(rows, features, classes=classes)
-    name, C = "SGDClassifier" if classes else "SGDRegressor", 1 / (ALPHA * rows)
-    exact = (
-        ("LogisticRegression", {"C": C, "tol": 1e-2}) if classes else ("Ridge", {"alpha": 1 / C})
-    )
-    tuned = {
-        "learning_rate": "constant",
-        "eta0": 1e-2 if classes else 2e-3,
-        "average": True,
-        "max_iter": 1,
-        "tol": None,
-    }
+    if classes:
+        name, step = "SGDClassifier", 1e-2
+        rivals = {
+            "NumPy": lambda X, y: reference.logistic(X, y, C, 0.1),
+            "scikit-learn L-BFGS": _fit(linear_model, "LogisticRegression", C=C, tol=1e-2),
+        }
+    else:
+        name, step = "SGDRegressor", 2e-3
+        rivals = {
+            "NumPy": lambda X, y: reference.ridge(X, y, 1 / C),
+            "scikit-learn Ridge": _fit(linear_model, "Ridge", alpha=1 / C),
+        }
+    tuned = TEXTBOOK | {"eta0": step, "average": True, "max_iter": 1, "random_state": 0}
+    rivals["scikit-learn SGD"] = _fit(linear_model, name, loss=loss, **tuned)
 
     def agree(ours, theirs):
         Y = _goals(y, classes)
         mine, other = (reference.objective(loss, X, Y, *m, l2=ALPHA) for m in (ours, theirs))
         assert abs(mine / other - 1) < 0.01
 
-    return Match(
-        rows,
-        lambda: _model(getattr(learning, name)(random_state=0).fit(X, y)),
-        Rival(
-            lambda: reference.logistic(X, y, C, 0.1) if classes else reference.ridge(X, y, 1 / C)
-        ),
-        {
-            f"scikit-learn {exact[0]}": lambda: _peer_fit(exact[0], X, y, **exact[1]),
-            "scikit-learn SGD": lambda: _peer_fit(name, X, y, loss=loss, random_state=0, **tuned),
-        },
-        agree,
-    )
+    return Match(_fit(learning, name, random_state=0), [X, y], rivals, agree)
 
 
-EXACT_SIZES = _shapes((1000, 10), dtype=["float64"])
-EXACT_SIZES += _shapes((200_000, 100), dtype=["float64", "float32"])
-BROAD_SIZES = EXACT_SIZES + _shapes((5000, 1000), (500, 5000), dtype=["float64"])
+@case("SGDRegressor.fit", "row", survey=(101, 50_003), kind="fit")
+@case("SGDRegressor.partial_fit", "row", survey=(101, 50_003), kind="partial_fit")
+@case("SGDClassifier.fit, hinge", "row", survey=(201, 5003), kind="hinge")
+def sgd_defaults(rows, kind):
+    """scikit-learn takes other steps, so only the direction of the coefficients must agree."""
 
-
-def _exact_match(name, X, y, twin, atol, **options):
     def agree(ours, theirs):
-        np.testing.assert_allclose(np.append(*ours), np.append(*theirs), atol=atol)
+        assert _correlation(ours, theirs) > 0.5
 
-    wide = X.shape[1] > len(X)
-    return Match(
-        len(X),
-        lambda: _model(getattr(learning, name)(**options).fit(X, y)),
-        Rival(lambda: twin(X, y, **options)) if X.shape[1] < 1000 else None,  # or takes seconds
-        {"scikit-learn": lambda: _peer_fit(name, X, y, **options)},
-        agree,
-        limit=("one Gram product", Rival(lambda: X @ X.T if wide else X.T @ X)),
-    )
+    if kind == "hinge":
+        arrays = _data(rows, classes=2)
+        return _beside_sklearn("SGDClassifier", arrays, agree, loss=kind, random_state=0)
+    return _beside_sklearn("SGDRegressor", _data(rows), agree, method=kind, random_state=0)
 
 
-@case("LinearRegression", unit="row", sizes=EXACT_SIZES)
-def linear_regression(rows, features, dtype):
-    """The reference solves the normal equations, which lose every digit on hard problems."""
-    return _exact_match("LinearRegression", *_data(rows, features, dtype), reference.ridge, 1e-4)
+TALL = [(1000, 10, "float64"), (200_000, 100, "float64"), (200_000, 100, "float32")]
+BROAD = [*TALL, (5000, 1000, "float64"), (500, 5000, "float64")]
+# Each estimator's reference, its options, and how far apart the coefficients may be.
+EXACT = {
+    "LinearRegression": (reference.ridge, {}, 1e-8),
+    "Ridge": (reference.ridge, {"alpha": 1.0}, 1e-8),
+    "Lasso": (reference.lasso, {"alpha": 0.01}, 1e-3),
+    "LogisticRegression": (reference.logistic, {}, 1e-2),
+}
 
 
-@case("Ridge", unit="row", sizes=BROAD_SIZES)
-def ridge(rows, features, dtype):
-    return _exact_match("Ridge", *_data(rows, features, dtype), reference.ridge, 1e-4, alpha=1.0)
+@case("LinearRegression", "row", sizes=TALL, survey=(41, 50_003), name="LinearRegression")
+@case("Ridge", "row", sizes=BROAD, name="Ridge")
+@case("Lasso", "row", sizes=BROAD, survey=(41, 50_003), name="Lasso")
+@case("LogisticRegression", "row", sizes=BROAD, survey=(41, 30_003), name="LogisticRegression")
+def exact(rows, features=FEATURES, dtype="float64", *, name):
+    """With many columns, Lasso and LogisticRegression form no Gram product, so it is no limit
+    there. scikit-learn's logistic fit stops further from the optimum: with 5,000 features its
+    coefficients are still 4% off."""
+    twin, options, atol = EXACT[name]
+    X, y = _data(rows, features, dtype, 2 if name == "LogisticRegression" else 0)
+    rivals = {
+        "NumPy": (lambda X, y: twin(X, y, **options)) if features < 1000 else None,  # or seconds
+        "scikit-learn": _fit(linear_model, name, **options),
+    }
+    agree = _same_model(max(atol, 1e-4) if dtype == "float32" else atol)
+    gram = "one Gram product", Rival(lambda: X @ X.T if features > rows else X.T @ X)
+    return Match(_fit(learning, name, **options), [X, y], rivals, agree, limit=gram)
 
 
-@case("Lasso", unit="row", sizes=BROAD_SIZES)
-def lasso(rows, features, dtype):
-    """With many columns only those in use are multiplied, so a Gram product is no limit there."""
-    return _exact_match("Lasso", *_data(rows, features, dtype), reference.lasso, 1e-3, alpha=0.01)
+@case("LinearRegression.fit, dependent columns", "row", survey=(41, 20_003))
+def dependent(rows):
+    X, y = _data(rows)
+    arrays = np.column_stack([X, X[:, 0] + X[:, 1]]), y
+    return _beside_sklearn("LinearRegression", arrays, _same_model(1e-8))
 
 
-@case("LogisticRegression", unit="row", sizes=BROAD_SIZES)
-def logistic_regression(rows, features, dtype):
-    """Default settings, under which scikit-learn stops further from the optimum: with 5,000
-    features its coefficients are still 4% off. With many columns neither forms a Gram product."""
-    X, y = _data(rows, features, dtype, 2)
-    return _exact_match("LogisticRegression", X, y, reference.logistic, 1e-2)
+@case("LinearRegression.fit, positive", "row", survey=(41, 30_003))
+def positive(rows):
+    return _beside_sklearn("LinearRegression", _data(rows), _same_model(1e-8), positive=True)
+
+
+@case("Ridge.fit, weighted", "row", survey=(41, 50_003))
+def weighted_ridge(rows):
+    return _beside_sklearn("Ridge", [*_data(rows), np.linspace(0.1, 2, rows)], _same_model(1e-8))
+
+
+@case("Ridge.fit, 31 rows", "feature", survey=(41, 10_003))
+def wide_ridge(features):
+    return _beside_sklearn("Ridge", _data(31, features), _same_model(1e-8))
+
+
+@case("LeastSquaresClassifier.fit", "row", survey=(41, 30_003))
+def least_squares_classifier(rows):
+    arrays, agree = _data(rows, classes=3), _same_model(1e-8)
+    return _beside_sklearn("LeastSquaresClassifier", arrays, agree, "RidgeClassifier", alpha=1.0)
+
+
+@case("Lasso.fit, 101 rows", "feature", survey=(61, 1501))
+def wide_lasso(features):
+    return _beside_sklearn("Lasso", _data(101, features), _same_model(1e-2), alpha=0.1)
+
+
+@case("LogisticRegression.fit, five classes", "row", survey=(41, 10_003))
+def softmax(rows):
+    return _beside_sklearn("LogisticRegression", _data(rows, classes=5), _same_model(1e-2))
+
+
+@case("LogisticRegression.fit, L1", "row", survey=(41, 20_003))
+def logistic_l1(rows):
+    def agree(ours, theirs):  # liblinear penalises the intercept too
+        np.testing.assert_allclose(ours[0], theirs[0], atol=0.2)
+
+    arrays = _data(rows, classes=2)
+    return _beside_sklearn("LogisticRegression", arrays, agree, l1_ratio=1, solver="liblinear")
+
+
+@case("Ridge.predict", "row", survey=(3, 100_003), method="predict", classes=0)
+@case("Ridge.score", "row", survey=(3, 100_003), method="score", classes=0)
+@case("LogisticRegression.predict", "row", survey=(3, 100_003), method="predict", classes=5)
+@case(
+    "LogisticRegression.predict_proba",
+    "row",
+    survey=(3, 100_003),
+    method="predict_proba",
+    classes=2,
+)
+def fitted(rows, method, classes):
+    """scikit-learn's model is given the same coefficients."""
+    name, data = "LogisticRegression" if classes else "Ridge", _data(200, classes=classes)
+    ours, theirs = (getattr(library, name)().fit(*data) for library in (learning, linear_model))
+    theirs.coef_, theirs.intercept_ = ours.coef_, ours.intercept_
+    arrays = _data(rows)[: 2 if method == "score" else 1]
+    return Match(getattr(ours, method), arrays, {"scikit-learn": getattr(theirs, method)})
+
+
+@case("polynomial_features", "row", survey=(11, 50_003))
+def polynomial(rows):
+    rivals = {"scikit-learn": preprocessing.PolynomialFeatures(3, include_bias=False).fit_transform}
+    return Match(lambda X: learning.polynomial_features(X, 3), _data(rows, 4)[:1], rivals)
+
+
+@case("split", "row", survey=(20, 50_000))
+def split(rows):
+    halve = model_selection.train_test_split
+
+    def twice(X, y):
+        X, X_rest, y, y_rest = halve(X, y, train_size=rows * 7 // 10, random_state=0)
+        rest = halve(X_rest, y_rest, test_size=0.5, random_state=0)
+        return (X, y), rest[::2], rest[1::2]
+
+    def agree(ours, theirs):
+        assert [len(y) for _, y in ours] == [len(y) for _, y in theirs]
+
+    rivals = {"scikit-learn": twice}
+    return Match(lambda X, y: learning.split(X, y, rng=0), _data(rows), rivals, agree)

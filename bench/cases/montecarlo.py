@@ -1,4 +1,9 @@
-"""Error-rate simulation on the CPU. Every contender counts both symbol and bit errors."""
+"""Monte Carlo.
+
+Every contender counts symbol and bit errors, at an SER below 0.05 unless it is varied. komm runs
+at its best block size. For the curve, which reaches 1e-45, komm simulates five million symbols:
+that resolves no rate below 0.01 as well. The command is a whole process on all cores.
+"""
 
 import functools
 import subprocess
@@ -7,14 +12,13 @@ import tempfile
 import timeit
 from pathlib import Path
 
-import numba
+import komm
 import numpy as np
 
+from bench import floors
 from bench.registry import Match, Rival, case
-from fastinfer._kernels.core import random, simd
-from fastinfer._kernels.montecarlo.direct import LANES
 from fastinfer.constellations import Constellation, orthogonal, psk, qam
-from fastinfer.montecarlo import Rayleigh, Simulation, simulate
+from fastinfer.montecarlo import Rayleigh, Rician, Simulation, load, simulate
 from fastinfer.reference import montecarlo as reference
 from fastinfer.theory import error_bounds, error_rates
 
@@ -43,9 +47,16 @@ def same_rates(ours, theirs):
     assert (np.abs(np.log(ours[:2] / ours[2] * theirs[2] / theirs[:2])) < 5 * spread).all()
 
 
-def numpy_twin(c, n0, **fading):
-    block = max(256, REFERENCE_METRICS // len(c))
-    blocks = max(1, min(RIVAL_SYMBOLS // block, 64))
+def same_symbol_rate(ours, theirs):
+    if isinstance(theirs, Simulation):
+        theirs = theirs.symbol_errors[0], None, theirs.symbols[0]
+    errors, _, symbols = theirs
+    assert abs(errors / symbols / ours.ser[0] - 1) < 5 / np.sqrt(errors)
+
+
+def numpy_twin(c, n0, symbols, **fading):
+    block = min(symbols, max(256, REFERENCE_METRICS // len(c)))
+    blocks = max(1, min(min(symbols, RIVAL_SYMBOLS) // block, 64))
 
     def run():
         rng = np.random.default_rng(0)
@@ -55,14 +66,11 @@ def numpy_twin(c, n0, **fading):
         ]
         return *np.sum(found, axis=0), blocks * block
 
-    return Rival(run, blocks * block)
+    return Rival(run, items=blocks * block)
 
 
-def komm_loop(c, n0, make, symbols=RIVAL_SYMBOLS):
+def komm_loop(c, n0, theirs, symbols=RIVAL_SYMBOLS):
     """The loop that a komm user writes, at the block size that suits it best."""
-    import komm
-
-    theirs = make(komm)
     apart = np.abs(theirs.matrix[:, None] - c.points.reshape(len(c), -1)).sum(axis=2)
     labels = apart.argmin(axis=1)
 
@@ -84,210 +92,157 @@ def komm_loop(c, n0, make, symbols=RIVAL_SYMBOLS):
 
     block = min((1 << 9, 1 << 11, 1 << 13, 1 << 15), key=seconds)
     block = min(block, symbols)
-    return Rival(lambda: run(block, symbols), symbols // block * block)
+    return Rival(lambda: run(block, symbols), items=symbols // block * block)
 
 
-def komm_qam(M):
-    return lambda komm: komm.QAMConstellation(M, deltas=qam(M).min_distance)
+def signals(family, M):
+    """Return our constellation, and the same points in komm's fastest class for them."""
+    if family == "qam":
+        return qam(M), komm.QAMConstellation(M, deltas=qam(M).min_distance)
+    if family == "psk":
+        return psk(M), komm.PSKConstellation(M)
+    return orthogonal(M), komm.OrthogonalConstellation(M)
 
 
-@functools.cache
-def philox_alone():
-    @numba.njit
-    def draw(count):
-        mixed = simd.iota(np.uint32, LANES)
-        for start in range(0, count, LANES):
-            a, b, c, d = random.draw(np.uint64(count), simd.iota(np.uint64, LANES) + start, 0, 0)
-            mixed ^= a ^ b ^ c ^ d
-        return simd.total(mixed)
-
-    return "64 random bits", Rival(lambda: draw(10**6), 2 * 10**6)
+def fixed_count(c, symbols, **options):
+    return functools.partial(simulate, c, symbols=symbols, rng=1, workers=1, **options)
 
 
-def direct_match(c, symbols, make=None, rival_symbols=RIVAL_SYMBOLS, ser=0.05):
+def direct_match(symbols, c, theirs, komm_symbols=RIVAL_SYMBOLS, ser=0.05, **options):
     esn0_db, n0 = noise_level(c, ser)
-    make = make or (lambda komm: komm.Constellation(c.points.reshape(len(c), -1)))
-
-    def run(workers):
-        return simulate(c, esn0_db=esn0_db, symbols=symbols, rng=1, workers=workers)
-
     return Match(
-        symbols,
-        lambda: run(1),
-        numpy_twin(c, n0),
-        {"komm": lambda: komm_loop(c, n0, make, min(symbols, rival_symbols))},
-        same_rates,
-        limit=philox_alone(),
-        threaded=run if symbols >= 10**7 else None,
+        fixed_count(c, symbols, esn0_db=esn0_db, **options),
+        rivals={
+            "NumPy": numpy_twin(c, n0, symbols),
+            "komm": komm_loop(c, n0, theirs, min(symbols, komm_symbols)),
+        },
+        agree=same_rates if len(c).bit_count() == 1 else same_symbol_rate,
+        limit=("64 random bits", Rival(lambda: floors.random_bits(10**6), items=2 * 10**6)),
+        threaded=symbols >= 8 * 10**6,
     )
 
 
 @case(
-    "Direct sampling, square QAM",
-    unit="symbol",
-    sizes=[{"M": 16, "symbols": n} for n in (10**7, 10**5, 10**8)]
-    + [{"M": M, "symbols": 10**8} for M in (4, 64, 1024)],
+    "Square QAM",
+    "symbol",
+    sizes=[(10**7, 16), (10**5, 16), (10**8, 16), (10**8, 1024)],
+    survey=(1001, 500_009),
+    headline=(10**8, 16),
+    family="qam",
 )
-def square_qam(M, symbols):
-    """`simulate(symbols=...)` at an SER near 0.05; komm runs at its best block size."""
-    return direct_match(qam(M), symbols, komm_qam(M))
+@case("PSK", "symbol", sizes=[(10**7, 8), (10**8, 2), (10**8, 256)], family="psk")
+def direct(symbols, M=16, *, family):
+    return direct_match(symbols, *signals(family, M))
 
 
-@case(
-    "Direct sampling, 16-QAM by error rate",
-    unit="symbol",
-    sizes=[{"ser": ser} for ser in (0.9, 0.3, 1e-2, 1e-4)],
-)
-def by_error_rate(ser):
+@case("16-QAM by error rate", "symbol", sizes=[(10**7, ser) for ser in (0.9, 1e-2, 1e-4)])
+def by_error_rate(symbols, ser):
     """Only the symbols whose noise could reach a boundary are decided, so time falls with the SER.
-
-    The SER given is the union bound.
-    """
-    return direct_match(qam(16), 10**7, komm_qam(16), ser=ser)
+    The SER given is the union bound."""
+    return direct_match(symbols, *signals("qam", 16), ser=ser)
 
 
 @case(
-    "Direct sampling, PSK",
-    unit="symbol",
-    sizes=[{"M": 8, "symbols": 10**7}] + [{"M": M, "symbols": 10**8} for M in (2, 8, 16, 256)],
+    "Random points",
+    "symbol",
+    sizes=[(2 * 10**7, M, D) for M, D in [(16, 2), (23, 2), (64, 2), (16, 4)]],
 )
-def phase_shift_keying(M, symbols):
-    return direct_match(psk(M), symbols, lambda komm: komm.PSKConstellation(M))
-
-
-@case(
-    "Direct sampling, any points",
-    unit="symbol",
-    sizes=[{"M": 16, "D": 2}, {"M": 23, "D": 2}, {"M": 64, "D": 2}, {"M": 16, "D": 4}],
-)
-def any_points(M, D):
+def any_points(symbols, M, D):
     """Gaussian random points, which have no structure to find."""
     points = np.random.default_rng(M).standard_normal((M, D))
-    match = direct_match(
-        Constellation(points @ [1, 1j] if D == 2 else points), 2 * 10**7, None, 1 << 16
-    )
-    if M.bit_count() == 1:
-        return match
-
-    def same_symbol_rate(ours, theirs):
-        theirs = (
-            (theirs.symbol_errors[0], 0, theirs.symbols[0])
-            if isinstance(theirs, Simulation)
-            else theirs
-        )
-        assert abs(theirs[0] / theirs[2] / ours.ser[0] - 1) < 5 / np.sqrt(theirs[0])
-
-    return Match(**{**vars(match), "agree": same_symbol_rate})
+    c = Constellation(points @ [1, 1j] if D == 2 else points)
+    return direct_match(symbols, c, komm.Constellation(c.points.reshape(M, -1)), 1 << 16)
 
 
-@case("Direct sampling, orthogonal signals", unit="symbol", sizes=[{"M": 8}, {"M": 64}])
-def orthogonal_signals(M):
-    return direct_match(
-        orthogonal(M), 10**7 // M, lambda komm: komm.OrthogonalConstellation(M), 1 << 15
-    )
+@case("Orthogonal signals", "symbol", sizes=[(10**7 // M, M) for M in (8, 64)])
+def orthogonal_signals(symbols, M):
+    return direct_match(symbols, *signals("orthogonal", M), 1 << 15)
 
 
-@case(
-    "Direct sampling, Rayleigh fading",
-    unit="symbol",
-    sizes=[{"M": 16, "block": 1}, {"M": 16, "block": 10}],
-)
-def rayleigh(M, block):
-    c, symbols = qam(M), 2 * 10**7
-
-    def run(workers):
-        channel = Rayleigh(block=block)
-        return simulate(c, esn0_db=20, symbols=symbols, channel=channel, rng=1, workers=workers)
-
-    twin = numpy_twin(c, 0.01, k=0, block=block)
-    return Match(symbols, lambda: run(1), twin, agree=same_rates, threaded=run)
-
-
-@case(
-    "A user's channel", unit="symbol", sizes=[{"family": "qam", "M": 16}, {"family": "psk", "M": 8}]
-)
-def user_channel(family, M):
+@case("A user's channel", "symbol", sizes=[(1 << 23, "qam", 16), (1 << 23, "psk", 8)])
+def user_channel(symbols, family, M):
     """The function returns its input, so this is the cost on top of the user's own."""
-    c, symbols = {"qam": qam, "psk": psk}[family](M), 1 << 23
-    esn0_db, n0 = noise_level(c)
-
-    def run(workers):
-        options = {"symbols": symbols, "rng": 1, "workers": workers}
-        return simulate(c, esn0_db=esn0_db, channel=lambda x, rng: x, **options)
-
-    make = komm_qam(M) if family == "qam" else lambda komm: komm.PSKConstellation(M)
-    peers = {"komm": lambda: komm_loop(c, n0, make)}
-    return Match(symbols, lambda: run(1), numpy_twin(c, n0), peers, same_rates, threaded=run)
+    return direct_match(symbols, *signals(family, M), channel=lambda x, rng: x)
 
 
-@case("A 25-point QAM curve to 1%", unit="curve", sizes=[{"M": 16}, {"M": 256}])
-def curve(M):
-    """Time to a precision of 1% from 0 to 24 dB by the default method, down to 1e-45 for 16-QAM.
+@case("Rayleigh fading", "symbol", sizes=[(2 * 10**7, 1), (2 * 10**7, 10)])
+def rayleigh(symbols, block):
+    ours = fixed_count(qam(16), symbols, esn0_db=20, channel=Rayleigh(block=block))
+    twin = numpy_twin(qam(16), 0.01, symbols, k=0, block=block)
+    return Match(ours, rivals={"NumPy": twin}, agree=same_rates, threaded=True)
 
-    For scale, komm simulates five million symbols, which resolves no rate below 1e-2 that well.
-    """
-    c, levels = qam(M), np.arange(25)
+
+@case("Rician fading", "symbol", survey=(1001, 500_009))
+def rician(symbols):
+    ours = fixed_count(qam(16), symbols, esn0_db=10, channel=Rician(k=3))
+    return Match(ours, rivals={"NumPy": numpy_twin(qam(16), 0.1, symbols, k=3)}, agree=same_rates)
+
+
+@case("QAM curve to 1%", "point", sizes=[(25, 16), (25, 256)], survey=(1, 37))
+def curve(points, M=16):
+    """Time to a precision of 1% from 0 to 24 dB by the default method."""
+    (c, theirs), levels = signals("qam", M), np.linspace(0, 24, points)
     exact = error_rates(c, ebn0_db=levels).ser
 
     def agree(ours, theirs):
         np.testing.assert_allclose(ours.ser, exact, rtol=0.025)
         assert abs(theirs[0] / theirs[2] / ours.ser[0] - 1) < 0.025
 
-    def peer():
-        return Rival(komm_loop(c, 1 / c.entropy, komm_qam(M), 5_000_000).call)
+    rivals = {}
+    if points == 25:
+        rivals["komm"] = Rival(komm_loop(c, 1 / c.entropy, theirs, 5_000_000).call)
+    return Match(lambda x: simulate(c, ebn0_db=x, rng=1, workers=1), [levels], rivals, agree)
 
-    peers = {"komm, five million symbols": peer}
-    return Match(1, lambda: simulate(c, ebn0_db=levels, rng=1, workers=1), None, peers, agree)
 
-
-@case(
-    "Importance sampling to 0.1%",
-    unit="point",
-    sizes=[{"M": 16, "esn0_db": 16}, {"M": 32, "esn0_db": 18}, {"M": 16, "esn0_db": 30}],
-)
+@case("Importance sampling to 0.1%", "point", sizes=[(16, 16), (32, 18), (16, 30)])
 def importance(M, esn0_db):
-    """Time to a precision of 0.1% at one SNR. The twin makes the same number of draws."""
+    """Time to a precision of 0.1% at one SNR. NumPy makes the same number of draws."""
     c = qam(M)
 
-    def run():
+    def ours():
         return simulate(c, esn0_db=esn0_db, precision=1e-3, method="importance", rng=1, workers=1)
 
-    def twin(draws=int(run().symbols[0])):  # noqa: B008
-        rng = np.random.default_rng(0)
-        return reference.importance(c.coordinates, c.priors, 10 ** (-esn0_db / 10), draws, rng)
+    draws, n0 = int(ours().symbols[0]), 10 ** (-esn0_db / 10)
+
+    def twin():
+        return reference.importance(c.coordinates, c.priors, n0, draws, np.random.default_rng(0))
 
     def agree(ours, theirs):
         np.testing.assert_allclose(ours.ser[0], theirs[0].mean(), rtol=0.005)
 
-    return Match(1, run, Rival(twin), agree=agree)
+    return Match(ours, rivals={"NumPy": twin}, agree=agree, items=1)
 
 
-@case("A run with a checkpoint", unit="symbol", sizes=[{"symbols": 10**8}, {"symbols": 4 * 10**9}])
+@case("With a checkpoint", "symbol", sizes=[10**8, 4 * 10**9])
 def checkpointed(symbols):
     """The file is written at the start, every second and at the end."""
-
-    def run(checkpoint):
-        return simulate(
-            qam(16), esn0_db=14, symbols=symbols, rng=1, workers=1, checkpoint=checkpoint
-        )
+    run = fixed_count(qam(16), symbols, esn0_db=14)
 
     def saving():
         with tempfile.TemporaryDirectory() as folder:
-            return run(Path(folder) / "run.json")
+            return run(checkpoint=Path(folder) / "run.json")
 
-    return Match(
-        symbols, saving, agree=same_rates, limit=("no checkpoint", Rival(lambda: run(None)))
-    )
+    return Match(saving, limit=("no checkpoint", Rival(run)))
 
 
-@case("The command, kernels cached", unit="run", sizes=[{"command": "ser 16qam 8psk --ebn0 0:20"}])
+@case("Simulation.save, then load", "point", survey=(3, 301))
+def save_and_load(points):
+    result = simulate(qam(16), ebn0_db=np.linspace(0, 9, points), symbols=99)
+
+    def round_trip():
+        with tempfile.TemporaryDirectory() as folder:
+            result.save(Path(folder) / "run.json")
+            return load(Path(folder) / "run.json")
+
+    return Match(round_trip)
+
+
+@case("The command", "run", sizes=["ser 16qam 8psk --ebn0 0:20"])
 def command(command):
-    """A whole process, on all cores."""
+    """A whole process, on all cores, with its kernels cached."""
 
     def run(*arguments):
         return subprocess.run([sys.executable, *arguments], check=True, capture_output=True).stdout
 
-    floor = Rival(lambda: run("-c", "import numba, scipy.special"))
-    return Match(
-        1, lambda: run("-m", "fastinfer", *command.split()), limit=("importing Numba", floor)
-    )
+    floor = "importing Numba", Rival(lambda: run("-c", "import numba, scipy.special"))
+    return Match(lambda: run("-m", "fastinfer", *command.split()), items=1, limit=floor)

@@ -1,185 +1,249 @@
-import numpy as np
+"""ROC.
 
-from bench.registry import Match, Rival, case
+Samples hold up to ten million Gaussian scores, 30% of them positive. scors is a Rust library. Past
+a million scores, it is the AUC's only rival.
+"""
+
+import itertools
+from functools import partial
+
+import numpy as np
+import scors
+from sklearn import metrics
+
+from bench.registry import Match, Rival, case, close
 from fastinfer import roc
 from fastinfer.reference import roc as reference
 
 FEW_RESAMPLES = 20
-SLOW_LIMIT = 1_000_000  # past this, a slow rival that no target names is left out
+SLOW_LIMIT = 1_000_000  # scores; past this, the slow rivals are left out
 
 
-def _sample(scores, dtype="float64"):
+def _sample(scores, dtype="float64", share=0.3):
+    """Return labels, scores and weights."""
     rng = np.random.default_rng(0)
-    y = rng.random(scores) < 0.3
+    y = rng.random(scores) < share
+    y[:4] = False, True, False, True
     return y, (rng.standard_normal(scores) + y).astype(dtype), rng.random(scores).astype(dtype)
 
 
-def _sizes(*counts, single=()):
-    return [
-        {"scores": count, "dtype": dtype}
-        for dtype, chosen in (("float64", counts), ("float32", single))
-        for count in chosen
-    ]
-
-
-def _scors(y, values, **options):
-    import scors
-
-    return Rival(lambda: scors.roc_auc(y, values, **options))
-
-
-def _scikit_learn(name, *arguments, **options):
-    from sklearn import metrics
-
-    return Rival(lambda: getattr(metrics, name)(*arguments, **options))
-
-
-def _area_match(y, values, weights=None, max_fpr=None):
-    def ours(workers):
+def _area(*arrays, max_fpr=None):
+    def ours(y, values, weights=None, workers=1):
         return roc.roc_auc_score(y, values, sample_weight=weights, max_fpr=max_fpr, workers=workers)
 
-    peers = {"scors": lambda: _scors(y, values, weights=weights, max_fpr=max_fpr)}
-    twin = None
-    if len(y) <= SLOW_LIMIT:
-        wide = None if weights is None else weights.astype(float)
-        twin = Rival(lambda: reference.auc(y, values, wide, max_fpr or 1))
-        peers["scikit-learn"] = lambda: _scikit_learn(
-            "roc_auc_score", y, values, sample_weight=weights, max_fpr=max_fpr
-        )
-    return Match(
-        len(y),
-        lambda: ours(1),
-        twin,
-        peers,
-        limit=("np.sort", Rival(lambda: np.sort(values))),
-        threaded=ours if len(y) >= SLOW_LIMIT else None,
-    )
+    def by_numpy(y, values, weights=None):
+        return reference.auc(y.astype(bool, copy=False), values, weights, max_fpr or 1)
+
+    def by_sklearn(y, values, weights=None):
+        return metrics.roc_auc_score(y, values, sample_weight=weights, max_fpr=max_fpr)
+
+    def by_scors(y, values, weights=None):
+        return scors.roc_auc(y, values, weights=weights, max_fpr=max_fpr)
+
+    count = len(arrays[0])
+    slow = {"NumPy": by_numpy, "scikit-learn": by_sklearn} if count <= SLOW_LIMIT else {}
+    sort = "np.sort", Rival(np.sort, arrays[1:2])
+    return Match(ours, arrays, slow | {"scors": by_scors}, limit=sort, threaded=count >= SLOW_LIMIT)
 
 
-@case("AUC", unit="score", sizes=_sizes(1000, 10**5, 10**6, 10**7, single=(10**5, 10**7)))
-def auc(scores, dtype):
-    """Gaussian scores, 30% of them positive. Input checks are included."""
-    return _area_match(*_sample(scores, dtype)[:2])
+@case(
+    "AUC",
+    "score",
+    sizes=[1000, 10**5, 10**6, 10**7, (10**5, "float32")],
+    survey=(101, 300_007),
+    headline=10**7,
+)
+def auc(scores, dtype="float64"):
+    return _area(*_sample(scores, dtype)[:2])
 
 
-@case("Weighted AUC", unit="score", sizes=_sizes(1000, 10**5, 10**7))
-def weighted_auc(scores, dtype):
-    return _area_match(*_sample(scores, dtype))
+@case("Weighted AUC", "score", sizes=[1000, 10**5, 10**7], survey=(101, 200_003))
+def weighted_auc(scores):
+    return _area(*_sample(scores))
 
 
-@case("Partial AUC", unit="score", sizes=_sizes(10**4, 10**6, 10**7))
-def partial_auc(scores, dtype):
+@case("Partial AUC", "score", sizes=[10**4, 10**6], survey=(101, 200_003))
+def partial_auc(scores):
     """Up to a false-positive rate of 0.1."""
-    return _area_match(*_sample(scores, dtype)[:2], max_fpr=0.1)
+    return _area(*_sample(scores)[:2], max_fpr=0.1)
 
 
-@case("ROC curve", unit="score", sizes=_sizes(10**4, 5 * 10**6))
-def curve(scores, dtype):
-    """Every operating point is kept."""
-    y, values, _ = _sample(scores, dtype)
+@case("roc_auc_score, integer labels", "score", survey=(101, 300_007), kind="integers")
+@case("roc_auc_score, many ties", "score", survey=(101, 200_003), kind="ties")
+@case("roc_auc_score, sorted scores", "score", survey=(101, 300_007), kind="sorted")
+@case("roc_auc_score, one positive in 1,000", "score", survey=(101, 200_003), kind="rare")
+def unusual_auc(scores, kind):
+    y, values, _ = _sample(scores, share=0.001 if kind == "rare" else 0.3)
+    if kind == "integers":
+        y = y.astype(int)
+    elif kind == "ties":
+        values = values.round(1)
+    elif kind == "sorted":
+        y, values = y[values.argsort()], np.sort(values)
+    return _area(y, values)
+
+
+@case("roc_auc_score, text labels", "score", survey=(101, 100_003))
+def text_auc(scores):
+    y, values, _ = _sample(scores)
     return Match(
-        scores,
-        lambda: roc.roc_curve(y, values, workers=1),
-        Rival(lambda: reference.roc_curve(y, values)),
-        {"scikit-learn": lambda: _scikit_learn("roc_curve", y, values, drop_intermediate=False)},
-        limit=("np.sort", Rival(lambda: np.sort(values))),
-        threaded=lambda workers: roc.roc_curve(y, values, workers=workers),
+        partial(roc.roc_auc_score, pos_label="sick", workers=1),
+        [np.array(["well", "sick"], object)[y.astype(int)], values],
+        {"scors": lambda labels, values: scors.roc_auc(labels == "sick", values)},
     )
 
 
-def _relatively_close(ours, theirs):
-    np.testing.assert_allclose(ours, theirs, rtol=1e-7)
+@case("roc_auc_score, one against the rest", "score", survey=(101, 50_021), scheme="ovr")
+@case("roc_auc_score, one against one", "score", survey=(101, 50_021), scheme="ovo")
+def multiclass_auc(scores, scheme):
+    rng = np.random.default_rng(0)
+    arrays = rng.permutation(scores) % 4, rng.dirichlet(np.ones(4), scores)
+
+    def plain(y, table):
+        if scheme == "ovr":
+            return np.mean([reference.auc(y == k, table[:, k]) for k in range(4)])
+        pairs = [(j, (y == j) | (y == k)) for j, k in itertools.permutations(range(4), 2)]
+        return np.mean([reference.auc(y[rows] == j, table[rows, j]) for j, rows in pairs])
+
+    ours = partial(roc.roc_auc_score, multi_class=scheme, workers=1)
+    return Match(ours, arrays, {"NumPy": plain})
 
 
-@case("DeLong's interval", unit="score", sizes=_sizes(1000, 10**6, 10**7))
-def delong(scores, dtype):
-    """The limit is fastinfer's own AUC, with no interval."""
-    y, values, _ = _sample(scores, dtype)
+@case("ROC curve", "score", sizes=[10**4, 5 * 10**6], survey=(101, 200_003))
+def curve(scores):
+    """Every operating point is kept."""
+    y, values, _ = _sample(scores)
+    by_sklearn = partial(metrics.roc_curve, drop_intermediate=False)
+    return Match(
+        partial(roc.roc_curve, workers=1),
+        [y, values],
+        {"NumPy": reference.roc_curve, "scikit-learn": by_sklearn},
+        limit=("np.sort", Rival(np.sort, [values])),
+        threaded=True,
+    )
 
-    def ours(workers):
+
+@case("roc_curve, corners only", "score", survey=(101, 100_003))
+def corners(scores):
+    ours = partial(roc.roc_curve, drop_intermediate=True, workers=1)
+    return Match(ours, _sample(scores)[:2], {"scikit-learn": metrics.roc_curve})
+
+
+@case("DeLong's interval", "score", sizes=[1000, 10**6], survey=(101, 200_003))
+def delong(scores):
+    arrays = _sample(scores)[:2]
+
+    def ours(y, values, workers=1):
         result = roc.auc_interval(y, values, workers=workers)
         return result.auc, result.variance
 
-    return Match(
-        scores,
-        lambda: ours(1),
-        Rival(lambda: reference.delong(y, values)) if scores <= SLOW_LIMIT else None,
-        agree=_relatively_close,
-        limit=("the AUC alone", Rival(lambda: roc.roc_auc_score(y, values, workers=1))),
-        threaded=ours if scores >= SLOW_LIMIT else None,
-    )
+    alone = "the AUC alone", Rival(partial(roc.roc_auc_score, workers=1), arrays)
+    rivals, threaded = {"NumPy": reference.delong}, scores >= SLOW_LIMIT
+    return Match(ours, arrays, rivals, close(1e-7, 0), limit=alone, threaded=threaded)
 
 
-@case("DeLong's paired test", unit="score", sizes=_sizes(10**4, 10**6))
-def paired_test(scores, dtype):
-    y, values, noise = _sample(scores, dtype)
-    other = values + 3 * noise
+@case("DeLong's paired test", "score", sizes=[10**4, 10**6], survey=(101, 100_003))
+def paired_test(scores):
+    y, values, noise = _sample(scores)
 
-    def ours(workers):
-        result = roc.compare_auc(y, values, other, workers=workers)
+    def ours(*arrays, workers=1):
+        result = roc.compare_auc(*arrays, workers=workers)
         return result.difference, result.variance
 
-    twin = Rival(lambda: reference.delong(y, values, other))
-    return Match(scores, lambda: ours(1), twin, agree=_relatively_close, threaded=ours)
+    arrays = y, values, values + 3 * noise
+    return Match(ours, arrays, {"NumPy": reference.delong}, close(1e-7, 0), threaded=True)
 
 
-@case("Bootstrap band", unit="resample", sizes=[{"scores": 1000}, {"scores": 10**5}])
+@case("Bootstrap band", "resample", sizes=[1000, 10**5], survey=(101, 3001))
 def bootstrap(scores):
     """1,000 resampled curves. The rivals resample the scores in a loop, and are given fewer."""
-    y, values, _ = _sample(scores)
-    rates = roc.roc_band(y, values, resamples=1).fpr
+    arrays = _sample(scores)[:2]
+    rates = roc.roc_band(*arrays, resamples=1).fpr
 
-    def scikit_learn():
-        from sklearn.metrics import roc_curve
-
-        def loop():
-            draws = np.random.default_rng(0).integers(scores, size=(FEW_RESAMPLES, scores))
-            return [np.interp(rates, *roc_curve(y[rows], values[rows])[:2]) for rows in draws]
-
-        return Rival(loop, FEW_RESAMPLES)
-
-    def twin():
+    def by_numpy(y, values):
         return reference.bootstrap(y, values, rates, FEW_RESAMPLES, np.random.default_rng(0))
+
+    def by_sklearn(y, values):
+        draws = np.random.default_rng(0).integers(scores, size=(FEW_RESAMPLES, scores))
+        return [np.interp(rates, *metrics.roc_curve(y[rows], values[rows])[:2]) for rows in draws]
 
     def agree(band, curves):
         assert np.mean((band.low <= curves) & (curves <= band.high)) > 0.88
         assert 3 < np.mean(band.high - band.low) / np.std(curves, axis=0).mean() < 5
 
-    return Match(
-        1000,
-        lambda: roc.roc_band(y, values, rng=0, workers=1),
-        Rival(twin, FEW_RESAMPLES),
-        {"scikit-learn": scikit_learn},
-        agree,
-    )
+    rivals = {
+        "NumPy": Rival(by_numpy, arrays, FEW_RESAMPLES),
+        "scikit-learn": Rival(by_sklearn, arrays, FEW_RESAMPLES),
+    }
+    return Match(partial(roc.roc_band, rng=0, workers=1), arrays, rivals, agree, items=1000)
 
 
-@case("Neyman-Pearson threshold", unit="score", sizes=_sizes(10**4, 10**6))
-def neyman_pearson(scores, dtype):
-    y, values, _ = _sample(scores, dtype)
-
-    def ours():
+@case("Neyman-Pearson threshold", "score", sizes=[10**4, 10**6], survey=(101, 500_009))
+def neyman_pearson(scores):
+    def ours(y, values):
         point = roc.neyman_pearson(y, values, pfa=0.01)
         return point.pfa, point.pd
 
-    return Match(scores, ours, Rival(lambda: reference.neyman_pearson(y, values, 0.01)))
+    def by_partition(y, values):
+        negatives = values[~y]
+        alarms = len(negatives) // 100
+        negatives.partition(-1 - alarms)
+        return alarms / len(negatives), np.mean(values[y] > negatives[-1 - alarms])
+
+    def agree(ours, theirs):
+        """The same detection rate; a higher threshold may reach it with fewer false alarms."""
+        np.testing.assert_allclose(ours[1], theirs[1], rtol=1e-6)
+        np.testing.assert_allclose(ours[0], reference.neyman_pearson(*arrays, 0.01)[0], rtol=1e-6)
+
+    arrays = _sample(scores)[:2]
+    rivals = {
+        "NumPy": lambda y, values: reference.neyman_pearson(y, values, 0.01),
+        "np.partition": by_partition,
+    }
+    return Match(ours, arrays, rivals, agree)
 
 
-@case("ROC of a stream", unit="score", sizes=_sizes(10**5, 2 * 10**6, 10**7))
-def accumulator(scores, dtype):
+@case("cheapest_point", "score", survey=(101, 200_003))
+def cheapest_point(scores):
+    def ours(y, values):
+        return roc.cheapest_point(y, values, workers=1).risk
+
+    def plain(y, values):
+        fpr, tpr, _ = reference.roc_curve(y, values)
+        return np.min(fpr + y.mean() * (1 - tpr - fpr))
+
+    return Match(ours, _sample(scores)[:2], {"NumPy": plain})
+
+
+@case("ROC of a stream", "score", sizes=[10**5, 2 * 10**6], survey=(101, 300_007))
+def accumulator(scores):
     """One batch, at 1,000 thresholds."""
-    y, values, _ = _sample(scores, dtype)
     thresholds = np.linspace(-3, 4, 1000)
+    edges = np.append(thresholds, np.inf)
 
-    def ours(workers):
+    def ours(y, values, workers=1):
         fpr, tpr, _ = roc.ROCAccumulator(thresholds).update(y, values, workers=workers).curve()
         return fpr[1000:0:-1], tpr[1000:0:-1]
 
-    def histograms():
-        edges = np.append(thresholds, np.inf)
+    def histograms(y, values):
         sides = values[~y], values[y]
         return [np.histogram(side, edges)[0][::-1].cumsum()[::-1] / len(side) for side in sides]
 
-    twin = Rival(lambda: reference.rates_at(y, values, thresholds))
-    peers = {"np.histogram": lambda: Rival(histograms)}
-    return Match(scores, lambda: ours(1), twin, peers, threaded=ours)
+    rivals = {"NumPy": lambda *a: reference.rates_at(*a, thresholds), "np.histogram": histograms}
+    return Match(ours, _sample(scores)[:2], rivals, threaded=True)
+
+
+@case("ROCAccumulator.merge and curve", "threshold", survey=(11, 300_007))
+def merge(count):
+    thresholds = np.linspace(-9, 9, count)
+    y, values, _ = _sample(1000)
+    total, part = (roc.ROCAccumulator(thresholds).update(y, values) for _ in range(2))
+    bins = thresholds.searchsorted(values, "right")
+    counts = np.array([np.bincount(bins, side, count + 1) for side in (~y, y)])
+    sums = counts.copy()
+
+    def plain():
+        reaching = np.add(sums, counts, out=sums)[:, ::-1].cumsum(axis=1)
+        return (reaching / reaching[:, -1:])[1, :-1]
+
+    return Match(lambda: total.merge(part).curve()[1][1:], rivals={"NumPy": plain})

@@ -1,1 +1,0 @@
-"""Every public call, for the survey: a module for each area."""
