@@ -6,7 +6,7 @@ other labels need `pos_label`, against which every other label is negative.
 
 from fastinfer import _stored
 from fastinfer.roc._accumulator import ROCAccumulator
-from fastinfer.roc._area import roc_auc_score
+from fastinfer.roc._auc import roc_auc_score
 from fastinfer.roc._band import ROCBand, roc_band
 from fastinfer.roc._curve import roc_curve
 from fastinfer.roc._delong import AUCComparison, AUCInterval, auc_interval, compare_auc

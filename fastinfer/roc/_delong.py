@@ -1,28 +1,48 @@
-"""DeLong's variance of the AUC, as an interval and as a paired test."""
+"""DeLong's variance of the AUC, as an interval and as a paired test.
 
+A sample's placement is the share of the other class with which it forms a concordant pair, a tie
+counting half. The code holds it as an integer, multiplied by twice the size of that class.
+"""
+
+import functools
 import math
 from collections.abc import Callable
 from statistics import NormalDist
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer._kernels.roc import sums
+from fastinfer._kernels.roc import class_sums
+from fastinfer._kernels.roc.class_sums import Moments
 from fastinfer._results import Result
-from fastinfer.roc._piece import Piece
-from fastinfer.roc._pieces import SORTING, Pieces
-from fastinfer.roc._sample import Sample
-
-# Of one class's credits: their number, their sum, and their summed squared deviations.
-Moments: TypeAlias = tuple[int, int, float]
-_NORMAL = NormalDist()
+from fastinfer.roc import _sizes
+from fastinfer.roc._inputs import LabelledScores
+from fastinfer.roc._mann_whitney import twice_placements
+from fastinfer.roc._partition import Part, Partition
 
 
 class AUCInterval(Result):
-    """An AUC, its variance, and a normal interval clipped to [0, 1]."""
+    """An AUC with its confidence interval, from `auc_interval`.
+
+    Attributes
+    ----------
+    auc : float
+        The area under the ROC.
+    variance : float
+        DeLong's estimate of its variance.
+    low, high : float
+        The ends of the normal interval, clipped to [0, 1].
+
+    Examples
+    --------
+    >>> from fastinfer.roc import auc_interval
+    >>> r = auc_interval([0, 0, 0, 1, 1, 1], [1, 2, 4, 3, 5, 6])
+    >>> r.low < r.auc < r.high
+    True
+    """
 
     auc: float
     variance: float
@@ -31,7 +51,28 @@ class AUCInterval(Result):
 
 
 class AUCComparison(Result):
-    """A two-sided z test of `difference`, the first AUC less the second, and its interval."""
+    """A two-sided z test of two AUCs, from `compare_auc`.
+
+    Attributes
+    ----------
+    statistic : float
+        z, the difference over its standard error.
+    pvalue : float
+        2 Q(|z|), where Q is the normal tail.
+    difference : float
+        The first AUC less the second.
+    variance : float
+        DeLong's estimate of the variance of the difference.
+    low, high : float
+        The ends of the normal interval for the difference, clipped to [-1, 1].
+
+    Examples
+    --------
+    >>> from fastinfer.roc import compare_auc
+    >>> r = compare_auc([0, 0, 0, 1, 1, 1], [1, 2, 4, 3, 5, 6], [1, 5, 4, 3, 2, 6])
+    >>> r.low < 0 < r.high
+    True
+    """
 
     statistic: float
     pvalue: float
@@ -51,23 +92,50 @@ def auc_interval(
 ) -> AUCInterval:
     """Return the AUC with DeLong's confidence interval.
 
-    Give each sample the share of the other class that it is rightly ordered against. The variance
-    of the AUC is the sum, over both classes, of the sample variance of those shares over the
-    class's size. Each class needs two samples.
+    A sample's placement is the share of the other class that it is rightly ordered against, a tie
+    counting half. With s0^2 and s1^2 the sample variances of the placements of the n0 negatives and
+    the n1 positives, Var(AUC) = s0^2 / n0 + s1^2 / n1. Each class needs two samples.
 
+    Parameters
+    ----------
+    y_true : array_like of shape (n,)
+        The labels. Of two numbers the greater is positive; other labels need `pos_label`.
+    y_score : array_like of shape (n,)
+        Real scores, higher for a positive. Infinities are valid, and NaN is not.
+    confidence : float, default 0.95
+        The nominal coverage, between 0 and 1.
+    pos_label : scalar, optional
+        The positive label. Given that, every other label is negative.
+    workers : int, optional
+        The number of threads; by default, one for each core. It never changes the result.
+
+    Returns
+    -------
+    AUCInterval
+        The area, its variance, and the interval AUC +- z sqrt(variance).
+
+    References
+    ----------
+    E. R. DeLong, D. M. DeLong and D. L. Clarke-Pearson, "Comparing the areas under two or more
+    correlated receiver operating characteristic curves: a nonparametric approach", Biometrics 44,
+    1988.
+
+    Examples
+    --------
+    >>> from fastinfer.roc import auc_interval
     >>> r = auc_interval([0, 0, 0, 1, 1, 1], [1, 2, 4, 3, 5, 6])
     >>> round(r.auc, 4), round(r.variance, 4), round(r.low, 4), r.high
     (0.8889, 0.0247, 0.5809, 1.0)
     """
     z = _normal_quantile(confidence)
-    sample = Sample(y_true, y_score, None, pos_label)
-    pieces = Pieces(sample, workers)
-    n0, n1 = pieces.negatives, pieces.positives
-    sample.require_classes(n0, n1, least=2)
-    false, true = _pooled(
-        pieces, lambda piece: _credits(piece, np.empty(len(piece.scores), np.int64))
-    )
-    auc, variance = true[1] / (2 * n0 * n1), _variance(false[2], true[2], n0, n1)
+    data = LabelledScores(y_true, y_score, None, pos_label)
+    partition = Partition(data, workers)
+    data.require_classes(partition.n_negatives, partition.n_positives, minimum=2)
+
+    def placements(part: Part) -> Array:
+        return twice_placements(part, np.empty(len(part.scores), np.int64))
+
+    auc, variance = _mean_and_variance(partition, placements)
     margin = z * math.sqrt(variance)
     return AUCInterval(auc, variance, max(auc - margin, 0.0), min(auc + margin, 1.0))
 
@@ -83,85 +151,109 @@ def compare_auc(
 ) -> AUCComparison:
     """Test whether two detectors, scored on the same samples, differ in AUC (DeLong's test).
 
-    The statistic is positive where `score_a` has the greater area. Scores that rank the samples
-    alike give a statistic of 0 and a p-value of 1.
+    z = (AUC_a - AUC_b) / sqrt(s0^2 / n0 + s1^2 / n1), where s0^2 and s1^2 are the sample variances,
+    in each class, of the difference between a sample's two placements (see `auc_interval`). Scores
+    that rank the samples alike give z = 0 and a p-value of 1.
 
+    Parameters
+    ----------
+    y_true : array_like of shape (n,)
+        The labels. Of two numbers the greater is positive; other labels need `pos_label`.
+    score_a, score_b : array_like of shape (n,)
+        Each detector's real scores, higher for a positive.
+    confidence : float, default 0.95
+        The nominal coverage, between 0 and 1.
+    pos_label : scalar, optional
+        The positive label. Given that, every other label is negative.
+    workers : int, optional
+        The number of threads; by default, one for each core. It never changes the result.
+
+    Returns
+    -------
+    AUCComparison
+        The test, and an interval for the difference, which is positive if `score_a` is better.
+
+    References
+    ----------
+    E. R. DeLong, D. M. DeLong and D. L. Clarke-Pearson, "Comparing the areas under two or more
+    correlated receiver operating characteristic curves: a nonparametric approach", Biometrics 44,
+    1988.
+
+    Examples
+    --------
+    >>> from fastinfer.roc import compare_auc
     >>> r = compare_auc([0, 0, 0, 1, 1, 1], [1, 2, 4, 3, 5, 6], [1, 5, 4, 3, 2, 6])
     >>> round(r.difference, 4), round(r.statistic, 4), round(r.pvalue, 4)
     (0.3333, 1.2247, 0.2207)
     """
     z = _normal_quantile(confidence)
-    first = Sample(y_true, score_a, None, pos_label, "score_a")
-    second = Sample(first.labels.marks().view(bool), score_b, name="score_b")
-    second, first_credits = _in_order_of(first, second, workers)
-    pieces = Pieces(second, workers, first_credits)
-    n0, n1 = pieces.negatives, pieces.positives
+    first = LabelledScores(y_true, score_a, None, pos_label, "score_a")
+    second = LabelledScores(first.labels.is_positive().view(bool), score_b, name="score_b")
+    second, first_placements = _pair_with_placements(first, second, workers)
+    partition = Partition(second, workers, payload=first_placements)
 
-    def gaps(piece: Piece) -> Array:
-        credits = _credits(piece, np.empty_like(piece.payload))
-        return np.subtract(piece.payload, credits, out=credits)
+    def placement_differences(part: Part) -> Array:
+        placements = twice_placements(part, np.empty_like(part.payload))
+        return np.subtract(part.payload, placements, out=placements)
 
-    false, true = _pooled(pieces, gaps)
-    variance = _variance(false[2], true[2], n0, n1)
-    difference, deviation = true[1] / (2 * n0 * n1), math.sqrt(variance)
-    if deviation:
-        statistic = difference / deviation
+    difference, variance = _mean_and_variance(partition, placement_differences)
+    standard_error = math.sqrt(variance)
+    if standard_error:
+        statistic = difference / standard_error
     else:
         statistic = math.copysign(math.inf, difference) if difference else 0.0
     pvalue = math.erfc(abs(statistic) / math.sqrt(2))
-    low, high = max(difference - z * deviation, -1.0), min(difference + z * deviation, 1.0)
+    margin = z * standard_error
+    low, high = max(difference - margin, -1.0), min(difference + margin, 1.0)
     return AUCComparison(statistic, pvalue, difference, variance, low, high)
 
 
-def _credits(piece: Piece, out: Array) -> Array:
-    """Count for each score twice its rightly ordered pairs in the whole sample, and its ties."""
-    piece.credit(out)
-    if piece.true_above:
-        out[: piece.negatives] += 2 * piece.true_above
-    if piece.false_below:
-        out[piece.negatives :] += 2 * piece.false_below
-    return out
+def _pair_with_placements(
+    first: LabelledScores, second: LabelledScores, workers: int | None
+) -> tuple[LabelledScores, Array]:
+    """Return `second` and the doubled placements under `first`, both in one new order.
+
+    The second scores ride along as the payload, which is faster than undoing the permutation.
+    """
+    second_scores = second.scores()
+    if second_scores.dtype.kind == "f":
+        _checks.finite(second_scores, second.name, allow_inf=True)
+    partition = Partition(first, workers, payload=second_scores)
+    first.require_classes(partition.n_negatives, partition.n_positives, minimum=2)
+    placements, is_positive = np.empty(first.size, np.int64), np.ones(first.size, bool)
+
+    def fill(part: Part) -> None:
+        is_positive[part.start : part.start + part.n_negatives] = False
+        twice_placements(part, placements[part.start : part.start + len(part.scores)])
+
+    list(partition.map(fill, _sizes.SORTING_TASK))
+    return LabelledScores(is_positive, partition.payload), placements
 
 
-def _in_order_of(first: Sample, second: Sample, workers: int | None) -> tuple[Sample, Array]:
-    """Return `second` and the credits of `first`, both in the order in which those are found."""
-    carried = second.scores()
-    if carried.dtype.kind == "f":
-        _checks.finite(carried, second.name, allow_inf=True)
-    pieces = Pieces(first, workers, carried)
-    first.require_classes(pieces.negatives, pieces.positives, least=2)
-    credits, labels = np.empty(first.size, np.int64), np.ones(first.size, bool)
+def _mean_and_variance(
+    partition: Partition, values: Callable[[Part], Array]
+) -> tuple[float, float]:
+    """Return an AUC and its variance from doubled placements, or a difference from differences."""
 
-    def fill(piece: Piece) -> None:
-        start = piece.false_above + piece.true_above
-        labels[start : start + piece.negatives] = False
-        _credits(piece, credits[start : start + len(piece.scores)])
+    def moments(part: Part) -> tuple[Moments, Moments]:
+        return class_sums.moments()(values(part), part.n_negatives)
 
-    list(pieces.map(fill, SORTING))
-    return Sample(labels, pieces.payload), credits
-
-
-def _pooled(pieces: Pieces, values: Callable[[Piece], Array]) -> tuple[Moments, Moments]:
-    """Return the moments of `values` over the negatives and over the positives."""
-    each = pieces.map(lambda piece: sums.moments()(values(piece), piece.negatives), SORTING)
-    false, true = next(each)
-    for more_false, more_true in each:
-        false, true = _pool(false, more_false), _pool(true, more_true)
-    return false, true
+    of_negatives, of_positives = zip(*partition.map(moments, _sizes.SORTING_TASK), strict=True)
+    n0, _, squares0 = functools.reduce(_pool, of_negatives)
+    n1, twice_u, squares1 = functools.reduce(_pool, of_positives)
+    variance = squares0 / (4 * n1**2 * n0 * (n0 - 1)) + squares1 / (4 * n0**2 * n1 * (n1 - 1))
+    return twice_u / (2 * n0 * n1), variance
 
 
 def _pool(a: Moments, b: Moments) -> Moments:
-    """Merge two groups; the gap between their means is found in whole numbers, so it is exact."""
-    size = a[0] + b[0]
-    between = (a[1] * b[0] - b[1] * a[0]) ** 2 / (a[0] * b[0] * size or 1)
-    return size, a[1] + b[1], a[2] + b[2] + between
-
-
-def _variance(false_squares: float, true_squares: float, n0: int, n1: int) -> float:
-    """Return DeLong's variance from each class's squared deviations of its credits."""
-    return false_squares / (4 * n1**2 * n0 * (n0 - 1)) + true_squares / (4 * n0**2 * n1 * (n1 - 1))
+    """Merge two groups (Chan, Golub and LeVeque 1979); integers keep the means' gap exact."""
+    n_a, sum_a, squares_a = a
+    n_b, sum_b, squares_b = b
+    n = n_a + n_b
+    between = (sum_a * n_b - sum_b * n_a) ** 2 / (n_a * n_b * n) if n_a and n_b else 0.0
+    return n, sum_a + sum_b, squares_a + squares_b + between
 
 
 def _normal_quantile(confidence: float) -> float:
     level = _checks.number(confidence, "confidence", above=0, below=1)
-    return -_NORMAL.inv_cdf((1 - level) / 2)
+    return -NormalDist().inv_cdf((1 - level) / 2)

@@ -7,65 +7,68 @@ import numpy as np
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.roc import order
+from fastinfer._kernels.roc import partition
+from fastinfer.roc import _sizes
 
-CHUNK = 1 << 17
-_FEW_OBJECTS = 512
-_MARKABLE = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
+_KERNEL_DTYPES = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
 
 
-class Labels:
-    """`marks` tells the positives. Without a `pos_label`, they are the greater of two numbers."""
-
-    _classes: list[Any] | None = None
-    _marks: Array | None = None  # kept unless they are both many and quick to find again
+class BinaryLabels:
+    """Which samples are positive: those with `pos_label`, or else the greater of two numbers."""
 
     def __init__(self, values: Array, pos_label: Any) -> None:
-        self._values, self._positive = values, pos_label
+        self._values, self._pos_label = values, pos_label
+        self._classes: list[Any] | None = None
+        # Long numeric labels are compared again for each chunk, which saves a byte a sample.
+        self._is_positive: Array | None = None
         if pos_label is not None:
             _require_comparable(values, pos_label)
         elif values.dtype.kind == "b":
-            self._marks = np.ascontiguousarray(values).view(np.uint8)
-            return
+            self._is_positive = np.ascontiguousarray(values).view(np.uint8)
         else:
-            self._classes = self._mark() if values.dtype in _MARKABLE else _two_numbers(values)
-            self._positive = self._classes[-1]
-        if self._marks is None and values.dtype.kind not in "biuf":
-            self._marks = matches(values, self._positive).view(np.uint8)
+            has_kernel = values.dtype in _KERNEL_DTYPES
+            self._classes = self._binarize() if has_kernel else _two_numbers(values)
+            self._pos_label = self._classes[-1]
+        if values.dtype.kind not in "biuf":
+            self._is_positive = matches(values, self._pos_label).view(np.uint8)
 
-    def marks(self, rows: slice | None = None) -> Array:
+    def is_positive(self, rows: slice = slice(None)) -> Array:
         """Return bytes that are nonzero for the positives."""
-        if self._marks is not None:
-            return self._marks if rows is None else self._marks[rows]
-        return np.asarray(self._values[rows or slice(None)] == self._positive).view(np.uint8)
+        if self._is_positive is not None:
+            return self._is_positive[rows]
+        return np.asarray(self._values[rows] == self._pos_label).view(np.uint8)
 
     def classes(self) -> list[Any]:
         """Return the one or two numbers that are present, rising; where there is no `pos_label`."""
         if self._classes is not None:
             return self._classes
-        positives = int(np.count_nonzero(self._values))
-        return [False] * (positives < len(self._values)) + [True] * (positives > 0)
+        n_positives = np.count_nonzero(self._values)
+        if n_positives == 0:
+            return [False]
+        return [True] if n_positives == len(self._values) else [False, True]
 
-    def _mark(self) -> list[Any]:
-        values, found = self._values, set()
-        marks, mark = np.empty(min(len(values), CHUNK), np.uint8), order.mark(values.dtype)
-        for start in range(0, len(values), CHUNK):
-            part = kernel_ready(values[start : start + CHUNK], values.dtype)
-            low, high, others = mark(part, marks)
+    def _binarize(self) -> list[Any]:
+        """Return the classes, rising. If one chunk holds all the labels, keep its flags."""
+        values = self._values
+        binarize = partition.binarize(values.dtype)
+        is_positive = np.empty(min(len(values), _sizes.CHUNK), np.uint8)
+        found = set()
+        for rows in _parallel.spans(len(values), _sizes.CHUNK):
+            low, high, has_third = binarize(kernel_ready(values[rows], values.dtype), is_positive)
             found |= {low, high}
-            if others or len(found) > 2:
-                _refuse_third(distinct(values[: start + CHUNK]))
-        if len(values) <= CHUNK:
-            self._marks = marks
+            if has_third or len(found) > 2:
+                _refuse_third(distinct(values[: rows.stop]))
+        if len(values) <= _sizes.CHUNK:
+            self._is_positive = is_positive
         return sorted(found)
 
 
 def distinct(labels: Array) -> list[Any]:
     """Return each label once, in no order. A missing label would pass for a class, so refuse it."""
     found: set[Any] = set()
-    for rows in _parallel.spans(len(labels), CHUNK):
-        part = labels[rows]
-        found.update(_fewer(part)[0] if part.dtype.kind == "O" else np.unique(part))
+    for rows in _parallel.spans(len(labels), _sizes.CHUNK):
+        chunk = labels[rows]
+        found.update(_factorize(chunk)[0] if chunk.dtype.kind == "O" else np.unique(chunk))
     try:
         _checks.present(np.fromiter(found, object), "y_true")
     except ValueError:
@@ -77,10 +80,13 @@ def distinct(labels: Array) -> list[Any]:
 
 def matches(labels: Array, label: Any) -> Array:
     """Return ``labels == label``."""
-    if labels.dtype.kind != "O" or len(labels) <= _FEW_OBJECTS:
+    if labels.dtype.kind != "O":
         return np.asarray(labels == label)
-    parts = (_fewer(labels[rows]) for rows in _parallel.spans(len(labels), CHUNK))
-    return np.concatenate([(part == label)[which] for part, which in parts])
+    is_equal = np.empty(len(labels), bool)
+    for rows in _parallel.spans(len(labels), _sizes.CHUNK):
+        objects, inverse = _factorize(labels[rows])
+        is_equal[rows] = (objects == label)[inverse]
+    return is_equal
 
 
 def kernel_ready(values: Array, dtype: np.dtype[Any]) -> Array:
@@ -89,17 +95,17 @@ def kernel_ready(values: Array, dtype: np.dtype[Any]) -> Array:
     return values if values.flags.aligned else values.copy()
 
 
-def _fewer(objects: Array) -> tuple[Array, Any]:
-    """Return some of the objects, and an index that restores them all.
+def _factorize(objects: Array) -> tuple[Array, Any]:
+    """Return some of the objects, and an index into those that restores them all.
 
     A categorical column repeats the same two objects, which their addresses show at once.
     """
-    if len(objects) > _FEW_OBJECTS:
-        addresses = np.frombuffer(objects.tobytes(), np.intp)
-        marks = np.empty(len(objects), np.uint8)
-        if not order.mark(addresses.dtype)(addresses, marks)[2]:
-            return objects[[marks.argmin(), marks.argmax()]], marks.astype(np.intp)
-    return objects, slice(None)
+    addresses = np.frombuffer(objects.tobytes(), np.intp)
+    is_second = np.empty(len(objects), np.uint8)
+    _, _, has_third = partition.binarize(addresses.dtype)(addresses, is_second)
+    if has_third:
+        return objects, slice(None)
+    return objects[[is_second.argmin(), is_second.argmax()]], is_second.astype(np.intp)
 
 
 def _require_comparable(labels: Array, pos_label: Any) -> None:
@@ -107,9 +113,10 @@ def _require_comparable(labels: Array, pos_label: Any) -> None:
     if given.ndim:
         raise TypeError(f"pos_label must be one label, not {pos_label!r}")
     kinds = {labels.dtype.kind, given.dtype.kind}
+    both_numbers, both_text = kinds <= set("biuf"), kinds <= set("UT")
     if labels.dtype.kind == "O":
-        distinct(labels)
-    elif len(kinds) == 1 or kinds <= {*"biuf"} or kinds == {*"UT"}:
+        distinct(labels)  # refuses a missing label
+    elif len(kinds) == 1 or both_numbers or both_text:
         _checks.present(labels, "y_true")
     else:
         raise ValueError(f"pos_label is {pos_label!r}, but y_true holds {labels.dtype} labels")
@@ -119,8 +126,8 @@ def _two_numbers(labels: Array) -> list[Any]:
     """Return the classes, rising, of labels in a dtype that no kernel takes."""
     if labels.dtype.kind == "c":
         raise TypeError(f"y_true must hold real numbers or text, not {labels.dtype}")
-    found = distinct(labels) if labels.dtype.kind in "iufO" else [None]
-    if not all(isinstance(label, numbers.Real | np.bool_) for label in found):
+    found = distinct(labels) if labels.dtype.kind in "iufO" else None
+    if found is None or not all(isinstance(label, numbers.Real | np.bool_) for label in found):
         raise ValueError(
             f"y_true holds labels such as {labels[:1].tolist()[0]!r}; "
             "name the positive one with pos_label"

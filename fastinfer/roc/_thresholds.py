@@ -8,18 +8,35 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastinfer import _checks
-from fastinfer._kernels.roc import sweep
 from fastinfer._results import Result
-from fastinfer.roc._curve import curve
-from fastinfer.roc._pieces import Pieces
-from fastinfer.roc._sample import Sample
+from fastinfer.roc import _sizes
+from fastinfer.roc._curve import curve_of
+from fastinfer.roc._inputs import LabelledScores
+from fastinfer.roc._partition import Partition
 
-_ERRORS = 1 - np.eye(2)
-_SELECTION = 64  # with no sort to speed up, cutting pays only for this many times more scores
+_ZERO_ONE_COSTS = 1 - np.eye(2)
+_RISK_ROUNDING = 1e-15  # risks that differ by less, relative to their range, count as equal
 
 
 class OperatingPoint(Result):
-    """A threshold, and the shares of the given negatives and positives that reach it."""
+    """A threshold and its rates, from `neyman_pearson`.
+
+    Attributes
+    ----------
+    threshold : float
+        A score at or above it is positive.
+    pfa : float
+        The probability of false alarm: the share of the given negatives that reach the threshold.
+    pd : float
+        The probability of detection: the share of the given positives that do.
+
+    Examples
+    --------
+    >>> from fastinfer.roc import neyman_pearson
+    >>> point = neyman_pearson([0, 0, 1, 1], [1, 4, 3, 8], pfa=0)
+    >>> point.threshold, point.pfa, point.pd
+    (5, 0.0, 0.5)
+    """
 
     threshold: float
     pfa: float
@@ -27,7 +44,25 @@ class OperatingPoint(Result):
 
 
 class CheapestPoint(OperatingPoint):
-    """An operating point with its expected cost."""
+    """An operating point with its expected cost, from `cheapest_point`.
+
+    Attributes
+    ----------
+    threshold : float
+        A score at or above it is positive.
+    pfa : float
+        The probability of false alarm: the share of the given negatives that reach the threshold.
+    pd : float
+        The probability of detection: the share of the given positives that do.
+    risk : float
+        The Bayes risk: the expected cost of a decision.
+
+    Examples
+    --------
+    >>> from fastinfer.roc import cheapest_point
+    >>> cheapest_point([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8]).risk
+    0.25
+    """
 
     risk: float
 
@@ -42,11 +77,37 @@ def neyman_pearson(
 ) -> OperatingPoint:
     """Return the lowest threshold that keeps the false-alarm rate at or under `pfa`.
 
-    It lies just above the (k + 1)-th greatest of the n negatives. Without `confidence`, k is
-    floor(pfa n), which holds for these samples but fails on new ones about half the time. With
-    it, k is the greatest count with P(Binomial(n, pfa) <= k) <= 1 - confidence, and the true rate
-    is at most `pfa` with that probability, whatever the distribution of the scores.
+    It lies just above the (k + 1)-th greatest of the n0 negatives. Without `confidence`, k is
+    floor(pfa n0), which holds for these samples but fails on new ones about half the time. With it,
+    k is the greatest count with P(Binomial(n0, pfa) <= k) <= 1 - confidence.
 
+    Parameters
+    ----------
+    y_true : array_like of shape (n,)
+        The labels. Of two numbers the greater is positive; other labels need `pos_label`.
+    y_score : array_like of shape (n,)
+        Real scores, higher for a positive. Infinities are valid, and NaN is not.
+    pfa : float
+        The limit on the probability of false alarm, from 0 to 1.
+    confidence : float, optional
+        The probability that the true rate is within the limit, for independent scores of any
+        distribution. It takes at least ln(1 - confidence) / ln(1 - pfa) negatives.
+    pos_label : scalar, optional
+        The positive label. Given that, every other label is negative.
+
+    Returns
+    -------
+    OperatingPoint
+        The threshold, and its rates on these samples.
+
+    References
+    ----------
+    X. Tong, Y. Feng and J. J. Li, "Neyman-Pearson classification algorithms and NP receiver
+    operating characteristics", Science Advances 4, 2018.
+
+    Examples
+    --------
+    >>> from fastinfer.roc import neyman_pearson
     >>> y, scores = [0] * 100 + [1] * 100, [*range(100), *range(90, 190)]
     >>> neyman_pearson(y, scores, pfa=0.05).threshold
     95
@@ -57,21 +118,22 @@ def neyman_pearson(
     if confidence is not None:
         confidence = _checks.number(confidence, "confidence", above=0, below=1)
         _checks.number(pfa, "pfa (with a confidence)", above=0)
-    sample = Sample(y_true, y_score, None, pos_label)
-    pieces = Pieces(sample, 1, whole=_SELECTION)
-    n = pieces.negatives
+    data = LabelledScores(y_true, y_score, None, pos_label)
+    partition = Partition(data, workers=1, max_single_part=_sizes.MAX_SINGLE_PART_TO_SELECT)
+    n0, n1 = partition.n_negatives, partition.n_positives
     if confidence is None or limit == 1:
-        alarms = round(limit * n)
-        alarms -= alarms / n > limit
+        alarms = round(limit * n0)  # not floor: 0.29 * 100 is just under 29
+        if alarms / n0 > limit:
+            alarms -= 1
     else:
-        alarms = _guaranteed_alarms(n, limit, confidence)
-    if alarms == n:
+        alarms = _guaranteed_alarms(n0, limit, confidence)
+    if alarms == n0:
         return OperatingPoint(-math.inf, 1.0, 1.0)
-    piece = next(p for p in pieces.pieces if p.false_above + p.negatives > alarms)
-    barred, (false, _), (true, _) = piece.interruptibly(lambda p: p.cut(alarms - p.false_above))
-    threshold = _just_above(barred if sample.levels is None else sample.levels[barred])
-    pd = (piece.true_above + true) / pieces.positives
-    return OperatingPoint(threshold, (piece.false_above + false) / n, pd)
+    part = next(p for p in partition.parts if p.negatives_above + p.n_negatives > alarms)
+    cut = part.interruptibly(lambda p: p.cut(alarms - p.negatives_above))
+    greatest_rejected = cut.score if data.levels is None else data.levels[cut.score]
+    fp, tp = part.negatives_above + cut.fp_above, part.positives_above + cut.tp_above
+    return OperatingPoint(_just_above(greatest_rejected), fp / n0, tp / n1)
 
 
 def cheapest_point(
@@ -86,43 +148,79 @@ def cheapest_point(
 ) -> CheapestPoint:
     """Return the point of `roc_curve` with the least expected cost; of equals, the strictest.
 
-    ``costs[i, j]`` is the cost of deciding j when i is true, with 0 for negative; by default an
-    error costs 1. `priors` are P(negative) and P(positive); by default, the sample's own.
+    With costs C and priors P, the risk is
+    P0 (C00 (1 - pfa) + C01 pfa) + P1 (C10 (1 - pd) + C11 pd).
 
+    Parameters
+    ----------
+    y_true : array_like of shape (n,)
+        The labels. Of two numbers the greater is positive; other labels need `pos_label`.
+    y_score : array_like of shape (n,)
+        Real scores, higher for a positive. Infinities are valid, and NaN is not.
+    costs : array_like of shape (2, 2), optional
+        ``costs[i, j]`` is the cost of deciding j when i is true, with 0 for negative. By default
+        an error costs 1.
+    priors : array_like of shape (2,), optional
+        P(negative) and P(positive); by default, the classes' shares of the data.
+    sample_weight : array_like of shape (n,), optional
+        Finite weights, none of them negative. By default each is 1.
+    pos_label : scalar, optional
+        The positive label. Given that, every other label is negative.
+    workers : int, optional
+        The number of threads; by default, one for each core. It never changes the result.
+
+    Returns
+    -------
+    CheapestPoint
+        The threshold, its rates and its risk.
+
+    References
+    ----------
+    F. Provost and T. Fawcett, "Robust classification for imprecise environments", Machine Learning
+    42, 2001.
+
+    Examples
+    --------
+    >>> from fastinfer.roc import cheapest_point
     >>> r = cheapest_point([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8], costs=[[0, 1], [3, 0]])
     >>> r.threshold, r.pfa, r.pd, r.risk
     (0.35, 0.5, 1.0, 0.25)
     """
-    table = _ERRORS if costs is None else _checks.array(costs, "costs", dtype=np.float64)
+    table = _ZERO_ONE_COSTS if costs is None else _checks.array(costs, "costs", dtype=np.float64)
     if table.shape != (2, 2):
         raise ValueError(f"costs must have shape (2, 2), not {table.shape}")
-    chances = None if priors is None else _checks.probabilities(priors, "priors")
-    if chances is not None and len(chances) != 2:
-        raise ValueError(f"priors must be P(negative) and P(positive), not {chances}")
-    sample = Sample(y_true, y_score, sample_weight, pos_label)
-    pieces = Pieces(sample, workers, sample.weights)
-    fpr, tpr, thresholds = curve(sample, pieces)
-    if chances is not None:
-        null, signal = chances.tolist()
+    given_priors = None if priors is None else _checks.probabilities(priors, "priors")
+    if given_priors is not None and len(given_priors) != 2:
+        raise ValueError(f"priors must be P(negative) and P(positive), not {given_priors}")
+    data = LabelledScores(y_true, y_score, sample_weight, pos_label)
+    partition = Partition(data, workers, data.weights)
+    fpr, tpr, thresholds = curve_of(data, partition)
+    if given_priors is not None:
+        p0, p1 = given_priors.tolist()
     else:
-        false, true = map(math.fsum, zip(*pieces.sizes(sample.weight_scale), strict=True))
-        null, signal = false / (false + true), true / (false + true)
-    (rejection, alarm), (miss, hit) = table.tolist()
-    slopes = null * (alarm - rejection), signal * (hit - miss)
-    slack = 1e-15 * (abs(slopes[0]) + abs(slopes[1]))
-    best = sweep.first_least()(fpr, tpr, *slopes, slack)
+        totals = partition.class_totals(data.weight_scale)
+        total0 = math.fsum(negatives for negatives, _ in totals)
+        total1 = math.fsum(positives for _, positives in totals)
+        p0, p1 = total0 / (total0 + total1), total1 / (total0 + total1)
+
+    (c00, c01), (c10, c11) = table.tolist()
+    fpr_slope, tpr_slope = p0 * (c01 - c00), p1 * (c11 - c10)
+    excess_risks = fpr_slope * fpr + tpr_slope * tpr  # over that of rejecting all
+    tolerance = _RISK_ROUNDING * (abs(fpr_slope) + abs(tpr_slope))
+    best = np.argmax(excess_risks <= excess_risks.min() + tolerance)
     pfa, pd = float(fpr[best]), float(tpr[best])
-    risk = null * (rejection * (1 - pfa) + alarm * pfa) + signal * (miss * (1 - pd) + hit * pd)
+    risk = p0 * (c00 * (1 - pfa) + c01 * pfa) + p1 * (c10 * (1 - pd) + c11 * pd)
     return CheapestPoint(float(thresholds[best]), pfa, pd, risk)
 
 
 def _guaranteed_alarms(n: int, pfa: float, confidence: float) -> int:
+    """Return the greatest k with P(Binomial(n, pfa) <= k) <= 1 - confidence."""
     from scipy.special import betaincc
 
-    def chance_of_excess(k: int) -> float:
-        return float(betaincc(k + 1, n - k, pfa))  # P(Binomial(n, pfa) <= k)
+    def binomial_cdf(k: int) -> float:
+        return float(betaincc(k + 1, n - k, pfa))
 
-    alarms = bisect.bisect_right(range(n), 1 - confidence, key=chance_of_excess) - 1
+    alarms = bisect.bisect_right(range(n), 1 - confidence, key=binomial_cdf) - 1
     if alarms < 0:
         needed = np.ceil(math.log1p(-confidence) / math.log1p(-pfa))
         raise ValueError(

@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from fastinfer.roc import _accumulator, _labels, _pieces, _thresholds
+from fastinfer.roc import _sizes
 
 # Ways for a score to be awkward, each from normal draws.
 SCORES = {
@@ -28,16 +28,17 @@ SCORES = {
 }
 
 
-@pytest.fixture(params=["whole", "in pieces"])
+@pytest.fixture(params=["whole", "in parts"])
 def cutting(request, monkeypatch):
     """Run a test as it stands, and again with small samples cut up as large ones are."""
-    if request.param == "in pieces":
-        small = {"ONE_PIECE": 40, "PIECE": 32, "CHUNK": 100, "SORTING": 64, "COUNTING": 100}
-        for name, value in small.items():
-            for module in _accumulator, _labels, _pieces:
-                if hasattr(module, name):
-                    monkeypatch.setattr(module, name, value)
-        monkeypatch.setattr(_thresholds, "_SELECTION", 1)
+    if request.param == "in parts":
+        # `setattr` raises if a name has gone.
+        monkeypatch.setattr(_sizes, "CHUNK", 100)
+        monkeypatch.setattr(_sizes, "PART", 32)
+        monkeypatch.setattr(_sizes, "MAX_SINGLE_PART", 40)
+        monkeypatch.setattr(_sizes, "MAX_SINGLE_PART_TO_SELECT", 40)
+        monkeypatch.setattr(_sizes, "SORTING_TASK", 64)
+        monkeypatch.setattr(_sizes, "COUNTING_TASK", 100)
 
 
 @pytest.fixture(params=SCORES)

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 
-from fastinfer._kernels.roc import buckets
+from fastinfer._kernels.roc import mann_whitney_cells
 from fastinfer.reference import roc as reference
-from fastinfer.roc import _pieces, neyman_pearson, roc_auc_score, roc_curve
+from fastinfer.roc import _sizes, neyman_pearson, roc_auc_score, roc_curve
 
 Y = [0, 1, 0, 1]
 
@@ -124,8 +124,8 @@ def test_a_known_signal_in_gaussian_noise():
 
 
 @pytest.mark.parametrize("digits", [0, 2, 9])
-def test_long_sorted_runs_and_a_piece_that_is_all_ties(digits, monkeypatch):
-    monkeypatch.setattr(_pieces, "_HUGE_PIECE", 50_000)
+def test_long_sorted_runs_and_a_part_that_is_all_ties(digits, monkeypatch):
+    monkeypatch.setattr(_sizes, "MAX_UNINTERRUPTED_PART", 50_000)
     rng = np.random.default_rng(digits)
     y, scores = rng.random(300_001) < 0.6, np.sort(rng.standard_normal(300_001)).round(digits)
     for limit in 0.3, 1:
@@ -212,25 +212,22 @@ def test_bad_multi_class_options(classes, options, message):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("weight_dtype", [None, np.float32, np.float64])
-def test_crowded_scores_are_split_and_tried_only_once(dtype, weight_dtype, monkeypatch):
+def test_crowded_scores_match_the_reference(dtype, weight_dtype):
     rng = np.random.default_rng(3)
     y, scores = rng.random(3001) < 0.4, np.exp(10 * rng.standard_normal(3001)).astype(dtype)
     weights = weight_dtype and rng.random(3001).astype(weight_dtype)
-    tries, counter = [], buckets.twice_wins
-    monkeypatch.setattr(buckets, "twice_wins", lambda *kind: tries.append(kind) or counter(*kind))
     expected = reference.auc(y, scores, weights if weights is None else weights.astype(float))
     assert_allclose(roc_auc_score(y, scores, sample_weight=weights), expected, rtol=1e-12)
-    assert len(tries) == 1
 
 
 def test_infinite_scores_do_not_crowd_a_cell():
     rng = np.random.default_rng(4)
     y, scores = rng.random(20000) < 0.5, rng.standard_normal(20000)
     scores[:2000], scores[2000:4000] = -np.inf, np.inf
-    wins, false, true, *_ = buckets.twice_wins(scores.dtype)(
-        scores, y.view(np.uint8), 0, np.empty(0, np.int64), 1.0
-    )
-    assert_allclose(wins / (2 * false * true), reference.auc(y, scores), rtol=1e-12)
+    n0, n1, empty = (~y).sum(), y.sum(), np.empty(0, np.int64)
+    kernel = mann_whitney_cells.twice_u(scores.dtype, None, False)
+    twice_u = kernel(np.append(scores[~y], scores[y]), n0, empty, 1.0, empty)
+    assert_allclose(twice_u / (2 * n0 * n1), reference.auc(y, scores), rtol=1e-12)
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.6])

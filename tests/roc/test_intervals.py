@@ -5,7 +5,7 @@ from scipy import stats
 
 from fastinfer.reference import roc as reference
 from fastinfer.roc import auc_interval, compare_auc, roc_auc_score, roc_band, roc_curve
-from fastinfer.roc._band import _resampled_heights
+from fastinfer.roc._band import _bootstrap_tpr
 
 
 def test_delong_matches_the_reference(samples):
@@ -73,7 +73,7 @@ def test_drawing_counts_is_resampling_scores(digits):
     rates = np.array([0, 1 / 64, 0.02, 0.1, 0.25, 0.26, 0.5, 0.9, 1])
     plain = reference.bootstrap(y, scores, rates, 4000, rng)
     fpr, tpr, _ = roc_curve(y, scores, drop_intermediate=True)
-    drawn = np.transpose([*_resampled_heights(fpr, tpr, (64, 26), rates, 20_000, rng)])
+    drawn = np.transpose([*_bootstrap_tpr(fpr, tpr, (64, 26), rates, 20_000, rng)])
     for ours, theirs in zip(drawn.T, plain.T, strict=True):
         assert stats.ks_2samp(ours.round(9), theirs.round(9), method="asymp").pvalue > 1e-3
     band = roc_band(y, scores, fpr=rates, resamples=20_000, confidence=0.8, rng=rng)

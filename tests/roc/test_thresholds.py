@@ -134,3 +134,22 @@ def test_weights_that_overflow_leave_the_accumulator_as_it_was():
     with pytest.raises(ValueError, match="same length"):
         acc.update([], [], sample_weight=[1])
     assert repr(acc) == "<ROCAccumulator of 2 scores at 1 thresholds>"
+
+
+def test_an_accumulator_pickles_as_thresholds_labels_and_counts():
+    acc = ROCAccumulator([3, 2]).update([-1, -1, 1], [1, 2, 3])
+    state = acc.__getstate__()
+    assert (state["labels"], state["pos_label"]) == ([-1, 1], None)
+    assert_array_equal(state["thresholds"], [2, 3])
+    assert_array_equal(state["counts"], [[1, 1, 0], [0, 0, 1]])
+    assert b"fastinfer.roc._" not in pickle.dumps(acc)
+
+
+@pytest.mark.parametrize("seen", [0, 1, 3])
+def test_a_pickled_accumulator_goes_on(seen):
+    y, scores = ["b", "a", "c", "a"], [1, 2, 3, 4]
+    acc = ROCAccumulator([2, 3, 4], pos_label="a").update(y[:seen], scores[:seen])
+    acc.note = "kept"
+    loaded = pickle.loads(pickle.dumps(acc))
+    assert loaded.update(y[seen:], scores[seen:]).auc() == 0.75
+    assert loaded.note == "kept"

@@ -9,26 +9,31 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.roc import order
-from fastinfer.roc._labels import Labels, kernel_ready
+from fastinfer.roc._labels import BinaryLabels, kernel_ready
 
 MAX_SAMPLES = 1 << 31  # twice the number of pairs fits in an int64
-_FLOATS = frozenset(map(np.dtype, "fd"))
+_MAX_SCALE_EXPONENT = 1000  # keeps the scale of subnormal weights finite
+_OPERATIONS_TO_RANK = 1000  # for each score; an upper estimate, for `_parallel.interruptibly`
 
 # The dtype in which the kernels hold each kind of score exactly.
-_WORKING = {
-    np.dtype(code): np.dtype(working)
-    for codes, working in {"ef": "f4", "d": "f8", "?bBhHi": "i4", "Ilq": "i8"}.items()
-    for code in codes
+_KERNEL_DTYPE: dict[np.dtype[Any], np.dtype[Any]] = {
+    np.dtype(given): np.dtype(held)
+    for held, givens in {
+        "float32": ["float16", "float32"],
+        "float64": ["float64"],
+        "int32": ["bool", "int8", "uint8", "int16", "uint16", "int32"],
+        "int64": ["uint32", "int64"],
+    }.items()
+    for given in givens
 }
 
 
-class Sample:
+class LabelledScores:
     """Labels, scores and optional weights of one length. NaN scores are found as they are read."""
 
-    levels: Array | None = None  # where set, the scores are indices into it
+    levels: Array | None = None  # the distinct scores, where ranks into it stand in for them
     weights: Array | None = None
-    weight_scale = 1.0
+    weight_scale = 1.0  # multiplies the weights, so that their sums and products stay in range
 
     def __init__(
         self,
@@ -38,28 +43,28 @@ class Sample:
         pos_label: Any = None,
         name: str = "y_score",
     ) -> None:
-        labels, scores = column(y_true, "y_true"), column(unrounded(y_score, name), name)
+        labels, scores = column(y_true, "y_true"), column(exact_array(y_score, name), name)
         self.name, self._scores, self._pos_label = name, scores, pos_label
         self.size = len(scores)
-        if len(labels) != self.size:
-            _checks.same_length(y_true=labels, **{name: scores})
+        _checks.same_length(y_true=labels, **{name: scores})
         if not 0 < self.size <= MAX_SAMPLES:
             raise ValueError(f"{name} must hold from 1 to {MAX_SAMPLES} scores, not {self.size}")
-        self.dtype = _WORKING.get(scores.dtype) or self._adapt_scores()
+        self.dtype = _KERNEL_DTYPE.get(scores.dtype) or self._convert_scores()
         if sample_weight is not None:
             self.weights, self.weight_scale = checked_weights(sample_weight, labels)
-        self.labels = Labels(labels, pos_label)
+        self.labels = BinaryLabels(labels, pos_label)
 
-    def scores(self, rows: slice | None = None) -> Array:
+    def scores(self, rows: slice = slice(None)) -> Array:
         """Return scores as the kernels take them."""
-        return kernel_ready(self._scores if rows is None else self._scores[rows], self.dtype)
+        return kernel_ready(self._scores[rows], self.dtype)
 
     def refuse_nan(self) -> NoReturn:
+        """Raise the error that names the first NaN, once a kernel has met one."""
         _checks.finite(self._scores, self.name, allow_inf=True)
         raise ValueError(f"{self.name} changed while it was being read")
 
-    def require_classes(self, negatives: float, positives: float, least: int = 1) -> None:
-        """Require `least` samples of each class, given their counts or their total weights."""
+    def require_classes(self, negatives: float, positives: float, minimum: int = 1) -> None:
+        """Require `minimum` samples of each class, given their counts or their total weights."""
         if not (negatives and positives):
             absent = "negatives" if positives else "positives"
             weighted = "" if self.weights is None else " with a sample_weight above zero"
@@ -68,26 +73,29 @@ class Sample:
                 f"y_true must hold both classes, but has only one class: "
                 f"no {absent}{weighted}{label}"
             )
-        if least > 1 and min(negatives, positives) < least:
+        if minimum > 1 and min(negatives, positives) < minimum:
             raise ValueError(
-                f"y_true must hold at least {least} samples of each class, "
+                f"y_true must hold at least {minimum} samples of each class, "
                 f"not {negatives} negatives and {positives} positives"
             )
 
-    def _adapt_scores(self) -> np.dtype[Any]:
+    def _convert_scores(self) -> np.dtype[Any]:
+        """Prepare scores of a dtype that is not in the table; return the kernels' dtype."""
         scores = self._scores
         if scores.dtype.kind == "O":
-            self._scores = scores = _unboxed(scores, self.name)
+            self._scores = scores = _from_objects(scores, self.name)
         if scores.dtype.kind not in "biufO":
             _checks.array(scores, self.name)  # raises for text, dates and complex numbers
-        if (dtype := _WORKING.get(scores.dtype.newbyteorder("="))) is not None:
+        if (dtype := _KERNEL_DTYPE.get(scores.dtype.newbyteorder("="))) is not None:
             return dtype
-        if scores.dtype.kind != "u" or scores.max() >> 63:
+        fits_int64 = scores.dtype.kind == "u" and scores.max() < 2**63
+        if not fits_int64:
             # No kernel's dtype holds these exactly, so their ranks stand in for them.
             if scores.dtype.kind == "f":
                 _checks.finite(scores, self.name, allow_inf=True)
-            ranked = functools.partial(np.unique, scores, return_inverse=True)
-            self.levels, self._scores = _parallel.interruptibly(ranked, 1000 * len(scores))
+            rank = functools.partial(np.unique, scores, return_inverse=True)
+            operations = _OPERATIONS_TO_RANK * len(scores)
+            self.levels, self._scores = _parallel.interruptibly(rank, operations)
         return np.dtype(np.int64)
 
 
@@ -101,13 +109,13 @@ def column(value: ArrayLike, name: str) -> Array:
     raise ValueError(f"{name} must be 1-D, not of shape {values.shape}")
 
 
-def unrounded(scores: ArrayLike, name: str) -> Array:
+def exact_array(scores: ArrayLike, name: str) -> Array:
     """Return scores as an array. NumPy would round a list's large integers to suit the rest."""
     values = _checks.unmasked(scores, name)
-    if values is scores or not isinstance(scores, list | tuple) or values.dtype != np.float64:
+    if not isinstance(scores, list | tuple) or values.dtype != np.float64:
         return values
     large = np.abs(values) >= 2.0**53
-    if np.count_nonzero(large) and np.isfinite(values[large]).any():
+    if np.isfinite(values[large]).any():
         return np.array(scores, object)
     return values
 
@@ -116,20 +124,20 @@ def checked_weights(sample_weight: ArrayLike, labels: Array) -> tuple[Array, flo
     """Return the weights as floats, and a power of two that brings the greatest near 1."""
     name = "sample_weight"
     weights = column(sample_weight, name)
-    if weights.dtype not in _FLOATS:
+    if weights.dtype not in (np.float32, np.float64):
         weights = _checks.array(weights, name, scan=False)
     weights = kernel_ready(weights, weights.dtype)
-    if len(weights) != len(labels):
-        _checks.same_length(y_true=labels, sample_weight=weights)
-    greatest = order.greatest_weight(weights.dtype)(weights)
-    if not math.isfinite(greatest):
+    _checks.same_length(y_true=labels, sample_weight=weights)
+    least, greatest = float(weights.min(initial=0)), float(weights.max(initial=0))
+    if not (least >= 0 and greatest < math.inf):  # NaN fails both
         _checks.finite(weights, name)
         at = _checks.first_index(weights < 0)
         raise ValueError(f"{name} must not be negative: index {at} is {weights[at]}")
-    return weights, math.ldexp(1.0, min(-math.frexp(greatest)[1], 1000))
+    _, exponent = math.frexp(greatest)
+    return weights, math.ldexp(1.0, min(-exponent, _MAX_SCALE_EXPONENT))
 
 
-def _unboxed(scores: Array, name: str) -> Array:
+def _from_objects(scores: Array, name: str) -> Array:
     """Return Python numbers as floats, unless that would round one."""
     if set(map(type, scores.tolist())) <= {float, np.float64}:
         return scores.astype(np.float64)
