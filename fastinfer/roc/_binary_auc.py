@@ -2,6 +2,7 @@
 
 import functools
 
+from fastinfer._kernels.roc import mann_whitney_cells
 from fastinfer.roc import _sizes
 from fastinfer.roc._inputs import LabelledScores
 from fastinfer.roc._mann_whitney import top_twice_u, twice_u, weighted_twice_u
@@ -12,8 +13,13 @@ _MIN_WIDTH = 1e-300  # so that a width cannot underflow to zero
 
 def binary_auc(data: LabelledScores, max_fpr: float, workers: int | None) -> float:
     """Return the area up to `max_fpr`, standardised as by McClish (1989)."""
+    is_plain_count = max_fpr == 1 and data.weights is None
+    if is_plain_count and data.size <= _sizes.MAX_ONE_KERNEL_AUC and data.dtype.kind == "f":
+        auc = mann_whitney_cells.auc(data.dtype)(data.scores(), data.labels.is_positive())
+        if auc != mann_whitney_cells.GAVE_UP:
+            return auc
     partition = Partition(data, workers, data.weights)
-    if max_fpr == 1 and data.weights is None:  # in integers, so it is correctly rounded
+    if is_plain_count:  # in integers, so it is correctly rounded
         total = sum(partition.map(_twice_u_of_negatives, _sizes.COUNTING_TASK))
         return total / (2 * partition.n_negatives * partition.n_positives)
     mean_tpr = min(_mean_tpr(data, partition, max_fpr), 1.0)

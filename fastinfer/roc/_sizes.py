@@ -16,3 +16,6 @@ SORTING_TASK = 3 << 17
 COUNTING_TASK = 1 << 21
 # Ties can make a part of any size. Past this one, work on it would hold up Ctrl-C.
 MAX_UNINTERRUPTED_PART = 1 << 23
+# Up to this size one kernel tries the whole AUC. That halves the time of an average over many
+# small problems; on more scores it saves little, and a failed try wastes more.
+MAX_ONE_KERNEL_AUC = 1 << 12

@@ -19,6 +19,7 @@ from numpy.typing import DTypeLike, NDArray
 from fastinfer._kernels.core import simd
 from fastinfer._kernels.core.jit import array, borrowing, kernel, scalar, specialised
 from fastinfer._kernels.core.machine import retyped
+from fastinfer._kernels.roc.partition import copy_by_class
 
 # The sign of all scores, the least and greatest finite keys, 1 / their range, the number of keys.
 Grid: TypeAlias = tuple[Any, float, float, float, int]
@@ -289,7 +290,8 @@ def twice_u(
     With a `weight_dtype`, a pair counts the product of its weights, and there are no placements.
     """
     weighted = weight_dtype is not None
-    count_pairs = _pair_counter(np.dtype(dtype).type, weighted, with_placements)
+    real: Any = np.dtype(dtype).type
+    count_pairs = _pair_counter(real, weighted, with_placements)
 
     @kernel(
         array(dtype),
@@ -312,3 +314,30 @@ def twice_u(
         return count_pairs(scores, n_negatives, weights, scale, placements, workspace)
 
     return twice_u
+
+
+@functools.cache
+def auc(dtype: DTypeLike) -> Callable[..., float]:
+    """Return a kernel that splits a few float scores by class and finds their AUC, in one call.
+
+    It returns `GAVE_UP` for NaN and for a single class too.
+    """
+    real: Any = np.dtype(dtype).type
+    count_pairs = _pair_counter(real, False, False)
+
+    @kernel(array(dtype), array(np.uint8))
+    def auc(
+        scores: NDArray[Any],  # (n,), n <= _MAX_KEYS
+        is_positive: NDArray[np.uint8],  # (n,)
+    ) -> Any:
+        n = len(scores)
+        by_class = np.empty(n, real)
+        n_negatives = copy_by_class(scores, is_positive, None, by_class, None)
+        if not 0 < n_negatives < n:
+            return GAVE_UP
+        workspace = np.empty(_ROWS * (n // 2 + _PADDING) + _TILE)
+        unused = retyped(workspace, 0, np.int64)[:0]
+        count = count_pairs(by_class, n_negatives, unused, 1.0, unused, workspace)
+        return GAVE_UP if count == GAVE_UP else count / (2 * n_negatives * (n - n_negatives))
+
+    return auc

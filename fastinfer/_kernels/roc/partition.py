@@ -28,7 +28,7 @@ def _optional(dtype: DTypeLike | None, writable: bool = False) -> Any:
 def monotone_bits(x: Any, origin: int) -> Any:
     """Return sign(x) max(bits(|x|) - origin, 0): an integer that never falls as x rises."""
     bits = np.float64(x).view(np.int64)
-    magnitude = max((bits & _MAGNITUDE_BITS) - origin, 0)
+    magnitude: Any = max((bits & _MAGNITUDE_BITS) - origin, 0)
     return -magnitude if bits < 0 else magnitude
 
 
@@ -59,12 +59,35 @@ def binarize(dtype: DTypeLike) -> Callable[..., tuple[Any, Any, bool]]:
     return binarize
 
 
+@borrowing
+def copy_by_class(
+    scores: NDArray[Any],  # (n,)
+    is_positive: NDArray[np.uint8],  # (n,)
+    payload: Any,  # (n,) values that move with the scores, or None
+    scores_out: NDArray[Any],  # (n,)
+    payload_out: Any,  # (n,), or None
+) -> Any:
+    """Copy the negatives to the front and the positives to the back.
+
+    Return the number of negatives, or -1 if a score is NaN.
+    """
+    front, last = np.uint64(0), np.uint64(len(scores) - 1)
+    for i in range(len(scores)):
+        # Writing to both ends needs no branch: the wrong one is overwritten later.
+        back = last - np.uint64(i) + front
+        scores_out[front] = scores_out[back] = scores[i]
+        if payload is not None:
+            payload_out[front] = payload_out[back] = payload[i]
+        front += np.uint64(is_positive[i] == 0)
+    has_nan = False
+    for i in range(len(scores)):
+        has_nan |= scores[i] != scores[i]
+    return -1 if has_nan else np.int64(front)
+
+
 @functools.cache
 def split_by_class(dtype: DTypeLike, payload_dtype: DTypeLike | None) -> Callable[..., int]:
-    """Return a kernel that copies the negatives to the front and the positives to the back.
-
-    It returns the number of negatives, or -1 if a score is NaN.
-    """
+    """Return `copy_by_class` as a kernel."""
 
     @kernel(
         array(dtype),
@@ -75,24 +98,9 @@ def split_by_class(dtype: DTypeLike, payload_dtype: DTypeLike | None) -> Callabl
         borrows=True,
     )
     def split_by_class(
-        scores: NDArray[Any],  # (n,)
-        is_positive: NDArray[np.uint8],  # (n,)
-        payload: Any,  # (n,) values that move with the scores, or None
-        scores_out: NDArray[Any],  # (n,)
-        payload_out: Any,  # (n,), or None
+        scores: Any, is_positive: Any, payload: Any, scores_out: Any, payload_out: Any
     ) -> Any:
-        front, last = np.uint64(0), np.uint64(len(scores) - 1)
-        for i in range(len(scores)):
-            # Writing to both ends needs no branch: the wrong one is overwritten later.
-            back = last - np.uint64(i) + front
-            scores_out[front] = scores_out[back] = scores[i]
-            if payload is not None:
-                payload_out[front] = payload_out[back] = payload[i]
-            front += np.uint64(is_positive[i] == 0)
-        has_nan = False
-        for i in range(len(scores)):
-            has_nan |= scores[i] != scores[i]
-        return -1 if has_nan else np.int64(front)
+        return copy_by_class(scores, is_positive, payload, scores_out, payload_out)
 
     return split_by_class
 
