@@ -88,6 +88,21 @@ def test_points_are_a_private_read_only_copy_that_pickles():
         assert not copy.priors.flags.writeable
 
 
+class Named(Constellation):
+    def __init__(self, name):
+        super().__init__([0, 1, 3], priors=np.array([1, 2, 4]) / 7)
+        self.name = name
+
+
+def test_the_stored_state_is_the_points_the_priors_and_what_a_subclass_adds():
+    c = Named("three")
+    rank, energy, entropy = geometry(c).rank, c.energy, c.entropy  # fills the caches
+    assert set(c.__getstate__()) == {"points", "priors", "name", "fastinfer_format"}
+    copy = pickle.loads(pickle.dumps(c))
+    assert (copy.name, copy.priors.tolist()) == ("three", c.priors.tolist())
+    assert (geometry(copy).rank, copy.energy, copy.entropy) == (rank, energy, entropy)
+
+
 def test_entropy_keeps_its_digits_for_a_lopsided_source():
     c = Constellation([0, 1], priors=[1, 1e-20])
     assert c.entropy == pytest.approx(1e-20 * (np.log2(1e20) + np.log2(np.e)), rel=1e-9, abs=0)

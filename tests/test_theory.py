@@ -15,6 +15,7 @@ from fastinfer.constellations import (
 )
 from fastinfer.constellations.geometry import geometry
 from fastinfer.theory import (
+    _craig,
     _planar,
     detection_probability,
     error_bounds,
@@ -91,16 +92,14 @@ def test_irregular_points_and_priors_keep_six_digits(seed, sigmas_to_boundary):
     np.testing.assert_allclose([rates.ser[0], 3 * rates.ber[0]], by_rays(c, sigma), rtol=3e-7)
 
 
-def test_shadows_keep_their_digits_everywhere():
+def test_craigs_integral_keeps_its_digits_everywhere():
     for h, t in itertools.product([1e-3, 0.5, 3, 8, 21], [0, 0.3, 3.4, 3.6, 9, 21]):
         stops = [t + step for step in (0, 0.003, 0.03, 0.1, 0.3, 1, 3, 12)]
         scaled = mpmath.quad(
             lambda s, h=h, t=t: h / (h * h + s * s) * mpmath.exp((t * t - s * s) / 2), stops
         )
         expected = float(scaled) * np.exp(-(h * h + t * t) / 2) / (2 * np.pi)
-        assert _planar._shadow_beyond(np.array([h], float), np.array([t], float))[0] == digits(
-            expected, 8
-        )
+        assert _craig.over_ray(np.array([h], float), np.array([t], float))[0] == digits(expected, 8)
 
 
 def boltzmann(c):
@@ -116,7 +115,7 @@ def boltzmann(c):
 def test_shortcuts_agree_with_the_general_sum(c):
     levels = np.array([-400, -10, 5, 15, 30.0])
     sigmas = np.sqrt(c.energy / 2) * 10 ** (-levels / 20)
-    general = _planar.any_points(geometry(c).points, c.priors, np.arange(len(c)), sigmas)
+    general = _planar.polygon_rates(geometry(c).points, c.priors, np.arange(len(c)), sigmas)
     rates = error_rates(c, esn0_db=levels)
     np.testing.assert_allclose(np.c_[rates.ser, rates.ber * c.bits_per_symbol], general, rtol=1e-9)
 

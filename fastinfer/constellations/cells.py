@@ -1,4 +1,7 @@
-"""The decision regions of points in the plane."""
+"""The decision regions of signals in the plane: their Voronoi cells.
+
+Unequal priors shift the boundaries, which gives a power diagram (Aurenhammer, 1987).
+"""
 
 from typing import NamedTuple
 
@@ -6,42 +9,55 @@ import numpy as np
 
 from fastinfer._checks import Array
 
-_CELLS_A_CALL = 64
+__all__ = ["Cells", "cells"]
+
+_CELLS_PER_CALL = 64  # more would save calls of the kernel, and answer Ctrl-C later
+_EDGES_PER_CELL = 16  # the mean is under 6; the kernel stops early if its buffer fills
 
 
 class Cells(NamedTuple):
-    """Signal j's edges are those from starts[j] to starts[j + 1], described as seen from s_j.
+    """The E edges of M convex cells, each in coordinates centred on its cell's signal.
 
     An edge lies on the line ``normal . z = height``, from `low` to `high` along the normal turned
-    left. A signal that is never decided has only edges with low >= high, from rivals of which one
-    always beats it.
+    anticlockwise by a right angle. A signal that is never decided has only empty edges, with
+    low >= high; at every z, one of their rivals beats it.
     """
 
-    starts: Array
-    rivals: Array
-    normals: Array  # (E, 2), outward
-    heights: Array
-    lows: Array
-    highs: Array
+    starts: Array  # (M + 1,): signal j has the edges from starts[j] to starts[j + 1]
+    rivals: Array  # (E,): the signal on the other side
+    normals: Array  # (E, 2): outward unit vectors
+    heights: Array  # (E,): negative if the signal is on the rival's side
+    lows: Array  # (E,): may be -inf
+    highs: Array  # (E,): may be inf
 
 
 def cells(points: Array, offsets: Array) -> Cells:
-    """Find where ``|z - s_j|^2 / 2 + offsets[j]`` is least, for each j."""
-    from fastinfer._kernels.constellations import cells as kernel
+    """Find where ``|z - s_j|^2 / 2 + offsets[j]`` is least, for each row s_j of (M, 2) `points`."""
+    from fastinfer._kernels.constellations import cells as kernel  # Numba is slow to import
 
     size = len(points)
-    order = np.argsort(points[:, 0], kind="stable")
-    ordered = np.ascontiguousarray(points[order]), offsets[order] - offsets.min()
-    room, ends = np.empty((size + 16 * _CELLS_A_CALL, 6)), np.empty(_CELLS_A_CALL, np.int64)
-    parts, counts = [], np.empty(size, np.int64)
+    by_x = np.argsort(points[:, 0], kind="stable")
+    sorted_points = np.ascontiguousarray(points[by_x])
+    sorted_offsets = offsets[by_x] - offsets.min()
+
+    buffer = np.empty((size + _EDGES_PER_CELL * _CELLS_PER_CALL, kernel.EDGE_COLUMNS))
+    stops = np.empty(_CELLS_PER_CALL, np.int64)
+    edge_counts = np.empty(size, np.int64)
+    batches = []
     done = 0
     while done < size:
-        found = kernel.compiled()(*ordered, done, room, ends)
-        parts.append(room[: ends[found - 1]].copy())
-        counts[order[done : done + found]] = np.diff(ends[:found], prepend=0)
+        found = kernel.find_cells()(sorted_points, sorted_offsets, done, buffer, stops)
+        batches.append(buffer[: stops[found - 1]].copy())
+        edge_counts[by_x[done : done + found]] = np.diff(stops[:found], prepend=0)
         done += found
-    edges = np.concatenate(parts)[np.argsort(np.repeat(order, counts[order]), kind="stable")]
-    rivals = order[edges[:, kernel.RIVAL].astype(np.int64)]
-    normals = edges[:, [kernel.NORMAL_X, kernel.NORMAL_Y]]
-    spans = edges[:, [kernel.HEIGHT, kernel.LOW, kernel.HIGH]].T
-    return Cells(np.append(0, counts.cumsum()), rivals, normals, *spans)
+
+    owners = np.repeat(by_x, edge_counts[by_x])
+    edges = np.concatenate(batches)[np.argsort(owners, kind="stable")]
+    return Cells(
+        starts=np.append(0, edge_counts.cumsum()),
+        rivals=by_x[edges[:, kernel.RIVAL].astype(np.int64)],
+        normals=edges[:, [kernel.NORMAL_X, kernel.NORMAL_Y]],
+        heights=edges[:, kernel.HEIGHT],
+        lows=edges[:, kernel.LOW],
+        highs=edges[:, kernel.HIGH],
+    )

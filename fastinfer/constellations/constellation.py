@@ -1,4 +1,4 @@
-"""The `Constellation` type."""
+"""The `Constellation` type, its limits, and the distances between its points."""
 
 import functools
 import math
@@ -10,22 +10,53 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
+from fastinfer._stored import State, Stored
+
+__all__ = [
+    "MAX_COORDINATES",
+    "MAX_POINTS",
+    "Constellation",
+    "check_size",
+    "distances",
+    "remembered",
+    "require_resolved",
+]
 
 T = TypeVar("T")
 
 MAX_POINTS = 1 << 16
 MAX_COORDINATES = 1 << 24
-_RESOLUTION = 1e-13  # of the points' extent
-_MAGNITUDES = 1e-100, 1e100  # leaves room to square them at any SNR
+_RESOLUTION = 1e-13  # points closer than this, over the set's extent, differ only by rounding
+_MIN_PEAK, _MAX_PEAK = 1e-100, 1e100  # coordinates in this range can be squared at any SNR
+_FEW_DIMENSIONS = 8  # up to here, methods that work axis by axis beat a matrix product
+_MIN_TREE_POINTS = 513  # with fewer, trying all pairs is quicker than a k-d tree
+_CACHED_ATTRIBUTES = "_analyses", "equiprobable", "energy", "entropy", "min_distance"
 
 
-class Constellation:
-    """M signals and the probabilities with which they are sent.
+class Constellation(Stored):
+    """A set of M signals, and the probabilities with which they are sent.
 
-    `points` is (M,) real, (M,) complex or (M, D), and is never rescaled or reordered. Row i
-    carries the bits of i, most significant first. `priors` are positive and sum to 1; the default
-    is uniform.
+    A constellation is immutable, and ``len(c)`` is M.
 
+    Parameters
+    ----------
+    points : array_like, shape (M,) or (M, D)
+        Distinct real or complex signals, at most 65,536. They are never rescaled or reordered.
+        Row i carries the bits of i, most significant first.
+    priors : array_like, shape (M,), optional
+        Positive probabilities that sum to 1. The default is 1 / M for each signal.
+
+    See Also
+    --------
+    pam, psk, qam, apsk, orthogonal, biorthogonal, simplex : The named families.
+
+    References
+    ----------
+    .. [1] J. G. Proakis and M. Salehi, *Digital Communications*, 5th ed., 2008, chapter 3.
+
+    Examples
+    --------
+    >>> from fastinfer.constellations import Constellation
     >>> c = Constellation([-3, -1, 1, 3], priors=[0.1, 0.4, 0.4, 0.1])
     >>> round(c.energy, 9), c.min_distance, c.bits_per_symbol
     (2.6, 2.0, 2)
@@ -39,12 +70,12 @@ class Constellation:
         self._points = values + 0.0  # a private copy, with no negative zeros to hide a duplicate
         self._points.flags.writeable = False
         peak = np.abs(self.coordinates).max()
-        if peak and not _MAGNITUDES[0] <= peak <= _MAGNITUDES[1]:
+        if peak and not _MIN_PEAK <= peak <= _MAX_PEAK:
             raise ValueError(f"points must peak between 1e-100 and 1e100, not at {peak:g}")
         _require_distinct(self.coordinates)
         self._priors = _checked_priors(priors, len(self))
         self._priors.flags.writeable = False
-        self._known: dict[Callable[..., Any], Any] = {}  # for `remembered`
+        self._analyses: dict[Callable[..., Any], Any] = {}  # see `remembered`
 
     def __len__(self) -> int:
         return len(self._points)
@@ -71,28 +102,33 @@ class Constellation:
 
     @functools.cached_property
     def energy(self) -> float:
-        """Es, the mean squared norm under the priors."""
+        """The mean symbol energy, Es = sum_m p_m |s_m|^2."""
         return float(self._priors @ np.square(self.coordinates).sum(axis=1))
 
     @functools.cached_property
     def entropy(self) -> float:
-        """The entropy of the priors in bits, which is Es / Eb."""
+        """The entropy of the priors in bits, -sum_m p_m log2 p_m, which is Es / Eb."""
         if self.equiprobable:
             return math.log2(len(self))
-        logs = np.log(self._priors)
-        top = self._priors.argmax()  # near 1 it has lost the digits that the others still hold
-        logs[top] = math.log1p(-np.delete(self._priors, top).sum())
-        return float(-(self._priors @ logs) / math.log(2))
+        log_priors = np.log(self._priors)
+        # A prior near 1 has lost digits, so take its logarithm from the sum of the others.
+        likeliest = self._priors.argmax()
+        log_priors[likeliest] = math.log1p(-np.delete(self._priors, likeliest).sum())
+        return float(-(self._priors @ log_priors) / math.log(2))
 
     @functools.cached_property
     def min_distance(self) -> float:
-        """The smallest distance between two signals."""
+        """The smallest Euclidean distance between two signals, d_min."""
         points = self.coordinates
-        if len(self) > 512 and points.shape[1] <= 8:
+        if len(self) >= _MIN_TREE_POINTS and points.shape[1] <= _FEW_DIMENSIONS:
             from scipy.spatial import KDTree
 
-            tree, blocks = KDTree(points), _parallel.spans(len(self), 4096)
-            return min(float(tree.query(points[rows], k=2)[0][:, 1].min()) for rows in blocks)
+            tree = KDTree(points)
+            least = math.inf
+            for rows in _parallel.spans(len(self), 4096):  # in blocks, to answer Ctrl-C
+                two_nearest, _ = tree.query(points[rows], k=2)  # the first is the point itself
+                least = min(least, float(two_nearest[:, 1].min()))
+            return least
         return min(float(block[block > 0].min()) for _, block in distances(points))
 
     @property
@@ -100,13 +136,23 @@ class Constellation:
         """log2 M, or None where M is not a power of two."""
         return len(self).bit_length() - 1 if len(self).bit_count() == 1 else None
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The priors follow as state, since normalising them again could move their last digit.
-        return type(self), (self._points,), self._priors
+    def _to_state(self) -> State:
+        state = super()._to_state()
+        for name in _CACHED_ATTRIBUTES:
+            state.pop(name, None)
+        state["points"] = state.pop("_points")
+        state["priors"] = state.pop("_priors")
+        return state
 
-    def __setstate__(self, priors: Array) -> None:
-        self._priors = priors
+    def _from_state(self, state: State) -> None:
+        # This bypasses `__init__`, since normalising the priors again could move their last digit.
+        others = dict(state)
+        self._points = np.array(others.pop("points"), order="C")
+        self._priors = np.array(others.pop("priors"))
+        self._points.flags.writeable = False
         self._priors.flags.writeable = False
+        self._analyses = {}
+        super()._from_state(others)
 
     def __repr__(self) -> str:
         size, dimensions = self.coordinates.shape
@@ -114,19 +160,22 @@ class Constellation:
         return f"<Constellation: {size} points in {dimensions}-D, {priors} priors>"
 
 
-def remembered(work: Callable[[Constellation], T]) -> Callable[[Constellation], T]:
-    """Keep the result of `work` on its constellation.
+def remembered(analyse: Callable[[Constellation], T]) -> Callable[[Constellation], T]:
+    """Decorate a function of a constellation, so that it runs once for each constellation.
 
-    A weak dictionary would run Python code as that is freed, where a Ctrl-C is lost.
+    The result is kept on the constellation. A weak dictionary would run Python code when that is
+    freed, and a Ctrl-C that arrives there is lost.
     """
 
-    @functools.wraps(work)
-    def recall(c: Constellation) -> T:
-        known = _checks.instance(c, "c", Constellation)._known
-        found: T = known[work] if work in known else known.setdefault(work, work(c))
-        return found
+    @functools.wraps(analyse)
+    def cached(c: Constellation) -> T:
+        analyses = _checks.instance(c, "c", Constellation)._analyses
+        if analyse not in analyses:
+            analyses.setdefault(analyse, analyse(c))  # of racing threads, the first wins
+        result: T = analyses[analyse]
+        return result
 
-    return recall
+    return cached
 
 
 def check_size(size: int, dimensions: int) -> None:
@@ -140,37 +189,41 @@ def check_size(size: int, dimensions: int) -> None:
 
 
 def distances(points: Array) -> Iterator[tuple[slice, Array]]:
-    """Yield the M x M matrix of distances between `points`, a few rows at a time."""
+    """Yield (rows, block) for the M x M matrix of distances between the (M, D) `points`."""
     size, dimensions = points.shape
-    if dimensions <= 8 or size <= 8:
-        axes = points.T.copy() if size > 8 else points.T  # the longer side runs fastest
+    if min(size, dimensions) <= _FEW_DIMENSIONS:
+        # Keep the longer side contiguous, and a block's differences within the cache.
+        axes = points.T.copy() if size > _FEW_DIMENSIONS else points.T
         for rows in _parallel.spans(size, max(1, (1 << 17) // points.size)):
-            gaps = axes[:, rows, None] - axes[:, None]
-            yield rows, np.sqrt(np.einsum("kij,kij->ij", gaps, gaps))
+            differences = axes[:, rows, None] - axes[:, None]
+            yield rows, np.sqrt(np.einsum("kij,kij->ij", differences, differences))
         return
+    # |a - b|^2 = |a|^2 + |b|^2 - 2 a . b, by BLAS. Pairs that lose three digits are redone.
     centred = points - points.mean(axis=0)
-    norms = np.square(centred).sum(axis=1)
+    energies = np.square(centred).sum(axis=1)
     for rows in _parallel.spans(size, max(1, (1 << 20) // size)):
-        sums = norms[rows, None] + norms
-        squares = sums - 2 * centred[rows] @ centred.T
-        for i, cancelled in enumerate(squares < 1e-3 * sums):
+        energy_sums = energies[rows, None] + energies
+        squares = energy_sums - 2 * centred[rows] @ centred.T
+        for i, cancelled in enumerate(squares < 1e-3 * energy_sums):
             squares[i, cancelled] = np.square(points[cancelled] - points[rows][i]).sum(axis=1)
         yield rows, np.sqrt(squares)
 
 
-def _along_a_slant(coordinates: Array) -> Array:
-    """Project onto a line: close points are close on any, and on a slanted one few others are."""
-    slant = np.sin(np.arange(1.0, coordinates.shape[1] + 1) ** 2)
-    slant /= math.sqrt(slant @ slant)
-    if len(slant) > 2:
-        return np.asarray((coordinates * slant).sum(axis=1))  # BLAS may round equal rows apart
-    return np.asarray(sum(map(np.multiply, coordinates.T, slant)))
+def _generic_projection(coordinates: Array) -> Array:
+    """Project points onto a line that is aligned with no lattice.
+
+    Close points stay close on any line, and on this one few others do, so sorting finds them.
+    """
+    direction = np.sin(np.arange(1.0, coordinates.shape[1] + 1) ** 2)
+    direction /= math.sqrt(direction @ direction)
+    return np.asarray((coordinates * direction).sum(axis=1))  # BLAS may round equal rows apart
 
 
 def _require_distinct(coordinates: Array) -> None:
-    if len(coordinates) > 64 and coordinates.shape[1] <= 8:
-        along = np.sort(_along_a_slant(coordinates))
-        if (along[1:] != along[:-1]).all():
+    if coordinates.shape[1] <= _FEW_DIMENSIONS:
+        # Distinct projections prove distinct points, without the loop below.
+        projections = np.sort(_generic_projection(coordinates))
+        if (projections[1:] != projections[:-1]).all():
             return
     seen: dict[bytes, int] = {}
     for row, point in enumerate(coordinates):
@@ -186,11 +239,12 @@ def require_resolved(c: Constellation) -> None:
     """
     coordinates = c.coordinates
     tolerance = _RESOLUTION * np.ptp(coordinates, axis=0).max()
-    along = _along_a_slant(coordinates - coordinates[0])
-    order = along.argsort(kind="stable")
-    along = along[order]
+    projections = _generic_projection(coordinates - coordinates[0])
+    order = projections.argsort(kind="stable")
+    projections = projections[order]
     for lag in range(1, len(order)):
-        close = np.flatnonzero(along[lag:] - along[:-lag] <= 100 * tolerance)
+        # The factor of 100 allows for rounding in the projections.
+        close = np.flatnonzero(projections[lag:] - projections[:-lag] <= 100 * tolerance)
         if not len(close):
             return
         pairs = np.sort([order[close], order[close + lag]], axis=0)

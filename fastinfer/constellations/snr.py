@@ -10,9 +10,11 @@ from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer.constellations.constellation import Constellation
 
+__all__ = ["MAX_DECIBELS", "MAX_SNR_POINTS", "Snr", "resolve"]
+
 MAX_SNR_POINTS = 100_000
 MAX_DECIBELS = 500
-_WIDEST_RATIO = 1e40  # of signal and noise, either way: no result changes past it
+_MAX_AMPLITUDE_RATIO = 1e40  # of signal to noise or noise to signal; no result changes past it
 
 
 class Snr(NamedTuple):
@@ -24,21 +26,25 @@ class Snr(NamedTuple):
 
 
 def resolve(c: Constellation, ebn0_db: ArrayLike | None, esn0_db: ArrayLike | None) -> Snr:
-    """Check a call's constellation and its one SNR argument."""
+    """Check that exactly one SNR is given, and derive the other and the noise level.
+
+    Es / N0 = H Eb / N0, with H the entropy of the priors in bits, and sigma^2 = N0 / 2.
+    """
     _checks.instance(c, "c", Constellation)
-    offset = 10 * math.log10(c.entropy)
+    bits_db = 10 * math.log10(c.entropy)
     if ebn0_db is not None and esn0_db is None:
-        ebn0 = _decibels(ebn0_db, "ebn0_db")
-        esn0 = ebn0 + offset
+        per_bit = _decibels(ebn0_db, "ebn0_db")
+        per_symbol = per_bit + bits_db
     elif esn0_db is not None and ebn0_db is None:
-        esn0 = _decibels(esn0_db, "esn0_db")
-        ebn0 = esn0 - offset
+        per_symbol = _decibels(esn0_db, "esn0_db")
+        per_bit = per_symbol - bits_db
     else:
         raise ValueError("give exactly one of ebn0_db and esn0_db")
-    sigma = math.sqrt(c.energy / 2) * 10 ** (-esn0 / 20)
-    # Lopsided priors can put the noise so far beyond the signals that its square would overflow.
+    sigma = math.sqrt(c.energy / 2) * 10 ** (-per_symbol / 20)
+    # Very unequal priors can put the noise so far above the signals that its square would overflow.
     peak = np.abs(c.coordinates).max()
-    return Snr(ebn0, esn0, sigma.clip(peak / _WIDEST_RATIO, peak * _WIDEST_RATIO))
+    sigma = sigma.clip(peak / _MAX_AMPLITUDE_RATIO, peak * _MAX_AMPLITUDE_RATIO)
+    return Snr(per_bit, per_symbol, sigma)
 
 
 def _decibels(value: ArrayLike, name: str) -> Array:
@@ -48,4 +54,4 @@ def _decibels(value: ArrayLike, name: str) -> Array:
         raise ValueError(f"{name} must hold from 1 to {MAX_SNR_POINTS} values, not {count}")
     if (beyond := np.abs(values) > MAX_DECIBELS).any():
         raise ValueError(f"{name} must be within ±{MAX_DECIBELS} dB, not {values[beyond][0]:g}")
-    return values + 0.0
+    return values + 0.0  # a copy, with no negative zeros

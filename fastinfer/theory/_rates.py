@@ -9,11 +9,29 @@ from fastinfer.constellations import Constellation
 from fastinfer.constellations import snr as _snr
 from fastinfer.constellations.constellation import require_resolved
 from fastinfer.constellations.geometry import EXACT_SHAPE, geometry
-from fastinfer.theory import _orthogonal, _pairwise, _planar
+from fastinfer.theory import _orthogonal, _planar, _union_bound
 
 
 class ErrorRates(Result):
-    """Exact rates, one entry per SNR. `ber` is None where M is not a power of two."""
+    """The result of `error_rates`, with one entry for each SNR.
+
+    Attributes
+    ----------
+    ebn0_db, esn0_db : ndarray
+        The SNR per bit and per symbol, in decibels.
+    ser : ndarray
+        The symbol error rate.
+    ber : ndarray or None
+        The bit error rate, or None where M is not a power of two.
+
+    Examples
+    --------
+    >>> from fastinfer.constellations import pam
+    >>> from fastinfer.theory import error_rates
+    >>> rates = error_rates(pam(3), esn0_db=[0, 10])
+    >>> rates.ser.shape, rates.ber
+    ((2,), None)
+    """
 
     ebn0_db: Array
     esn0_db: Array
@@ -22,7 +40,23 @@ class ErrorRates(Result):
 
 
 class ErrorBounds(Result):
-    """Bounds on the symbol error rate, one entry per SNR."""
+    """The result of `error_bounds`, with one entry for each SNR.
+
+    Attributes
+    ----------
+    ebn0_db, esn0_db : ndarray
+        The SNR per bit and per symbol, in decibels.
+    lower, upper : ndarray
+        Bounds on the symbol error rate.
+
+    Examples
+    --------
+    >>> from fastinfer.constellations import qam
+    >>> from fastinfer.theory import error_bounds
+    >>> bounds = error_bounds(qam(16), ebn0_db=[0, 10])
+    >>> bounds.lower < bounds.upper
+    array([ True,  True])
+    """
 
     ebn0_db: Array
     esn0_db: Array
@@ -33,13 +67,44 @@ class ErrorBounds(Result):
 def error_rates(
     c: Constellation, *, ebn0_db: ArrayLike | None = None, esn0_db: ArrayLike | None = None
 ) -> ErrorRates:
-    """Exact symbol and bit error rates of the MAP rule over AWGN, to six digits down to 1e-100.
+    """Return the exact symbol and bit error rates of the MAP rule over AWGN.
 
-    `c` may be any constellation that lies in a plane (so any two or three signals), with any
-    priors and labels, or equally likely orthogonal, simplex or biorthogonal signals. Others raise
-    ValueError; `fastinfer.montecarlo.simulate` takes them.
+    With P(j | i) the Gaussian measure of signal j's decision region when i is sent, and d_H the
+    Hamming distance::
 
+        SER = sum_i p_i sum_(j != i) P(j | i)
+        BER = sum_i p_i sum_j P(j | i) d_H(i, j) / log2 M
+
+    The rates keep six digits down to 1e-100.
+
+    Parameters
+    ----------
+    c : Constellation
+        Any signals that lie in a plane (so any two or three), with any priors and labels; or
+        equally likely orthogonal, simplex or biorthogonal signals.
+    ebn0_db, esn0_db : float or array_like
+        The SNR per bit or per symbol, in decibels. Give exactly one.
+
+    Returns
+    -------
+    ErrorRates
+        `ser` and `ber` at each SNR.
+
+    Raises
+    ------
+    ValueError
+        If `c` is of another kind. `fastinfer.montecarlo.simulate` takes any.
+
+    References
+    ----------
+    .. [1] J. W. Craig, "A new, simple and exact result for calculating the probability of error
+       for two-dimensional signal constellations", IEEE MILCOM, 1991.
+    .. [2] J. G. Proakis and M. Salehi, *Digital Communications*, 5th ed., 2008, chapter 4.
+
+    Examples
+    --------
     >>> from fastinfer.constellations import psk
+    >>> from fastinfer.theory import error_rates
     >>> rates = error_rates(psk(8), ebn0_db=6)
     >>> print(f"{rates.ser[0]:.7f} {rates.ber[0]:.7f}")
     0.0614397 0.0204820
@@ -52,36 +117,60 @@ def error_rates(
             f"c has no exact error rate: it spans {geometry(c).rank} dimensions and is not an "
             "equally likely orthogonal, simplex or biorthogonal set; use montecarlo.simulate"
         )
-    ber = np.clip(rates[:, 1] / c.bits_per_symbol, 0, 1) if c.bits_per_symbol else None
-    return ErrorRates(snr.ebn0_db, snr.esn0_db, np.clip(rates[:, 0], 0, 1), ber)
+    symbol_errors, bit_errors = rates.T
+    ber = np.clip(bit_errors / c.bits_per_symbol, 0, 1) if c.bits_per_symbol else None
+    return ErrorRates(snr.ebn0_db, snr.esn0_db, np.clip(symbol_errors, 0, 1), ber)
 
 
 def _errors_per_symbol(c: Constellation, sigmas: Array) -> Array | None:
-    shape = geometry(c)
-    if shape.rank > 2:
+    """Return (symbol errors, bit errors) for each sigma, by the quickest method that fits `c`."""
+    space = geometry(c)
+    if space.rank > 2:
         return _orthogonal.rates(c, sigmas)
-    if shape.grid and shape.grid.error < EXACT_SHAPE:
-        rates = _planar.on_grid(shape.grid, c.priors, sigmas)
+    if space.grid and space.grid.error < EXACT_SHAPE:
+        rates = _planar.grid_rates(space.grid, c.priors, sigmas)
         if rates is not None:
             return rates
-    if shape.ring and shape.ring.error < EXACT_SHAPE and c.equiprobable:
-        return _planar.on_ring(shape.ring, sigmas)
-    return _planar.any_points(shape.points, c.priors, np.arange(len(c)), sigmas)
+    if space.ring and space.ring.error < EXACT_SHAPE and c.equiprobable:
+        return _planar.ring_rates(space.ring, sigmas)
+    return _planar.polygon_rates(space.points, c.priors, np.arange(len(c)), sigmas)
 
 
 def error_bounds(
     c: Constellation, *, ebn0_db: ArrayLike | None = None, esn0_db: ArrayLike | None = None
 ) -> ErrorBounds:
-    """Bounds on the MAP rule's symbol error rate over AWGN, for any constellation.
+    """Return bounds on the symbol error rate of the MAP rule over AWGN.
 
-    Rival j beats signal i with probability P_ij = Q(d / (2 sigma) + (sigma / d) ln(p_i / p_j)).
-    `lower` is sum_i p_i max_j P_ij; `upper` is the union bound sum_i p_i sum_j P_ij, or 1 if less.
+    With sigma^2 = N0 / 2, and d the distance between signals i and j::
 
+        P_ij = Q(d / (2 sigma) + (sigma / d) ln(p_i / p_j))    (the pairwise error probability)
+        lower = sum_i p_i max_j P_ij
+        upper = min(1, sum_i p_i sum_j P_ij)                   (the union bound)
+
+    Parameters
+    ----------
+    c : Constellation
+        Any signals, with any priors.
+    ebn0_db, esn0_db : float or array_like
+        The SNR per bit or per symbol, in decibels. Give exactly one.
+
+    Returns
+    -------
+    ErrorBounds
+        `lower` and `upper` at each SNR.
+
+    References
+    ----------
+    .. [1] J. G. Proakis and M. Salehi, *Digital Communications*, 5th ed., 2008, chapter 4.
+
+    Examples
+    --------
     >>> from fastinfer.constellations import psk
+    >>> from fastinfer.theory import error_bounds
     >>> bounds = error_bounds(psk(8), ebn0_db=6)
     >>> print(f"{bounds.lower[0]:.4f} {bounds.upper[0]:.4f}")
     0.0307 0.0620
     """
     snr = _snr.resolve(c, ebn0_db, esn0_db)
-    lower, upper = _pairwise.bounds(c, snr.sigma)
+    lower, upper = _union_bound.bounds(c, snr.sigma)
     return ErrorBounds(snr.ebn0_db, snr.esn0_db, lower, np.minimum(upper, 1))

@@ -7,101 +7,123 @@ to `high`, measured along (-n_y, n_x); either may be infinite.
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastinfer._kernels.core import jit
 from fastinfer._kernels.core.jit import borrowing, inline
 
-RIVAL, NORMAL_X, NORMAL_Y, HEIGHT, LOW, HIGH = range(6)  # the columns of an edge
+EDGE_COLUMNS = 6
+RIVAL, NORMAL_X, NORMAL_Y, HEIGHT, LOW, HIGH = range(EDGE_COLUMNS)
+_PARALLEL = 1e-14  # lines are parallel if the sine of their angle is this small
 
 
 @inline
-def _clip(low: float, high: float, slope: float, room: float) -> tuple[float, float]:
-    """Keep the t in (low, high) with slope t <= room."""
-    return (low, min(high, room / slope)) if slope > 0 else (max(low, room / slope), high)
+def _clip(low: float, high: float, slope: float, limit: float) -> tuple[float, float]:
+    """Keep the t in (low, high) with slope t <= limit."""
+    if slope > 0:
+        return low, min(high, limit / slope)
+    return max(low, limit / slope), high
 
 
 @borrowing
-def _add_rival(edges: Any, first: int, end: int, line: tuple[float, float, float, float]) -> int:
-    """Cut the cell in edges[first:end] by one more line, and return its new end.
+def _intersect_half_plane(
+    edges: NDArray[np.float64], start: int, stop: int, line: tuple[float, float, float, float]
+) -> int:
+    """Cut the cell in edges[start:stop] by a rival's line, and return its new stop.
 
-    An empty cell keeps the lines that rule it out, as edges of no length.
+    If the cell is then empty, it keeps the lines that rule it out, as edges of no length, and the
+    stop is returned negated.
     """
-    rival, x, y, height = line
+    rival, normal_x, normal_y, height = line
     low, high = -np.inf, np.inf
-    for e in range(first, end):
-        sine = y * edges[e, NORMAL_X] - x * edges[e, NORMAL_Y]
-        cosine = x * edges[e, NORMAL_X] + y * edges[e, NORMAL_Y]
-        other = edges[e, HEIGHT]
-        if abs(sine) > 1e-14:
-            cut = _clip(edges[e, LOW], edges[e, HIGH], sine, height - other * cosine)
+    for e in range(start, stop):
+        sine = normal_y * edges[e, NORMAL_X] - normal_x * edges[e, NORMAL_Y]
+        cosine = normal_x * edges[e, NORMAL_X] + normal_y * edges[e, NORMAL_Y]
+        edge_height = edges[e, HEIGHT]
+        if abs(sine) > _PARALLEL:  # each line cuts the other
+            cut = _clip(edges[e, LOW], edges[e, HIGH], sine, height - edge_height * cosine)
             edges[e, LOW], edges[e, HIGH] = cut
-            low, high = _clip(low, high, -sine, other - height * cosine)
-        elif cosine > 0 and height >= other:
+            low, high = _clip(low, high, -sine, edge_height - height * cosine)
+        elif cosine > 0 and height >= edge_height:  # the new line is behind the edge
             high = -np.inf
-        elif cosine > 0:
+        elif cosine > 0:  # the edge is behind the new line
             edges[e, HIGH] = -np.inf
-        elif height + other <= 0:
+        elif height + edge_height <= 0:  # the half-planes are disjoint
             edges[e, HIGH] = high = -np.inf
-    for column, value in enumerate((rival, x, y, height, low, high)):
-        edges[end, column] = value
-    kept = first
-    for e in range(first, end + 1):
+    for column, value in enumerate((rival, normal_x, normal_y, height, low, high)):
+        edges[stop, column] = value
+    kept = start
+    for e in range(start, stop + 1):
         if edges[e, LOW] < edges[e, HIGH]:
-            for column in range(6):
+            for column in range(EDGE_COLUMNS):
                 edges[kept, column] = edges[e, column]
             kept += 1
-    return kept if kept > first else -(end + 1)
+    return kept if kept > start else -(stop + 1)
 
 
 @borrowing
-def _reach(edges: Any, first: int, end: int) -> float:
-    """Return the distance to the farthest corner."""
+def _radius(edges: NDArray[np.float64], start: int, stop: int) -> float:
+    """Return the distance from the signal to its cell's farthest vertex."""
     square = 0.0
-    for e in range(first, end):
+    for e in range(start, stop):
         square = max(square, edges[e, HEIGHT] ** 2 + max(edges[e, LOW] ** 2, edges[e, HIGH] ** 2))
     return np.sqrt(square)
 
 
 @borrowing
-def _find_cell(points: Any, offsets: Any, owner: int, edges: Any, first: int) -> int:
-    end, reach = first, np.inf
+def _find_cell(
+    points: NDArray[np.float64],
+    offsets: NDArray[np.float64],
+    owner: int,
+    edges: NDArray[np.float64],
+    start: int,
+) -> int:
+    """Write the cell of signal `owner` to `edges` from row `start` on, and return its stop.
+
+    Rivals are tried outward in x, until no further line can come within the cell's radius.
+    """
+    stop, radius = start, np.inf
     for step in range(1, len(points)):
-        near = False
+        may_cut = False
         for rival in (owner - step, owner + step):
             if not 0 <= rival < len(points):
                 continue
             x, y = points[rival, 0] - points[owner, 0], points[rival, 1] - points[owner, 1]
-            # The points are sorted by x, so all further rivals on this side have h above this.
-            near |= x == 0 or abs(x) / 2 - offsets[owner] / abs(x) <= reach
+            # All further rivals on this side have a height above |x| / 2 - offset / |x|.
+            may_cut |= x == 0 or abs(x) / 2 - offsets[owner] / abs(x) <= radius
             distance = np.sqrt(x * x + y * y)
             height = distance / 2 + (offsets[rival] - offsets[owner]) / distance
-            if height <= reach:
+            if height <= radius:
                 line = np.float64(rival), x / distance, y / distance, height
-                end = _add_rival(edges, first, end, line)
-                if end < 0:
-                    return -end
-                reach = _reach(edges, first, end)
-        if not near:
+                stop = _intersect_half_plane(edges, start, stop, line)
+                if stop < 0:
+                    return -stop
+                radius = _radius(edges, start, stop)
+        if not may_cut:
             break
-    return end
+    return stop
 
 
 @functools.cache
-def compiled() -> Callable[..., int]:
-    """Return the kernel that finds cells from `owner` on, while `edges` has room; it counts them.
-
-    `points` is sorted by x, `offsets` are not negative, and `ends` gets each cell's end in `edges`.
-    """
+def find_cells() -> Callable[..., int]:
+    """Return the kernel that finds cells until its outputs are full, and returns their number."""
     outputs = jit.array(np.float64, 2, writable=True), jit.array(np.int64, writable=True)
 
     @jit.kernel(jit.array(np.float64, 2), jit.array(np.float64), jit.scalar(np.int64), *outputs)
-    def find_cells(points: Any, offsets: Any, owner: int, edges: Any, ends: Any) -> int:
-        found = end = 0
-        while found < min(len(ends), len(points) - owner) and end + len(points) <= len(edges):
-            end = ends[found] = _find_cell(points, offsets, owner + found, edges, end)
+    def find_cells(
+        points: NDArray[np.float64],  # (M, 2), sorted by x
+        offsets: NDArray[np.float64],  # (M,), not negative, in squared units of the points
+        first_owner: int,
+        edges: NDArray[np.float64],  # out: (at least M, EDGE_COLUMNS)
+        stops: NDArray[np.int64],  # out: where each cell's rows of `edges` stop
+    ) -> int:
+        wanted = min(len(stops), len(points) - first_owner)
+        found = stop = 0
+        while found < wanted and stop + len(points) <= len(edges):
+            stop = _find_cell(points, offsets, first_owner + found, edges, stop)
+            stops[found] = stop
             found += 1
         return found
 

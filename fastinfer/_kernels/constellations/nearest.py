@@ -1,8 +1,9 @@
-"""Which signal is nearest? Lanewise decisions, from the most special shape to the most general."""
+"""Minimum-distance decisions, one in each lane: on a line, a ring, a plane, or in any space."""
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastinfer._kernels.core.jit import borrowing, inline
 from fastinfer._kernels.core.simd import (
@@ -22,24 +23,19 @@ from fastinfer._kernels.core.simd import (
 ROUNDER32, ROUNDER64 = np.float32(1.5 * 2**23), np.float64(1.5 * 2**52)
 
 # A minimax fit of arctan(t) / (2 pi t) in t^2 for t <= 1, within 7e-7 of its value.
-_ARCTAN = tuple(
-    map(
-        np.float32,
-        (
-            0.159154839,
-            -0.0530407958,
-            0.0316423615,
-            -0.0214655294,
-            0.01334851,
-            -0.00589079798,
-            0.00125149389,
-        ),
-    )
+_ARCTAN = (
+    np.float32(0.159154839),
+    np.float32(-0.0530407958),
+    np.float32(0.0316423615),
+    np.float32(-0.0214655294),
+    np.float32(0.01334851),
+    np.float32(-0.00589079798),
+    np.float32(0.00125149389),
 )
 
 
 @inline
-def nearest_level(x: Lanes, scale: Any, start: Lanes, first: Any, last: Any) -> Lanes:
+def nearest_level(x: Lanes, scale: Lanes, start: Lanes, first: Lanes, last: Lanes) -> Lanes:
     """Return the level from `first` to `last` that is nearest to ``start + scale x``.
 
     Levels, the result too, are whole numbers with the rounder of their dtype added. Counting from
@@ -49,22 +45,23 @@ def nearest_level(x: Lanes, scale: Any, start: Lanes, first: Any, last: Any) -> 
 
 
 @inline
-def nearest_sector(x: Lanes, y: Lanes, sectors: Any) -> Lanes:
+def nearest_sector(x: Lanes, y: Lanes, sectors: np.float32 | Lanes) -> Lanes:
     """Return k, from -sectors / 2 to sectors / 2, where k / sectors turns is nearest to (x, y).
 
     The arguments are float32 and the result int32. The angle is good to 1e-6 of itself.
     """
-    across, up = abs(x), abs(y)
-    t = minimum(across, up) / maximum(maximum(across, up), np.float32(1e-37))
+    abs_x, abs_y = abs(x), abs(y)
+    # Take the arctangent in the first octant, then undo the three reflections.
+    t = minimum(abs_x, abs_y) / maximum(maximum(abs_x, abs_y), np.float32(1e-37))
     turns = t * polynomial(t * t, _ARCTAN)
-    turns = select(up > across, np.float32(0.25) - turns, turns)
+    turns = select(abs_y > abs_x, np.float32(0.25) - turns, turns)
     turns = select(x < np.float32(0), np.float32(0.5) - turns, turns)
     turns = select(y < np.float32(0), -turns, turns)
     return convert(to_bits(fma(turns, sectors, ROUNDER32)) - to_bits(ROUNDER32), np.int32)
 
 
 @borrowing
-def nearest_in_plane(x: Lanes, y: Lanes, table: Any, weighted: bool, n0: Lanes) -> Lanes:
+def nearest_in_plane(x: Lanes, y: Lanes, table: NDArray[Any], weighted: bool, n0: Lanes) -> Lanes:
     """Return the uint32 row m that minimises |z - s_m|^2 + n0 penalty_m; the first on a tie.
 
     |z|^2 is common to all rows, so row m of `table` is (-2 s_m, |s_m|^2, penalty_m). With
@@ -84,11 +81,16 @@ def nearest_in_plane(x: Lanes, y: Lanes, table: Any, weighted: bool, n0: Lanes) 
 
 @borrowing
 def nearest_in_space(
-    points: Any, penalties: Any, n0: Lanes, scratch: Any, slot: Any, stride: Any
+    points: NDArray[np.float64],  # (M * D,), signal by signal
+    penalties: NDArray[np.float64],  # (M,), in nats
+    n0: Lanes,
+    scratch: NDArray[np.float64],
+    slot: Any,  # an integer index into `scratch`
+    stride: Any,  # an integer
 ) -> Lanes:
     """Like `nearest_in_plane`, in any dimension and in float64, with as many lanes as `n0`.
 
-    `points` is flattened. `scratch` holds, from `slot` on and `stride` apart, a_0, b_0, a_1, ...,
+    `scratch` holds, from `slot` on and `stride` apart, a_0, b_0, a_1, ...,
     where a is any anchor and b = 2 z - a. Then (s - a) . (s - b) = |z - s|^2 - |z - a|^2, which
     keeps its digits at any SNR and any spread of the points if the anchor is a signal near z.
     """
