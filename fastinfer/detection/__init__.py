@@ -5,10 +5,11 @@ or one value per sample. `z` has one sample a row, shaped like a row of ``c.poin
 """
 
 from fastinfer import _stored
-from fastinfer.detection._bayes import Minimax, bayes_decide, minimax
+from fastinfer.detection._bayes import bayes_decide
 from fastinfer.detection._hard import detect
+from fastinfer.detection._minimax import Minimax, minimax
 from fastinfer.detection._soft import llr, posterior_mean, posteriors
-from fastinfer.detection._statistics import sufficient_statistics
+from fastinfer.detection._sufficient_statistics import sufficient_statistics
 
 __all__ = [
     "Minimax",

@@ -1,27 +1,19 @@
-"""Bayes decisions for any model, and the minimax priors of two signals."""
-
-import math
+"""Bayes decisions from the log-likelihoods of any model."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer._kernels.detection.rows import column_maxima, row_maxima, row_weights
-from fastinfer._results import Result
-from fastinfer.constellations import Constellation
-from fastinfer.detection.samples import EXP_WORK, in_blocks, received
+from fastinfer._kernels.detection.log_likelihoods import (
+    argmax_columns,
+    argmax_rows,
+    posterior_weights,
+)
+from fastinfer.detection._blocks import EXP_WORK, MULTIPLY_ADDS_PER_METRIC, in_blocks
+from fastinfer.detection.samples import unscanned_array
 
-# Signals further apart, in standard deviations, have the same worst priors to eight digits.
-_CERTAIN = 2e4
-_ERRORS = 1 - np.eye(2)
-
-
-class Minimax(Result):
-    """The least favourable priors, and the risk that their Bayes rule never exceeds."""
-
-    priors: Array
-    risk: float
+_COMPARISON_WORK = 4  # metrics for each entry of the table, which is read from memory
 
 
 def bayes_decide(
@@ -31,102 +23,85 @@ def bayes_decide(
     costs: ArrayLike | None = None,
     workers: int | None = None,
 ) -> Array:
-    """Return, for each row of ln p(z given i), the j that minimises sum_i costs[i, j] P(i given z).
+    """Return the decision of least Bayes risk, from the log-likelihoods of any model.
 
-    The defaults are equal priors and a cost of 1 for any error. A log-likelihood of -inf or a
-    prior of zero rules a hypothesis out. `costs` may have any number of columns (decisions).
+    It is the j that minimises ``sum_i costs[i, j] p_i p(z | i)``.
 
+    Parameters
+    ----------
+    log_likelihoods : array_like, shape (N, M) or (M,)
+        ln p(z | i), with a row for each sample. -inf rules a hypothesis out.
+    priors : array_like, shape (M,), optional
+        The probabilities p_i, equal by default. Zero rules a hypothesis out.
+    costs : array_like, shape (M, K), optional
+        ``costs[i, j]`` is the cost of decision j under hypothesis i. By default any error costs 1,
+        which gives the MAP rule.
+    workers : int, optional
+        The most threads to use; by default, one for each core. It never changes the result.
+
+    Returns
+    -------
+    ndarray of int64, shape (N,)
+        The index of each decision.
+
+    References
+    ----------
+    .. [1] H. L. Van Trees, *Detection, Estimation, and Modulation Theory*, part I, 1968, chapter 2.
+
+    Examples
+    --------
+    >>> from fastinfer.detection import bayes_decide
     >>> bayes_decide([[-1.0, -2.0], [-900.0, -800.0]], priors=[0.2, 0.8])
     array([1, 1])
     """
     name = "log_likelihoods"
-    values = received(log_likelihoods, name)
+    values = unscanned_array(log_likelihoods, name)
     if values.ndim == 1:
         values = values[None]
     if values.ndim != 2 or not values.shape[1]:
         raise ValueError(f"{name} must have a column for each hypothesis, not shape {values.shape}")
     count, size = values.shape
-    offsets = np.zeros(size)
-    if priors is not None:
-        chances = _checks.probabilities(priors, "priors")
-        if len(chances) != size:
-            raise ValueError(f"priors must have {size} entries, one a column, not {len(chances)}")
-        offsets = np.log(chances, out=offsets - np.inf, where=chances > 0)
-    gains = None if costs is None else savings(costs, size)
+    log_priors = _log_priors(priors, size)
+    utilities = None if costs is None else utilities_of(costs, size)
     out = np.empty(count, np.int64)
 
     def decide(rows: slice) -> None:
         maxima = np.empty(rows.stop - rows.start)
-        if gains is None and not values.flags.c_contiguous:
-            valid = column_maxima(values.dtype)(values.T, rows.start, offsets, out[rows], maxima)
+        if utilities is None and not values.flags.c_contiguous:  # read Fortran order in place
+            kernel = argmax_columns(values.dtype)
+            valid = kernel(values.T, rows.start, log_priors, out[rows], maxima)
         else:
             block = np.ascontiguousarray(values[rows])
-            valid = row_maxima(values.dtype)(block, offsets, out[rows], maxima)
+            valid = argmax_rows(values.dtype)(block, log_priors, out[rows], maxima)
         if not valid:
-            _checks.finite(np.maximum(values, 0), name)
+            _checks.finite(np.maximum(values, 0), name)  # reports NaN and inf, but not -inf
             row = rows.start + int(maxima.argmin())
             raise ValueError(f"{name} and priors rule out every hypothesis in row {row}")
-        if gains is not None:
+        if utilities is not None:
             weights = np.empty((len(maxima), size))
-            row_weights(values.dtype)(block, offsets, maxima, weights)
-            cheapest(weights, gains, out[rows])
+            posterior_weights(values.dtype)(block, log_priors, maxima, weights)
+            best_decisions(weights, utilities, out[rows])
 
-    if gains is None:
-        in_blocks(decide, count, workers, tried=4 * size, held=1)
+    if utilities is None:
+        in_blocks(decide, count, workers, work=_COMPARISON_WORK * size, memory=1)
     else:
-        in_blocks(
-            decide, count, workers, tried=EXP_WORK * size + gains.size // 4, held=sum(gains.shape)
-        )
+        work = EXP_WORK * size + utilities.size // MULTIPLY_ADDS_PER_METRIC
+        in_blocks(decide, count, workers, work=work, memory=sum(utilities.shape))
     return out
 
 
-def minimax(c: Constellation, n0: float, *, costs: ArrayLike | None = None) -> Minimax:
-    """Return the priors of two signals under which the Bayes risk is greatest, and that risk.
-
-    The Bayes rule for those priors has the least risk in the worst case. The priors of `c` are
-    ignored. ``costs[i, j]`` is the cost of deciding j when i was sent; errors must cost more.
-
-    >>> r = minimax(Constellation([0, 2]), 2.0, costs=[[0, 1], [3, 0]])
-    >>> r.priors.round(6).tolist(), round(r.risk, 6)
-    ([0.593744, 0.406256], 0.260948)
-    """
-    from scipy.optimize import brentq
-    from scipy.special import expit, log_ndtr, ndtr
-
-    if len(_checks.instance(c, "c", Constellation)) != 2:
-        raise ValueError(f"c must have two signals for minimax, not {len(c)}")
-    distance = c.min_distance * math.sqrt(2) / math.sqrt(_checks.number(n0, "n0", above=0))
-    distance = min(distance, _CERTAIN)
-    table = _checks.array(_ERRORS if costs is None else costs, "costs", dtype=np.float64)
-    if table.shape != (2, 2) or table[0, 1] <= table[0, 0] or table[1, 0] <= table[1, 1]:
-        raise ValueError(
-            f"costs must be 2 x 2, each error dearer than the right decision, not {table.tolist()}"
-        )
-    (floor0, wrong0), (wrong1, floor1) = table.tolist()
-    log_regret0, log_regret1 = math.log(wrong0 - floor0), math.log(wrong1 - floor1)
-
-    def imbalance(shift: float) -> float:
-        """Compare the signals' risks for a threshold `shift` deviations past the midpoint."""
-        first = log_regret0 + log_ndtr(-shift - distance / 2)
-        second = log_regret1 + log_ndtr(shift - distance / 2)
-        if floor0 > floor1:
-            first = np.logaddexp(first, math.log(floor0 - floor1))
-        elif floor1 > floor0:
-            second = np.logaddexp(second, math.log(floor1 - floor0))
-        return float(first - second)
-
-    reach = distance / 2 + 60
-    if not imbalance(reach) < 0 < imbalance(-reach):  # one signal is the dearer whatever is decided
-        return Minimax(np.eye(2)[int(floor1 > floor0)], max(floor0, floor1))
-    shift = brentq(imbalance, -reach, reach, xtol=1e-15, maxiter=500)
-    log_odds = shift * distance + log_regret1 - log_regret0
-    risk0 = floor0 + (wrong0 - floor0) * ndtr(-shift - distance / 2)
-    risk1 = floor1 + (wrong1 - floor1) * ndtr(shift - distance / 2)
-    return Minimax(expit([log_odds, -log_odds]), float(max(risk0, risk1)))
+def _log_priors(priors: ArrayLike | None, size: int) -> Array:
+    if priors is None:
+        return np.zeros(size)
+    values = _checks.probabilities(priors, "priors")
+    if len(values) != size:
+        raise ValueError(f"priors must have {size} entries, one a column, not {len(values)}")
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(values))
 
 
-def savings(costs: ArrayLike, size: int) -> Array:
-    """Check `costs`, and turn them into gains of at most zero that give the same decisions.
+def utilities_of(costs: ArrayLike, size: int) -> Array:
+    """Check `costs`, and turn them into utilities of at most zero that give the same decisions.
 
     Removing each row's least cost keeps a large common part from swamping small posteriors.
     """
@@ -137,6 +112,8 @@ def savings(costs: ArrayLike, size: int) -> Array:
     return np.asarray(table.min(axis=1, keepdims=True) - table)
 
 
-def cheapest(weights: Array, gains: Array, out: Array) -> None:
-    """Write the best decision for each row of `weights`, which are in proportion to posteriors."""
-    row_maxima(gains.dtype)(weights @ gains, np.zeros(gains.shape[1]), out, np.empty(len(out)))
+def best_decisions(weights: Array, utilities: Array, out: Array) -> None:
+    """Maximise the expected utility for each row of `weights`, in proportion to the posteriors."""
+    expected = weights @ utilities
+    no_priors = np.zeros(utilities.shape[1])
+    argmax_rows(expected.dtype)(expected, no_priors, out, np.empty(len(out)))

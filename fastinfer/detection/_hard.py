@@ -1,28 +1,19 @@
-"""Hard decisions."""
-
-import math
-from typing import Any, TypeAlias
+"""Hard decisions: by the MAP rule, the ML rule, or the least Bayes risk."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer._kernels.detection import hard
-from fastinfer._kernels.detection.front import LANES
-from fastinfer._parallel import MAX_WORKERS
+from fastinfer._kernels.detection.search import search
+from fastinfer._kernels.detection.slicer import UNDECIDED, slice_samples
+from fastinfer._kernels.detection.statistics import LANES
 from fastinfer.constellations import Constellation
-from fastinfer.constellations.constellation import remembered
-from fastinfer.detection._bayes import cheapest, savings
-from fastinfer.detection._receiver import receiver_of
-from fastinfer.detection.samples import EXP_WORK, Rows, Samples
-
-Slicer: TypeAlias = tuple[Any, Array]  # a kernel, and its layout
-
-_MOST_AT_ONCE = 1 << 16
-_DTYPES = {*map(np.dtype, "fd")}, {*map(np.dtype, "FD")}  # for real and for complex points
-_NUMBERS = float, np.float64, int
-_PADDED, _INDEX = np.arange(LANES), np.dtype(np.int64)
+from fastinfer.detection._bayes import best_decisions, utilities_of
+from fastinfer.detection._blocks import EXP_WORK, MULTIPLY_ADDS_PER_METRIC
+from fastinfer.detection._receiver import Slicer
+from fastinfer.detection._short_blocks import try_slicing
+from fastinfer.detection.samples import Rows, Samples
 
 
 def detect(
@@ -35,94 +26,96 @@ def detect(
     gain: ArrayLike | None = None,
     workers: int | None = None,
 ) -> Array:
-    """Return the index of the signal decided for each sample; of equals, the first.
+    """Decide which signal was sent, for each sample.
 
-    ``"map"`` minimises |z - gain s_m|^2 / n0 - ln p_m, and ``"ml"`` takes the priors as equal.
-    With `costs`, where ``costs[i, j]`` is the cost of deciding j when i was sent, the decision
-    minimises sum_i costs[i, j] P(i given z). Extra columns are extra decisions, such as "erase".
+    The MAP rule minimises ``|z - gain s_m|^2 / n0 - ln p_m`` over m. With `costs`, the Bayes rule
+    minimises ``sum_i costs[i, j] P(i | z)`` over j.
 
+    Parameters
+    ----------
+    c : Constellation
+        The signals s_m and their priors p_m.
+    z : array_like, shape (N,) or (N, D)
+        Samples ``gain * s + noise``, each shaped like a row of ``c.points``.
+    n0 : float or array_like, shape (N,)
+        The noise level: the variance is ``n0 / 2`` in each real dimension.
+    rule : {"map", "ml"}, default "map"
+        ``"ml"`` takes the priors as equal.
+    costs : array_like, shape (M, K), optional
+        ``costs[i, j]`` is the cost of deciding j when i was sent. Columns past M are extra
+        decisions, such as an erasure.
+    gain : complex or array_like, shape (N,), optional
+        The channel's known gain. The default is 1.
+    workers : int, optional
+        The most threads to use; by default, one for each core. It never changes the result.
+
+    Returns
+    -------
+    ndarray of int64, shape (N,)
+        The index of each decision; on a tie, the first.
+
+    References
+    ----------
+    .. [1] J. G. Proakis and M. Salehi, *Digital Communications*, 5th ed., 2008, chapter 4.
+
+    Examples
+    --------
+    >>> from fastinfer.constellations import Constellation
+    >>> from fastinfer.detection import detect
     >>> c = Constellation([-1, 1], priors=[0.1, 0.9])
     >>> detect(c, [-1.2, -1.0, 0.5], 2.0), detect(c, [-1.2, -1.0, 0.5], 2.0, rule="ml")
     (array([0, 1, 1]), array([0, 0, 1]))
     """
-    if type(z) is not np.ndarray:
-        z = _checks.unmasked(z, "z")
-    if gain is None and costs is None and (out := _at_once(c, z, n0, rule, workers)) is not None:
-        return out
+    z = _checks.unmasked(z, "z")
+    if gain is None and costs is None:
+        decisions = try_slicing(c, z, n0, rule, workers)
+        if decisions is not None:
+            return decisions
+
     _checks.choice(rule, "rule", ("map", "ml"))
     samples = Samples(c, z, n0, gain)
     receiver = samples.receiver
-    weighted = rule == "map" and not receiver.equiprobable
-    table = receiver.table if weighted else receiver.unweighted_table
+    use_priors = rule == "map" and not receiver.equiprobable
     out = np.empty(samples.count, np.int64)
-
-    def search(rows: Rows, found: Array) -> Array:
-        planes, precisions = samples.planes(rows)
-        hard.search(receiver.planar, weighted)(planes, table, precisions, found)
-        return found
-
     if costs is not None:
-        gains = savings(costs, len(c))
-
-        def weigh(rows: slice) -> None:
-            cheapest(samples.posteriors(rows, table), gains, out[rows])
-
+        table = receiver.table if use_priors else receiver.ml_table
+        utilities = utilities_of(costs, len(c))
         samples.for_blocks(
-            weigh, workers, tried=EXP_WORK * len(c) + gains.size // 4, held=max(gains.shape)
+            lambda rows: best_decisions(samples.posteriors(rows, table), utilities, out[rows]),
+            workers,
+            work=EXP_WORK * len(c) + utilities.size // MULTIPLY_ADDS_PER_METRIC,
+            memory=max(utilities.shape),
         )
-    elif not weighted and (shortcut := receiver.shortcut) is not None:
-
-        def locate(rows: slice) -> None:
-            block = out[rows]
-            if len(block) < LANES:
-                search(rows, block)
-                return
-            pairs = samples.pairs(rows)[0]
-            kernel = hard.shortcut(shortcut.ring, pairs.dtype, pairs.shape[1])
-            if kernel(pairs.ravel(), shortcut.layout, block):
-                doubtful = np.flatnonzero(block < 0)
-                block[doubtful] = search(doubtful + rows.start, np.empty_like(doubtful))
-
-        samples.for_blocks(locate, workers, tried=len(c) // 1024)  # in case all are in doubt
+    elif not use_priors and (slicer := receiver.slicer) is not None:
+        # Counting a share of the search keeps a block brief even if all of it is left undecided.
+        work = len(c) // 1024
+        samples.for_blocks(
+            lambda rows: _slice(samples, rows, slicer, out[rows]), workers, work=work
+        )
     else:
-        samples.for_blocks(lambda rows: search(rows, out[rows]), workers, tried=len(c))
+        samples.for_blocks(
+            lambda rows: _search(samples, rows, use_priors, out[rows]), workers, work=len(c)
+        )
     return out
 
 
-def _at_once(c: Constellation, z: Array, n0: Any, rule: Any, workers: Any) -> Array | None:
-    """Decide a short array of scalars on a grid or ring, sooner than `Samples` is set up.
-
-    Return None for anything else, which includes all bad input and any sample in doubt.
-    """
-    if not (
-        z.ndim == 1
-        and 0 < (count := len(z)) <= _MOST_AT_ONCE
-        and type(n0) in _NUMBERS
-        and 0.0 < n0 < math.inf
-        and type(rule) is str
-        and (workers is None or (type(workers) is int and 1 <= workers <= MAX_WORKERS))
-        and (slicer := _slicers(c).get((z.dtype, rule)) or _new_slicer(c, z.dtype, rule))
-    ):
-        return None
-    kernel, layout = slicer
-    if count < LANES:
-        out = np.empty(LANES, _INDEX)
-        return None if kernel(z.take(_PADDED, mode="clip"), layout, out) else out[:count].copy()
-    out = np.empty(count, _INDEX)
-    return None if kernel(z if z.flags.carray else z.copy(), layout, out) else out
+def _search(samples: Samples, rows: Rows, use_priors: bool, out: Array) -> None:
+    """Decide `rows` by trying every signal."""
+    receiver = samples.receiver
+    table = receiver.table if use_priors else receiver.ml_table
+    statistics, precisions = samples.statistics(rows)
+    search(receiver.planar, use_priors)(statistics, table, precisions, out)
 
 
-@remembered
-def _slicers(_: Constellation) -> dict[tuple[Any, str], Slicer]:
-    return {}
-
-
-def _new_slicer(c: Constellation, dtype: Any, rule: str) -> Slicer | None:
-    """Find and keep the shortcut for scalar samples of `dtype`, if they have one."""
-    receiver = receiver_of(c)
-    nearest = rule == "ml" or (rule == "map" and receiver.equiprobable)
-    fits = receiver.width == 1 and dtype in _DTYPES[receiver.complex]
-    if not (nearest and fits and (shortcut := receiver.shortcut)):
-        return None
-    kernel = hard.shortcut(shortcut.ring, dtype, 1 + receiver.complex)
-    return _slicers(c).setdefault((dtype, rule), (kernel, shortcut.layout))
+def _slice(samples: Samples, rows: slice, slicer: Slicer, out: Array) -> None:
+    """Decide `rows` by rounding, and search for those that lie too near a boundary."""
+    if len(out) < LANES:
+        _search(samples, rows, False, out)
+        return
+    z, _ = samples.projected(rows)
+    kernel = slice_samples(slicer.ring, z.dtype, z.shape[1])
+    if kernel(z.ravel(), out, *slicer.parameters):
+        undecided = np.flatnonzero(out == UNDECIDED)
+        decisions = np.empty(len(undecided), np.int64)
+        _search(samples, undecided + rows.start, False, decisions)
+        out[undecided] = decisions

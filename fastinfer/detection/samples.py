@@ -6,22 +6,25 @@ from typing import NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastinfer import _checks, _parallel
+from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer._kernels.detection import front, soft
-from fastinfer._kernels.detection.front import HUGE, LANES
+from fastinfer._kernels.detection import posteriors as posterior_kernels
+from fastinfer._kernels.detection.statistics import (
+    HUGE,
+    LANES,
+    excess_distances,
+    invert_gains,
+    to_plane,
+)
 from fastinfer.constellations import Constellation
+from fastinfer.detection._blocks import MULTIPLY_ADDS_PER_METRIC, in_blocks, padded
 from fastinfer.detection._receiver import receiver_of
+
+__all__ = ["as_rows", "coordinates"]
 
 Rows: TypeAlias = slice | Array
 
-_BLOCK_NUMBERS = 1 << 17  # keeps a block's temporaries in the cache
-_ROW_NUMBERS = 4  # the least that a block holds for a sample, if it holds any
-_SMALL_SIDE = 256  # with more signals or coordinates, transposing the products does not pay
-_BLOCK_WORK = 1 << 23  # half a millisecond, counted in signals tried
-_TASK_WORK = 3 * _BLOCK_WORK  # the least that repays a thread
-EXP_WORK = 8  # an exponential, in the same unit
-_ROW_WORK = 3  # the cost of reading and writing a sample, in the same unit
+_MIN_SAMPLE_MEMORY = 4  # numbers of temporaries for each sample, if a block makes any
 
 
 class Samples:
@@ -31,7 +34,7 @@ class Samples:
         self, c: Constellation, z: ArrayLike, n0: ArrayLike, gain: ArrayLike | None
     ) -> None:
         self.receiver = receiver_of(c)
-        self._given = received(z, "z", allow_complex=True)
+        self._given = unscanned_array(z, "z", allow_complex=True)
         self._z = as_rows(c, self._given)
         self.count = len(self._z)
         self.dtype = self._z.real.dtype
@@ -39,96 +42,91 @@ class Samples:
         if isinstance(n0, float | int):
             self._n0 = _checks.number(n0, "n0", above=0)
         else:
-            self._n0 = _positive(self._per_sample(n0, "n0"))
+            self._n0 = _checked_n0(self._per_sample(n0, "n0"))
         self._gain = None if gain is None else self._per_sample(gain, "gain")
 
     def for_blocks(
-        self, work: Callable[[slice], object], workers: int | None, *, tried: int, held: int = 0
+        self, process: Callable[[slice], object], workers: int | None, *, work: int, memory: int = 0
     ) -> None:
-        """Run `work` on blocks of rows. For each sample it tries and holds that many numbers.
-
-        Work that does neither reads the samples where they lie, so its blocks can be long.
-        """
-        receiver, width = self.receiver, self._z.shape[1]
-        if held or tried or width > 2 or self._gain is not None or not isinstance(self._n0, float):
-            held = max(held, width, _ROW_NUMBERS)
+        """Like `in_blocks`, adding the work and memory that it takes to prepare the samples."""
+        receiver = self.receiver
+        width = self._z.shape[1]
+        constant_channel = self._gain is None and isinstance(self._n0, float)
+        reads_in_place = constant_channel and width <= 2 and not work and not memory
+        if not reads_in_place:
+            memory = max(memory, width, _MIN_SAMPLE_MEMORY)
         if not receiver.planar:
-            held += 2 * len(receiver.table)
-            tried += receiver.coordinates.size // 4
-        in_blocks(work, self.count, workers, tried=tried + width, held=held)
+            memory += 2 * len(receiver.table)
+            work += receiver.coordinates.size // MULTIPLY_ADDS_PER_METRIC
+        in_blocks(process, self.count, workers, work=work + width, memory=memory)
 
-    def pairs(self, rows: Rows) -> tuple[Array, Array]:
-        """Return rows of one or two numbers for a planar receiver's `affine`, and precisions."""
+    def projected(self, rows: Rows) -> tuple[Array, Array]:
+        """Return samples as one or two reals for a planar receiver's `affine`, and precisions."""
         z, precisions = self._equalised(rows)
         if self.receiver.projection is not None:
             with np.errstate(all="ignore"):
                 z = self._coordinates(z, rows) @ self.receiver.projection
         elif z.dtype.kind == "c":
-            z = z.view(z.dtype.char.lower()) if z.shape[1] == 1 else self._coordinates(z, rows)
+            z = z.view(z.real.dtype) if z.shape[1] == 1 else self._coordinates(z, rows)
         return z, precisions
 
-    def planes(self, rows: Rows) -> tuple[Array, Array]:
-        """Return the planes and precisions of `rows`."""
+    def statistics(self, rows: Rows) -> tuple[Array, Array]:
+        """Return the statistics and precisions that `fastinfer._kernels.detection` describes."""
         receiver = self.receiver
         if receiver.planar:
-            z, precisions = self.pairs(rows)
-            planes = np.empty((2, _padded(len(z))))
-            if not front.to_planes(z.dtype, z.shape[1])(z.ravel(), receiver.affine, planes):
-                self.refuse()
-            return planes, precisions
+            z, precisions = self.projected(rows)
+            statistics = np.empty((2, padded(len(z))))
+            if not to_plane(z.dtype, z.shape[1])(z.ravel(), receiver.affine, statistics):
+                self.raise_not_finite()
+            return statistics, precisions
+
         z, precisions = self._equalised(rows)
-        padded = _padded(len(z)) | LANES  # an odd multiple: the rows must not share cache sets
         z = self._coordinates(z, rows)
-        planes = np.empty((len(receiver.table), padded))
-        with np.errstate(all="ignore"):
-            if receiver.anchored or max(receiver.correlator.shape) > _SMALL_SIDE:
-                planes[:, len(z) :] = 0
-                if receiver.anchored:
-                    front.anchored_planes()(np.ascontiguousarray(z), receiver.coordinates, planes)
-                else:
-                    np.matmul(receiver.correlator.T, z.T, out=planes[:, : len(z)])
-                finite = np.isfinite(planes).all()
-            else:
-                # Up to twice as fast this way round, since BLAS takes its kernel for small sizes.
-                products, used = np.empty(planes.size + 8), len(z) * len(planes)
-                products[used:] = 0
-                np.matmul(z, receiver.correlator, out=products[:used].reshape(len(z), -1))
-                finite = front.transposed_planes()(products, planes)
-        if not finite:
-            self.refuse()
-        return planes, precisions
+        columns = padded(len(z)) | LANES  # an odd multiple, so that rows do not share cache sets
+        statistics = np.empty((len(receiver.table), columns))
+        statistics[:, len(z) :] = 0
+        if receiver.widely_spread:
+            excess_distances()(np.ascontiguousarray(z), receiver.coordinates, statistics)
+        else:
+            with np.errstate(all="ignore"):
+                np.matmul(receiver.correlator.T, z.T, out=statistics[:, : len(z)])
+        if not np.isfinite(statistics).all():
+            self.raise_not_finite()
+        return statistics, precisions
 
     def posteriors(self, rows: slice, table: Array, out: Array | None = None) -> Array:
         """Return the posteriors of `rows` under the priors in one of the receiver's tables."""
-        out = np.empty((rows.stop - rows.start, len(table))) if out is None else out
-        planes, precisions = self.planes(rows)
-        soft.posteriors(self.receiver.planar, out.dtype)(planes, table, precisions, out)
+        if out is None:
+            out = np.empty((rows.stop - rows.start, len(table)))
+        statistics, precisions = self.statistics(rows)
+        kernel = posterior_kernels.probabilities(self.receiver.planar, out.dtype)
+        kernel(statistics, table, precisions, out)
         return out
 
     def _equalised(self, rows: Rows) -> tuple[Array, Array]:
-        """Divide by the gain, since |z - g s|^2 / n0 = |z / g - s|^2 |g|^2 / n0."""
-        z, n0, unit = self._z[rows], self._n0, self.receiver.unit
-        if self._gain is None and isinstance(n0, float):
-            precisions = np.empty(LANES)
-            precisions.fill(min(unit / n0 * unit, HUGE))
-            return z, precisions
-        precisions = np.zeros(_padded(len(z)))
-        n0 = _block(n0, rows, len(z), np.float64)
+        """Return z / g and the precisions, since |z - g s|^2 / n0 = |z / g - s|^2 |g|^2 / n0."""
+        z = self._z[rows]
+        unit = self.receiver.unit
+        if self._gain is None and isinstance(self._n0, float):
+            return z, np.full(LANES, min(unit / self._n0 * unit, HUGE))
+        precisions = np.zeros(padded(len(z)))
+        n0 = _take(self._n0, rows, len(z), np.float64)
         if self._gain is None:
             with np.errstate(over="ignore", under="ignore"):
                 np.minimum(unit * unit / n0, HUGE, out=precisions[: len(z)])
             return z, precisions
-        gains, inverses = _block(self._gain, rows, len(z), np.complex128), np.empty(2 * len(z))
-        if not front.invert()(gains.view(np.float64), n0, unit, inverses, precisions):
-            self.refuse()
+        gains = _take(self._gain, rows, len(z), np.complex128)
+        inverses = np.empty(2 * len(z))
+        if not invert_gains()(gains.view(np.float64), n0, unit, inverses, precisions):
+            self.raise_not_finite()
         with np.errstate(all="ignore"):
             return z * inverses.view(np.complex128)[:, None], precisions
 
     def _coordinates(self, z: Array, rows: Rows) -> Array:
-        dropped = z.dtype.kind == "c" and not self.receiver.complex
-        if dropped and not np.isfinite(self._z[rows].imag).all():
-            self.refuse()
-        return coordinates(z, self.receiver.complex, np.float64)
+        drops_imaginary = z.dtype.kind == "c" and not self.receiver.is_complex
+        if drops_imaginary and not np.isfinite(self._z[rows].imag).all():
+            self.raise_not_finite()
+        return coordinates(z, self.receiver.is_complex, np.float64)
 
     def _per_sample(self, value: ArrayLike, name: str) -> Array:
         values = _checks.array(value, name, allow_complex=name == "gain", scan=False)
@@ -141,7 +139,7 @@ class Samples:
             )
         return values.reshape(-1)
 
-    def refuse(self) -> NoReturn:
+    def raise_not_finite(self) -> NoReturn:
         """Raise the error for a sample that a kernel found not to be finite."""
         _checks.finite(self._given, "z")
         if self._gain is not None:
@@ -149,7 +147,7 @@ class Samples:
         raise ValueError("z / gain is too large: its distances to the points overflow")
 
 
-def received(value: ArrayLike, name: str, allow_complex: bool = False) -> Array:
+def unscanned_array(value: ArrayLike, name: str, allow_complex: bool = False) -> Array:
     """Like `_checks.array` with no scan, but leave a matrix in Fortran order, as data frames are.
 
     Reordering it a block at a time, in the cache, is several times faster.
@@ -163,50 +161,30 @@ def received(value: ArrayLike, name: str, allow_complex: bool = False) -> Array:
 def as_rows(c: Constellation, z: Array) -> Array:
     """Return samples as a matrix. One sample alone becomes a row."""
     width = c.points.size // len(c)
-    if z.shape[1:] == (width,) or z.shape in ((width,), (0,)) or (width == 1 and z.ndim < 2):
+    is_matrix = z.shape[1:] == (width,)
+    is_one_or_none = z.shape in ((width,), (0,))
+    are_scalars = width == 1 and z.ndim < 2
+    if is_matrix or is_one_or_none or are_scalars:
         return z.reshape(-1, width)
     expected = "(N,)" if c.points.ndim == 1 else f"(N, {width})"
     raise ValueError(f"z must have shape {expected}, to match the points, not {z.shape}")
 
 
 def coordinates(z: Array, complex_points: bool, dtype: DTypeLike) -> Array:
-    """Return rows as real coordinates. Real points are all alike in a sample's imaginary part."""
+    """Return rows as real coordinates. For real points, the imaginary part is irrelevant noise."""
     if complex_points:
         return np.ascontiguousarray(z, np.promote_types(dtype, np.complex64)).view(dtype)
     return np.ascontiguousarray(z.real, dtype) if z.dtype.kind == "c" else np.asarray(z, dtype)
 
 
-def in_blocks(
-    work: Callable[[slice], object], count: int, workers: int | None, *, tried: int, held: int
-) -> None:
-    """Run `work` on blocks that fit the cache, a few milliseconds of them to a thread's task."""
-    most_rows = _BLOCK_WORK // (tried + _ROW_WORK)
-    cached_rows = _BLOCK_NUMBERS // held if held else most_rows
-    # BLAS needs a few hundred rows to repay its packing, even if they overflow the cache.
-    least_rows = min(256, 8 * most_rows, 16 * cached_rows)
-    block_rows = _padded(max(min(cached_rows, most_rows), least_rows, 1)) if cached_rows else 1
-    if count <= block_rows:
-        if workers is not None:
-            _parallel.worker_count(workers)
-        if count:
-            work(slice(0, count))
-        return
-    blocks = _parallel.spans(count, block_rows)
-    task = round(_TASK_WORK / (tried + _ROW_WORK) / block_rows)
-    list(_parallel.in_tasks(work, blocks, task, _parallel.worker_count(workers)))
-
-
-def _padded(count: int) -> int:
-    return count + -count % LANES
-
-
-def _block(values: Array | float, rows: Rows, count: int, dtype: type) -> Array:
+def _take(values: Array | float, rows: Rows, count: int, dtype: type) -> Array:
+    """Return the values of `count` samples, from one for each sample or one for all."""
     if isinstance(values, float) or len(values) == 1:
         return np.full(count, values, dtype)
     return values[rows].astype(dtype, copy=False)
 
 
-def _positive(n0: Array) -> Array | float:
+def _checked_n0(n0: Array) -> Array | float:
     if len(n0) == 1:
         return _checks.number(float(n0[0]), "n0", above=0)
     if len(n0) and not 0 < n0.min() <= n0.max() < np.inf:

@@ -27,7 +27,8 @@ def over_segment(heights: Array, lows: Array, highs: Array) -> Array:
     low_tail, high_tail = over_ray(np.array([heights, heights]), np.abs([lows, highs]))
     whole_line = special.ndtr(-heights)
     straddles_zero = (lows < 0) & (highs > 0)
-    return np.where(straddles_zero, whole_line - low_tail - high_tail, np.abs(low_tail - high_tail))
+    both_sides = whole_line - low_tail - high_tail
+    return np.asarray(np.where(straddles_zero, both_sides, np.abs(low_tail - high_tail)))
 
 
 def over_ray(heights: Array, starts: Array) -> Array:

@@ -22,10 +22,7 @@ def rates(c: Constellation, sigmas: Array) -> Array | None:
         return None
     spacing, opposites = recognised
     x, weights = _normal_quadrature()
-    if len(opposites):
-        errors = _biorthogonal_errors(x, opposites)
-    else:
-        errors = _orthogonal_errors(x, len(c))
+    errors = _biorthogonal_errors(x, opposites) if len(opposites) else _orthogonal_errors(x, len(c))
     means = np.minimum(spacing / (np.sqrt(2) * sigmas), _MAX_MEAN)
     return np.array([weights * np.exp(-np.square(x - mean) / 2) @ errors for mean in means])
 

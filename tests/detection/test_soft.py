@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastinfer.constellations import Constellation, apsk, orthogonal, pam, psk, qam
-from fastinfer.detection import detect, llr, minimax, posterior_mean, posteriors, samples
+from fastinfer.detection import detect, llr, minimax, posterior_mean, posteriors
 from fastinfer.reference import detection as reference
 
 Q16 = Constellation((qam(16).points * 10**0.5).round())
@@ -145,14 +145,19 @@ def test_arrays_of_every_kind(call):
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_long_input_in_blocks_on_threads(call, monkeypatch):
-    monkeypatch.setattr(samples, "_TASK_WORK", 1)
+def test_long_input_in_blocks_on_threads(call):
     rng = np.random.default_rng(0)
-    count = 1_100_003 if call is detect else 150_001
+    c, count = apsk(32), 1_500_003 if call is detect else 250_001  # work for two threads
     z, n0 = rng.standard_normal(2 * count).round(2).view(complex), rng.random(count) + 0.1
-    whole = call(qam(16), z, n0, gain=n0, workers=3)
-    assert_array_equal(whole, call(qam(16), z, n0, gain=n0, workers=1))
-    assert_allclose(whole[::997], call(qam(16), z[::997], n0[::997], gain=n0[::997]), atol=1e-12)
+    whole = call(c, z, n0, gain=n0, workers=3)
+    assert_array_equal(whole, call(c, z, n0, gain=n0, workers=1))
+    assert_allclose(whole[::997], call(c, z[::997], n0[::997], gain=n0[::997]), atol=1e-12)
+
+
+def test_long_input_on_a_grid_with_samples_on_its_boundaries():
+    z = np.random.default_rng(0).integers(-4, 5, 6_000_002).astype(np.float32).view(np.complex64)
+    gaps = z[::997, None] - Q16.points
+    assert_array_equal(detect(Q16, z, 1)[::997], (gaps.real**2 + gaps.imag**2).argmin(axis=1))
 
 
 @pytest.mark.parametrize("c", [qam(128), orthogonal(128)], ids=repr)
