@@ -13,7 +13,7 @@ from fastinfer.cli._ser_arguments import configure, named
 from fastinfer.cli._ser_report import Curve
 from fastinfer.constellations import Constellation
 from fastinfer.constellations import snr as _snr
-from fastinfer.constellations.geometry import EXACT_SHAPE, geometry
+from fastinfer.constellations.geometry import EXACT_FIT_ERROR, geometry
 
 if TYPE_CHECKING:
     from fastinfer.montecarlo import Rician
@@ -115,7 +115,7 @@ def _exact(c: Constellation, snr: str, levels: Array) -> "ErrorRates | None":
 
     shape = geometry(c)
     found = shape.grid or shape.ring
-    regular = found and found.error < EXACT_SHAPE and c.equiprobable
+    regular = found and found.error < EXACT_FIT_ERROR and c.equiprobable
     if len(c) > _MOST_IRREGULAR_POINTS and shape.rank <= 2 and not regular:
         return None
     try:

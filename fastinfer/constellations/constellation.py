@@ -16,10 +16,10 @@ __all__ = [
     "MAX_COORDINATES",
     "MAX_POINTS",
     "Constellation",
+    "cached_per_constellation",
     "check_size",
-    "distances",
-    "remembered",
-    "require_resolved",
+    "distance_blocks",
+    "require_distinguishable",
 ]
 
 T = TypeVar("T")
@@ -75,7 +75,7 @@ class Constellation(Stored):
         _require_distinct(self.coordinates)
         self._priors = _checked_priors(priors, len(self))
         self._priors.flags.writeable = False
-        self._analyses: dict[Callable[..., Any], Any] = {}  # see `remembered`
+        self._analyses: dict[Callable[..., Any], Any] = {}  # see `cached_per_constellation`
 
     def __len__(self) -> int:
         return len(self._points)
@@ -129,7 +129,7 @@ class Constellation(Stored):
                 two_nearest, _ = tree.query(points[rows], k=2)  # the first is the point itself
                 least = min(least, float(two_nearest[:, 1].min()))
             return least
-        return min(float(block[block > 0].min()) for _, block in distances(points))
+        return min(float(block[block > 0].min()) for _, block in distance_blocks(points))
 
     @property
     def bits_per_symbol(self) -> int | None:
@@ -160,7 +160,7 @@ class Constellation(Stored):
         return f"<Constellation: {size} points in {dimensions}-D, {priors} priors>"
 
 
-def remembered(analyse: Callable[[Constellation], T]) -> Callable[[Constellation], T]:
+def cached_per_constellation(analyse: Callable[[Constellation], T]) -> Callable[[Constellation], T]:
     """Decorate a function of a constellation, so that it runs once for each constellation.
 
     The result is kept on the constellation. A weak dictionary would run Python code when that is
@@ -188,7 +188,7 @@ def check_size(size: int, dimensions: int) -> None:
         )
 
 
-def distances(points: Array) -> Iterator[tuple[slice, Array]]:
+def distance_blocks(points: Array) -> Iterator[tuple[slice, Array]]:
     """Yield (rows, block) for the M x M matrix of distances between the (M, D) `points`."""
     size, dimensions = points.shape
     if min(size, dimensions) <= _FEW_DIMENSIONS:
@@ -231,8 +231,8 @@ def _require_distinct(coordinates: Array) -> None:
             raise ValueError(f"points must be distinct: index {row} is a duplicate of {first}")
 
 
-@remembered
-def require_resolved(c: Constellation) -> None:
+@cached_per_constellation
+def require_distinguishable(c: Constellation) -> None:
     """Refuse points that differ by no more than rounding, such as exp(0j) and exp(2j pi).
 
     Error rates are worked out on centred points, in which such a pair has merged.

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastinfer._checks import Array
-from fastinfer.constellations.constellation import Constellation, remembered
+from fastinfer.constellations.constellation import Constellation, cached_per_constellation
 
-__all__ = ["EXACT_SHAPE", "Geometry", "Grid", "Ring", "geometry", "gray_mask", "plane_table"]
+__all__ = ["EXACT_FIT_ERROR", "Geometry", "Grid", "Ring", "geometry", "gray_mask", "plane_table"]
 
 # A grid or ring with a smaller `error` may stand in for the points in an exact rate. That error
 # grows about 500 times in a rate of 1e-100.
-EXACT_SHAPE = 1e-10
+EXACT_FIT_ERROR = 1e-10
 _MAX_FIT_ERROR = 1e-5  # admits points that were stored in single precision
 _MAX_SVD_DIMENSIONS = 512  # past this, an SVD of M >= D points is slow and seldom drops an axis
 
@@ -84,7 +84,7 @@ def gray_mask(labels: Array) -> int | None:
     return mask if (code_bits @ label_of_bit == label_of_code).all() else None
 
 
-@remembered
+@cached_per_constellation
 def geometry(c: Constellation) -> Geometry:
     """Reduce `c` to its signal space, and fit a grid and a ring to it there."""
     origin = (c.coordinates.min(axis=0) + c.coordinates.max(axis=0)) / 2

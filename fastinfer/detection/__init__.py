@@ -5,7 +5,7 @@ or one value per sample. `z` has one sample a row, shaped like a row of ``c.poin
 """
 
 from fastinfer import _stored
-from fastinfer.detection._bayes import bayes_decide
+from fastinfer.detection._bayes_risk import bayes_decide
 from fastinfer.detection._hard import detect
 from fastinfer.detection._minimax import Minimax, minimax
 from fastinfer.detection._soft import llr, posterior_mean, posteriors

@@ -9,7 +9,7 @@ from fastinfer._kernels.detection.search import search
 from fastinfer._kernels.detection.slicer import UNDECIDED, slice_samples
 from fastinfer._kernels.detection.statistics import LANES
 from fastinfer.constellations import Constellation
-from fastinfer.detection._bayes import best_decisions, utilities_of
+from fastinfer.detection._bayes_risk import best_decisions, utilities_of
 from fastinfer.detection._blocks import EXP_WORK, MULTIPLY_ADDS_PER_METRIC
 from fastinfer.detection._receiver import Slicer
 from fastinfer.detection._short_blocks import try_slicing

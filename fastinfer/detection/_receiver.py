@@ -10,7 +10,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels.detection import slicer
 from fastinfer._kernels.detection.posteriors import MAX_PRIOR_SPAN
 from fastinfer.constellations import Constellation
-from fastinfer.constellations.constellation import remembered
+from fastinfer.constellations.constellation import cached_per_constellation
 from fastinfer.constellations.geometry import Grid, Ring, geometry, plane_table
 
 # Correlating loses (extent / d_min)^2 of the precision, so ten of 16 digits at this ratio.
@@ -186,4 +186,4 @@ class Receiver:
         return plane_table(levels, penalties - penalties.min()), columns[varies]
 
 
-receiver_of = remembered(Receiver)
+receiver_of = cached_per_constellation(Receiver)

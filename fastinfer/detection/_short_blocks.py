@@ -11,7 +11,7 @@ from fastinfer._kernels.detection.slicer import slice_samples
 from fastinfer._kernels.detection.statistics import LANES
 from fastinfer._parallel import MAX_WORKERS
 from fastinfer.constellations import Constellation
-from fastinfer.constellations.constellation import remembered
+from fastinfer.constellations.constellation import cached_per_constellation
 from fastinfer.detection._receiver import receiver_of
 
 BoundSlicer: TypeAlias = tuple[Callable[..., bool], tuple[Any, ...]]  # a kernel, and its parameters
@@ -52,7 +52,7 @@ def try_slicing(c: Constellation, z: Array, n0: Any, rule: Any, workers: Any) ->
     return out[:count].copy() if count < LANES else out
 
 
-@remembered
+@cached_per_constellation
 def _bound_slicers(_: Constellation) -> dict[tuple[Any, str], BoundSlicer]:
     """Return the constellation's cache of slicers, by the samples' dtype and the rule."""
     return {}

@@ -7,7 +7,7 @@ from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._numerics.linalg import qr
 from fastinfer.constellations import Constellation
-from fastinfer.constellations.constellation import remembered
+from fastinfer.constellations.constellation import cached_per_constellation
 from fastinfer.constellations.geometry import geometry
 from fastinfer.detection._blocks import MULTIPLY_ADDS_PER_METRIC, in_blocks
 from fastinfer.detection.samples import as_rows, coordinates, unscanned_array
@@ -74,7 +74,7 @@ def sufficient_statistics(c: Constellation, z: ArrayLike) -> Array:
     return out
 
 
-@remembered
+@cached_per_constellation
 def _basis(c: Constellation) -> Array | None:
     """Return orthonormal columns that span the differences, or None if the axes already do."""
     differences = c.coordinates[1:] - c.coordinates[0]

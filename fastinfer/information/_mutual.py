@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _parallel
 from fastinfer._checks import Array
-from fastinfer.constellations.constellation import Constellation, distances
+from fastinfer.constellations.constellation import Constellation, distance_blocks
 from fastinfer.constellations.geometry import geometry
 from fastinfer.constellations.snr import resolve
 
@@ -69,7 +69,7 @@ def _method(c: Constellation, points: Array) -> Callable[[float], float]:
     if c.equiprobable and 3 < size <= 2 * points.shape[1]:
         nearest = sum(
             int((np.abs(block / c.min_distance - 1) < 1e-10).sum())
-            for _, block in distances(points)
+            for _, block in distance_blocks(points)
         )
         height = c.min_distance / math.sqrt(2)
         if nearest == size * (size - 1):

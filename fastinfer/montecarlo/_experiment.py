@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from fastinfer.constellations import Constellation
-from fastinfer.constellations.constellation import require_resolved
+from fastinfer.constellations.constellation import require_distinguishable
 from fastinfer.montecarlo._channels import Channel, Rician
 from fastinfer.montecarlo._direct import DirectSampler
 from fastinfer.montecarlo._importance import MAX_POINTS_IN_SPACE, ImportancePlan, ImportanceSampler
@@ -34,7 +34,7 @@ class Request(NamedTuple):
 
 class Experiment:
     def __init__(self, c: Constellation, request: Request, seed: int) -> None:
-        require_resolved(c)
+        require_distinguishable(c)
         self._c, self._request, self._seed = c, request, seed
         self._importance = ImportancePlan(c, request.rule)
         if request.method == "importance" and not self._importance.possible:

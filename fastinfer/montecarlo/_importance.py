@@ -11,7 +11,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels.montecarlo import importance
 from fastinfer.constellations import Constellation
 from fastinfer.constellations.cells import cells
-from fastinfer.constellations.constellation import distances
+from fastinfer.constellations.constellation import distance_blocks
 from fastinfer.constellations.geometry import Geometry, geometry
 from fastinfer.montecarlo._sampler import Sampler
 from fastinfer.montecarlo._tally import Estimate, Tally
@@ -95,7 +95,9 @@ class ImportancePlan:
             others = ~np.eye(size, dtype=bool)
             starts = np.arange(size + 1) * (size - 1)
             rivals = np.broadcast_to(np.arange(size, dtype=np.int32), others.shape)[others]
-            apart = np.concatenate([block[others[rows]] for rows, block in distances(self.points)])
+            apart = np.concatenate(
+                [block[others[rows]] for rows, block in distance_blocks(self.points)]
+            )
         else:
             regular = None if self.penalties.any() else _regular_neighbours(self._shape)
             starts, rivals = regular or cells(self.points, sigma**2 * self.penalties)[:2]

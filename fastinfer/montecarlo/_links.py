@@ -12,7 +12,7 @@ from fastinfer._kernels.montecarlo import link as sources
 from fastinfer._kernels.montecarlo import rules
 from fastinfer._kernels.montecarlo.link import Link
 from fastinfer.constellations import Constellation
-from fastinfer.constellations.constellation import remembered
+from fastinfer.constellations.constellation import cached_per_constellation
 from fastinfer.constellations.geometry import geometry, gray_mask, plane_table
 from fastinfer.montecarlo._channels import Rician
 
@@ -139,7 +139,7 @@ class Links:
         return np.insert(terms, 2 * (counts.cumsum() - counts), counts)
 
 
-@remembered
+@cached_per_constellation
 def _gray_mask(c: Constellation) -> int | None:
     shape = geometry(c)
     regular = shape.grid or shape.ring

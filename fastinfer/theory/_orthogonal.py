@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from fastinfer._checks import Array
-from fastinfer.constellations.constellation import Constellation, distances
+from fastinfer.constellations.constellation import Constellation, distance_blocks
 
 _TOLERANCE = 1e-6  # relative, in a squared distance; admits points stored in single precision
 _MAX_MEAN = 1e3  # of x; every rate is zero long before, and the cap keeps its square finite
@@ -64,7 +64,7 @@ def _spacing_and_opposites(c: Constellation) -> tuple[float, Array] | None:
     spacing = np.linalg.norm(c.coordinates[1:] - c.coordinates[0], axis=1).min()
     opposites_by_block = []
     distance_sum = 0.0
-    for _, block in distances(c.coordinates):
+    for _, block in distance_blocks(c.coordinates):
         squares = np.square(block / spacing)
         multiples = np.rint(squares)
         if (np.abs(squares - multiples) > _TOLERANCE).any() or (multiples > 2).any():

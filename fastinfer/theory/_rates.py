@@ -7,8 +7,8 @@ from fastinfer._checks import Array
 from fastinfer._results import Result
 from fastinfer.constellations import Constellation
 from fastinfer.constellations import snr as _snr
-from fastinfer.constellations.constellation import require_resolved
-from fastinfer.constellations.geometry import EXACT_SHAPE, geometry
+from fastinfer.constellations.constellation import require_distinguishable
+from fastinfer.constellations.geometry import EXACT_FIT_ERROR, geometry
 from fastinfer.theory import _orthogonal, _planar, _union_bound
 
 
@@ -110,7 +110,7 @@ def error_rates(
     0.0614397 0.0204820
     """
     snr = _snr.resolve(c, ebn0_db, esn0_db)
-    require_resolved(c)
+    require_distinguishable(c)
     rates = _errors_per_symbol(c, snr.sigma)
     if rates is None:
         raise ValueError(
@@ -127,11 +127,11 @@ def _errors_per_symbol(c: Constellation, sigmas: Array) -> Array | None:
     space = geometry(c)
     if space.rank > 2:
         return _orthogonal.rates(c, sigmas)
-    if space.grid and space.grid.error < EXACT_SHAPE:
+    if space.grid and space.grid.error < EXACT_FIT_ERROR:
         rates = _planar.grid_rates(space.grid, c.priors, sigmas)
         if rates is not None:
             return rates
-    if space.ring and space.ring.error < EXACT_SHAPE and c.equiprobable:
+    if space.ring and space.ring.error < EXACT_FIT_ERROR and c.equiprobable:
         return _planar.ring_rates(space.ring, sigmas)
     return _planar.polygon_rates(space.points, c.priors, np.arange(len(c)), sigmas)
 

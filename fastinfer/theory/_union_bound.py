@@ -6,8 +6,8 @@ import numpy as np
 from scipy import special
 
 from fastinfer._checks import Array
-from fastinfer.constellations.constellation import Constellation, distances
-from fastinfer.constellations.geometry import EXACT_SHAPE, geometry
+from fastinfer.constellations.constellation import Constellation, distance_blocks
+from fastinfer.constellations.geometry import EXACT_FIT_ERROR, geometry
 
 # A rival hypot(a, 10) sigmas away is e^-50 times as likely as one a sigmas away, and is left out.
 _NEGLIGIBLE_SIGMAS = 10
@@ -40,7 +40,7 @@ def _distance_spectra(c: Constellation) -> Iterator[tuple[Array, Array, Array]]:
     """
     size = len(c)
     space = geometry(c) if c.coordinates.shape[1] <= 2 else None
-    if space and space.grid and space.grid.error < EXACT_SHAPE:
+    if space and space.grid and space.grid.error < EXACT_FIT_ERROR:
         rows, columns = space.grid.labels.shape
         row_shifts, column_shifts = np.mgrid[1 - rows : rows, 1 - columns : columns].reshape(2, -1)
         displacements = np.column_stack([column_shifts, row_shifts]) @ space.grid.steps
@@ -48,12 +48,12 @@ def _distance_spectra(c: Constellation) -> Iterator[tuple[Array, Array, Array]]:
         multiplicities = (rows - abs(row_shifts)) * (columns - abs(column_shifts))
         order = lengths.argsort()[1:]  # without the shift of zero
         yield np.full(size, lengths[order[0]]), lengths[order], multiplicities[order]
-    elif space and space.ring and space.ring.error < EXACT_SHAPE:
+    elif space and space.ring and space.ring.error < EXACT_FIT_ERROR:
         turns = np.arange(2, size + 1) // 2 / size  # 1, 1, 2, 2, ... positions either way
         chords = 2 * abs(space.ring.first) * np.sin(np.pi * turns)
         yield np.full(size, chords[0]), chords, np.full(size - 1, size)
     else:
-        for _, block in distances(c.coordinates):
+        for _, block in distance_blocks(c.coordinates):
             nearest = block.min(axis=1, where=block > 0, initial=np.inf)
             spectrum, multiplicities = np.unique(block, return_counts=True)
             yield nearest, spectrum[1:], multiplicities[1:]  # without the diagonal's zeros
@@ -63,7 +63,7 @@ def _unequal_priors(c: Constellation, sigmas: Array) -> tuple[Array, Array]:
     """Sum Q(margin) over pairs, where margin = d / (2 sigma) + (sigma / d) ln(p_i / p_j)."""
     lower, upper = np.zeros((2, len(sigmas)))
     log_priors = np.log(c.priors)
-    for sent, block in distances(c.coordinates):
+    for sent, block in distance_blocks(c.coordinates):
         priors = c.priors[sent]
         block[block == 0] = np.inf  # a signal is not its own rival
         half_distances = block / 2

@@ -5,11 +5,12 @@ import functools
 from typing import Any
 
 import numpy as np
-from numba.extending import get_cython_function_address
 
 
 @functools.cache
 def _routine(name: str, argument_count: int) -> Any:
+    from numba.extending import get_cython_function_address  # slow to import, and seldom needed
+
     signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * argument_count)
     return signature(get_cython_function_address("scipy.linalg.cython_lapack", name))
 
