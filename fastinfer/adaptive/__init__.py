@@ -2,7 +2,7 @@
 
 from fastinfer import _stored
 from fastinfer.adaptive._curve import LearningCurve, learning_curve
-from fastinfer.adaptive._echo import EchoCanceller
+from fastinfer.adaptive.echo import EchoCanceller
 from fastinfer.adaptive._equalizer import Equalizer
 from fastinfer.adaptive._filters import LMS, NLMS, RLS
 

@@ -45,18 +45,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     # Imported here, so that the other commands and --help do not wait for it.
-    from fastinfer.adaptive import _echo
+    from fastinfer.adaptive import echo
 
     inputs = arguments.far, arguments.mic
-    _checks.number(arguments.tail_ms, "--tail-ms", above=0, at_most=_echo.MAX_TAIL_MS)
+    _checks.number(arguments.tail_ms, "--tail-ms", above=0, at_most=echo.MAX_TAIL_MS)
     _outputs.check_output(arguments.out, "OUT", _FORMATS, inputs)
     if arguments.plot:
         _outputs.check_plot(arguments.plot, [*inputs, arguments.out])
     with (
-        _open(arguments.far, _echo.MAX_INPUTS) as far,
+        _open(arguments.far, echo.MAX_INPUTS) as far,
         _open(arguments.mic, MAX_MICROPHONES) as mic,
     ):
-        rate, (low, high) = mic.samplerate, _echo.SAMPLE_RATES
+        rate, (low, high) = mic.samplerate, echo.SAMPLE_RATES
         if far.samplerate != rate:
             raise ValueError(
                 f"the sample rates differ: {far.name} has {far.samplerate} Hz and {mic.name} has "
@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
         if not low <= rate <= high:
             raise ValueError(f"{mic.name}: the sample rate must be {low} to {high} Hz, not {rate}")
         cancellers = [
-            _echo.EchoCanceller(rate, tail_ms=arguments.tail_ms, inputs=far.channels).compile()
+            echo.EchoCanceller(rate, tail_ms=arguments.tail_ms, inputs=far.channels).compile()
             for _ in range(mic.channels)
         ]
         meter, start = _Meter(), time.perf_counter()

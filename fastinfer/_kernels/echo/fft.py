@@ -1,0 +1,120 @@
+"""An odd-frequency real FFT that kernels can call, made for convolution.
+
+A row of 2B real numbers is the polynomial x(t). Its spectrum holds x(r) for the B roots of
+r^B = i; the other roots of r^2B = -1 give the conjugates. These are the frequencies halfway
+between those of the usual DFT, so no bin is special. A product of spectra is a negacyclic
+convolution, whose wrapped part changes sign; overlap-save discards that part anyway.
+
+Modulo t^B - i the row is the complex vector (first half) + i (second half), and a spectrum is
+packed in the same way. Each radix-2 stage splits t^2n - c^2 into t^n - c and t^n + c. It reads the
+two halves of its input and interleaves the results (the constant geometry of Pease, 1968), so all
+stages are one loop. The bins come out in the order of `frequencies`.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.shuffle import evens, odds, zip_high, zip_low
+from fastinfer._kernels.core.simd import fma, lanes, load, store
+
+
+def _angles(bins: int) -> list[NDArray[np.float64]]:
+    """Return the angles of c in the factors t^n - c, before each stage and after the last."""
+    stages = [np.array([np.pi / 2])]
+    while len(stages[-1]) < bins:
+        stages.append((stages[-1][:, None] / 2 + [0, np.pi]).ravel())
+    return stages
+
+
+def frequencies(bins: int) -> NDArray[np.float64]:
+    """Return the frequency of each bin, in radians a sample between -pi and pi."""
+    return np.pi - (_angles(bins)[-1] + np.pi) % (2 * np.pi)
+
+
+def rising_order(bins: int) -> NDArray[np.intp]:
+    """Return the bins sorted by the magnitude of their frequency."""
+    return np.argsort(abs(frequencies(bins)))
+
+
+def unpack(packed: NDArray[np.float32]) -> NDArray[np.complex64]:
+    """Turn (..., 2B) spectra into (..., B) complex ones at rising positive frequencies."""
+    real, imaginary = np.split(packed, 2, axis=-1)
+    bins = real.shape[-1]
+    spectra = real + 1j * np.where(frequencies(bins) < 0, -imaginary, imaginary)
+    return np.asarray(spectra[..., rising_order(bins)], np.complex64)
+
+
+def pack(spectra: NDArray[np.complex64]) -> NDArray[np.float32]:
+    """Undo `unpack`."""
+    bins = spectra.shape[-1]
+    spectra = spectra[..., np.argsort(rising_order(bins))]
+    imaginary = np.where(frequencies(bins) < 0, -spectra.imag, spectra.imag)
+    return np.concatenate([spectra.real, imaginary], axis=-1)
+
+
+def first_halves(packed: NDArray[Any]) -> NDArray[np.float64]:
+    """Return the first B samples of the rows that have these spectra. For use outside kernels."""
+    real, imaginary = np.split(packed, 2, axis=-1)
+    bins = real.shape[-1]
+    by_angle = np.argsort(_angles(bins)[-1])
+    twiddles = np.exp(-0.5j * np.pi * np.arange(bins) / bins) / bins
+    return (np.fft.fft((real + 1j * imaginary)[..., by_angle]) * twiddles).real
+
+
+def make_plan(bins: int) -> NDArray[np.float64]:
+    """Return, flat, two rows of scratch and then each stage's B / 2 cosines and B / 2 sines."""
+    angles = np.array([np.resize(stage / 2, bins // 2) for stage in _angles(bins)[:-1]])
+    return np.append(np.zeros(4 * bins), np.hstack([np.cos(angles), np.sin(angles)]))
+
+
+@borrowing
+def forward(
+    plan: NDArray[np.float32], source: NDArray[np.float32], target: NDArray[np.float32]
+) -> None:
+    """Put the spectrum of the (2B,) row `source` in the row `target`, which may be the same."""
+    bins, width = len(source) >> 1, lanes(source)
+    half = bins >> 1
+    first_stage, last_stage = 4 * bins, len(plan) - bins  # where their twiddles start
+    scratch = 0  # the stages write to the plan's two rows by turns
+    for stage in range(first_stage, len(plan), bins):
+        out = target if stage == last_stage else plan[scratch:]
+        for k in range(0, half, width):
+            cr, ci = load(plan, stage + k), load(plan, stage + half + k)
+            ar, br = load(source, k), load(source, half + k)
+            ai, bi = load(source, bins + k), load(source, bins + half + k)
+            plus_re = fma(cr, br, fma(-ci, bi, ar))  # a + c b
+            plus_im = fma(cr, bi, fma(ci, br, ai))
+            minus_re, minus_im = fma(ar, 2, -plus_re), fma(ai, 2, -plus_im)  # a - c b
+            store(out, 2 * k, zip_low(plus_re, minus_re))
+            store(out, 2 * k + width, zip_high(plus_re, minus_re))
+            store(out, bins + 2 * k, zip_low(plus_im, minus_im))
+            store(out, bins + 2 * k + width, zip_high(plus_im, minus_im))
+        source, scratch = out, 2 * bins - scratch
+
+
+@borrowing
+def inverse(
+    plan: NDArray[np.float32], source: NDArray[np.float32], target: NDArray[np.float32]
+) -> None:
+    """Undo `forward`, stage by stage, but for a factor: the result is B times the row."""
+    bins, width = len(source) >> 1, lanes(source)
+    half = bins >> 1
+    first_stage, last_stage = 4 * bins, len(plan) - bins
+    scratch = 0
+    for stage in range(last_stage, first_stage - 1, -bins):
+        out = target if stage == first_stage else plan[scratch:]
+        for k in range(0, half, width):
+            cr, ci = load(plan, stage + k), load(plan, stage + half + k)
+            re0, re1 = load(source, 2 * k), load(source, 2 * k + width)
+            im0, im1 = load(source, bins + 2 * k), load(source, bins + 2 * k + width)
+            plus_re, minus_re = evens(re0, re1), odds(re0, re1)
+            plus_im, minus_im = evens(im0, im1), odds(im0, im1)
+            dr, di = plus_re - minus_re, plus_im - minus_im  # 2 c b
+            store(out, k, plus_re + minus_re)  # 2 a
+            store(out, bins + k, plus_im + minus_im)
+            store(out, half + k, fma(dr, cr, di * ci))  # 2 b
+            store(out, bins + half + k, fma(di, cr, -(dr * ci)))
+        source, scratch = out, 2 * bins - scratch

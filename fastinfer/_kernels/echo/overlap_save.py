@@ -1,0 +1,124 @@
+"""Partitioned overlap-save filtering (Soo and Pang, 1990), and its gradient constraint.
+
+Partitions 1 to P - 1 need only past blocks, so their echo is ready when a block starts. Partition
+0 is convolved in the time domain as the samples arrive. So the canceller adds no delay.
+"""
+
+import numpy as np
+
+from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.simd import fma, lanes, load, splat, store
+from fastinfer._kernels.echo import fft
+from fastinfer._kernels.echo.state import (
+    ECHO_ESTIMATE,
+    ECHO_SPECTRUM,
+    FAR,
+    FAST,
+    RESIDUAL_PSD,
+    SLOW,
+    TABLES,
+    TAIL_ECHO,
+    VARIANCE,
+    WEIGHTS,
+    KernelState,
+    Pair,
+    Row,
+    block_size,
+    head_taps,
+    load_pair,
+    ring_row,
+    store_pair,
+)
+
+
+@borrowing
+def estimate_echo(state: KernelState, start: int, stop: int) -> None:
+    """Fill both filters' `ECHO_ESTIMATE` for samples `start` to `stop` of this block."""
+    rows, size, inputs = state.rows, block_size(state), state.scalars.inputs
+    width = lanes(rows)
+    step = 2 * width  # two vectors at a time, whose sums the processor overlaps
+    for n in range(start & -step, stop, step):
+        slow_tail, fast_tail = rows[TAIL_ECHO + SLOW][size:], rows[TAIL_ECHO + FAST][size:]
+        slow0, slow1 = load(slow_tail, n) * (1 / size), load(slow_tail, n + width) * (1 / size)
+        fast0, fast1 = load(fast_tail, n) * (1 / size), load(fast_tail, n + width) * (1 / size)
+        for speaker in range(inputs):
+            far, taps = rows[FAR + speaker], rows[head_taps(inputs, speaker)]
+            for lag in range(size):
+                x0, x1 = load(far, size + n - lag), load(far, size + n + width - lag)
+                # An unsigned index spares Numba's test for a negative one.
+                slow_tap, fast_tap = taps[np.uint64(lag)], taps[np.uint64(size + lag)]
+                slow0, slow1 = fma(x0, slow_tap, slow0), fma(x1, slow_tap, slow1)
+                fast0, fast1 = fma(x0, fast_tap, fast0), fma(x1, fast_tap, fast1)
+        store_pair(rows[ECHO_ESTIMATE], n, slow0, fast0)
+        store_pair(rows[ECHO_ESTIMATE], n + width, slow1, fast1)
+
+
+@borrowing
+def add_entries(state: KernelState, start: int, stop: int) -> None:
+    """Add entries `start` to `stop` of both filters to `ECHO_SPECTRUM` and `RESIDUAL_PSD`."""
+    _, _, rows, far_spectra, filters = state
+    for entry in range(start, stop):
+        for k in range(0, block_size(state), lanes(rows)):
+            x = load_pair(far_spectra[ring_row(state, entry)], k)
+            add_echo(rows[ECHO_SPECTRUM + SLOW], k, x, load_pair(filters[entry, WEIGHTS + SLOW], k))
+            add_echo(rows[ECHO_SPECTRUM + FAST], k, x, load_pair(filters[entry, WEIGHTS + FAST], k))
+            add_residual(rows[RESIDUAL_PSD], k, x, load_pair(filters[entry, VARIANCE], k))
+
+
+@borrowing
+def add_echo(echo_spectrum: Row, k: int, x: Pair, w: Pair) -> None:
+    """Y += X W, for a vector of bins from k on."""
+    (xr, xi), (wr, wi) = x, w
+    yr, yi = load_pair(echo_spectrum, k)
+    store_pair(echo_spectrum, k, fma(xr, wr, fma(-xi, wi, yr)), fma(xr, wi, fma(xi, wr, yi)))
+
+
+@borrowing
+def add_residual(residual_psd: Row, k: int, x: Pair, variances: Pair) -> None:
+    """Add V |X|^2 of both filters, for a vector of bins from k on."""
+    xr, xi = x
+    power = fma(xr, xr, xi * xi)
+    slow, fast = load_pair(residual_psd, k)
+    store_pair(residual_psd, k, fma(variances[SLOW], power, slow), fma(variances[FAST], power, fast))
+
+
+@borrowing
+def constrain(state: KernelState, which: int, all_partitions: bool) -> None:
+    """Cut partition 0 of a filter, or all partitions, to B taps, and renew its `head_taps`."""
+    scalars, fft_plan, rows, _, filters = state
+    size, inputs, zero = block_size(state), scalars.inputs, splat(np.float32(0))
+    entries = len(filters) if all_partitions else inputs
+    for entry in range(entries):
+        weights = filters[entry, WEIGHTS + which]
+        fft.inverse(fft_plan, weights, weights)
+    if all_partitions:
+        _fold_aliased_taps(state, which)
+    for entry in range(entries):
+        weights = filters[entry, WEIGHTS + which]
+        for n in range(0, size, lanes(rows)):
+            taps = load(weights, n) * (1 / size)
+            store_pair(weights, n, taps, zero)
+            if entry < inputs:
+                store(rows[head_taps(inputs, entry)], which * size + n, taps)
+        fft.forward(fft_plan, weights, weights)
+
+
+@borrowing
+def _fold_aliased_taps(state: KernelState, which: int) -> None:
+    """Hand taps B to 2B - 1 of each partition, now in the time domain, to its neighbours.
+
+    Unconstrained updates fill tap B + n. It acts at that lag on B - n samples of a block, and at
+    lag n - B, negated, on the other n. Moving it in those shares keeps the mean response, and lets
+    a drifting path cross from one partition to the next.
+    """
+    scalars, _, rows, _, filters = state
+    size, inputs, row = block_size(state), scalars.inputs, WEIGHTS + which
+    for entry in range(len(filters)):
+        earlier, later = entry - inputs, entry + inputs
+        for n in range(0, size, lanes(rows)):
+            taps, ramp = load(filters[entry, row], n), load(rows[TABLES], size + n)
+            if earlier >= 0:
+                taps = fma(load(filters[earlier, row], size + n), 1 - ramp, taps)
+            if later < len(filters):
+                taps = fma(load(filters[later, row], size + n), -ramp, taps)
+            store(filters[entry, row], n, taps)
