@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 from fastinfer import plot
-from fastinfer._kernels.echo import stream
 from fastinfer.adaptive import EchoCanceller
 from fastinfer.reference import echo as reference
 
@@ -42,22 +41,13 @@ def test_no_split_moves_a_bit(call, dtype):
         np.testing.assert_array_equal(in_blocks(EchoCanceller(16_000), far, mic, cuts), whole)
 
 
-def test_a_call_longer_than_a_slice_is_the_same_and_can_be_interrupted(call, monkeypatch):
+def test_a_long_call_is_the_same_as_short_ones_and_ctrl_c_leaves_no_trace(call, stops_on_ctrl_c):
     far, mic = call
-    whole, sliced = EchoCanceller(16_000), EchoCanceller(16_000)
-    sliced._slice = 1000
-    kernel, calls = stream.canceller(mic.dtype), iter(range(99))
-
-    def interrupted(*arguments):
-        if next(calls) == 30:
-            raise KeyboardInterrupt
-        return kernel(*arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(stream, "canceller", lambda _: interrupted)
-        with pytest.raises(KeyboardInterrupt):
-            sliced.process(far, mic)
-    np.testing.assert_array_equal(sliced.process(far, mic), whole.process(far, mic))
+    interrupted = EchoCanceller(16_000, tail_ms=4000).compile()
+    long_far, long_mic = np.tile(far, 100), np.tile(mic, 100)
+    stops_on_ctrl_c(lambda: interrupted.process(long_far, long_mic))
+    expected = in_blocks(EchoCanceller(16_000, tail_ms=4000), far, mic, np.arange(0, len(mic), 160))
+    np.testing.assert_array_equal(interrupted.process(far, mic), expected)
 
 
 @pytest.mark.parametrize(
@@ -123,6 +113,34 @@ def test_copies_go_their_own_way_and_reset_starts_again(call, clone):
     aec.reset()
     assert not aec.weights.any()
     np.testing.assert_array_equal(aec.process(far[:20_001], mic[:20_001]), first)
+
+
+@pytest.mark.parametrize(("rate", "tail_ms", "inputs"), [(8_000, 3, 1), (48_000, 50, 3)])
+@pytest.mark.parametrize("cut", [0, 1, 12_800, 20_011, 21_500])
+def test_a_pickle_continues_exactly_from_any_sample(call, rate, tail_ms, inputs, cut):
+    far = np.column_stack([np.roll(call[0], 5000 * k) + k for k in range(inputs)])
+    mic = call[1].copy()
+    mic[21_000:22_000] = 0
+    aec = EchoCanceller(rate, tail_ms=tail_ms, inputs=inputs)
+    aec.process(far[:cut], mic[:cut])
+    aec.room = "kitchen"
+    pickled = pickle.dumps(aec)
+    assert b"_kernels" not in pickled
+    twin = pickle.loads(pickled)
+    assert (repr(twin), twin.room) == (repr(aec), "kitchen")
+    np.testing.assert_array_equal(
+        twin.process(far[cut:], mic[cut:]), aec.process(far[cut:], mic[cut:])
+    )
+
+
+def test_a_pickle_holds_spectra_at_rising_frequencies():
+    far = np.random.default_rng(0).normal(size=4000)
+    aec = EchoCanceller(8_000, tail_ms=16)
+    aec.process(far, np.roll(far, 3))
+    state = aec.__getstate__()["echo_canceller"]
+    taps = state["head_taps"]
+    expected = reference.spectrum(np.concatenate([taps, np.zeros_like(taps)], axis=-1))
+    np.testing.assert_allclose(state["weights"][:, 0], expected, atol=1e-5)
 
 
 def test_weights_have_a_column_for_each_loudspeaker():

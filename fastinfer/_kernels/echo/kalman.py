@@ -76,7 +76,9 @@ def prepare_update(state: KernelState) -> None:
     prior = scalars.drift_variance
     posterior = prior / (1 + tuning.DRIFT_INFORMATION_WEIGHT * prior * information)
     scalars.drift = min(max(scalars.drift + posterior * score, -tuning.MAX_DRIFT), tuning.MAX_DRIFT)
-    scalars.drift_variance = min(posterior + tuning.DRIFT_PROCESS_NOISE, tuning.DRIFT_PRIOR_VARIANCE)
+    scalars.drift_variance = min(
+        posterior + tuning.DRIFT_PROCESS_NOISE, tuning.DRIFT_PRIOR_VARIANCE
+    )
 
 
 @borrowing

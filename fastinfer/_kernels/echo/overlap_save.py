@@ -79,7 +79,9 @@ def add_residual(residual_psd: Row, k: int, x: Pair, variances: Pair) -> None:
     xr, xi = x
     power = fma(xr, xr, xi * xi)
     slow, fast = load_pair(residual_psd, k)
-    store_pair(residual_psd, k, fma(variances[SLOW], power, slow), fma(variances[FAST], power, fast))
+    store_pair(
+        residual_psd, k, fma(variances[SLOW], power, slow), fma(variances[FAST], power, fast)
+    )
 
 
 @borrowing
