@@ -15,9 +15,10 @@ from fastinfer.plot._axes import axes
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_LABELS = 64
-_MOST_SAMPLES = 200_000
-_PIXELS = 900
+_MAX_LABELS = 64
+_MAX_SAMPLES = 200_000
+_PIXELS = 900  # along the longer side of the regions' image
+_GOLDEN_ANGLE = 0.381966  # turns; steps of it keep successive hues far apart
 
 
 def constellation(
@@ -27,27 +28,49 @@ def constellation(
     labels: bool | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw the signals, each with an area that follows its prior, over any received samples `z`.
+    """Draw the signals, each with an area that follows its prior, over any received samples.
 
-    `labels` writes each signal's bits, or its index where M is not a power of two; by default up
-    to 64 signals are labelled. Signals with more than two coordinates must lie in a plane.
+    Parameters
+    ----------
+    c : Constellation
+        Signals with more than two coordinates must lie in a plane.
+    z : array_like, optional
+        Received samples, in the form that `detect` takes. Over 200,000 are thinned.
+    labels : bool, optional
+        Whether to write each signal's bits, or its index where M is not a power of two. By
+        default up to 64 signals are labelled.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> from fastinfer import plot
+    >>> from fastinfer.constellations import qam
+    >>> plot.constellation(qam(16), [0.3 + 0.3j, -1 + 0.2j]).get_xlabel()
+    'In-phase'
     """
     points = _in_plane(c, _checks.instance(c, "c", Constellation).points)
-    cloud = None if z is None else _in_plane(c, z)
+    samples = None if z is None else _in_plane(c, z)
     _checks.choice(labels, "labels", (None, True, False))
     ax = axes(ax)
-    if cloud is not None:
-        shown = cloud[:: len(cloud) // _MOST_SAMPLES + 1]
+    if samples is not None:
+        shown = samples[:: len(samples) // _MAX_SAMPLES + 1]
         alpha = float(np.clip(20 / np.sqrt(len(shown) + 1), 0.05, 0.7))
         ax.plot(*shown.T, ".", markersize=2.5, markeredgewidth=0, alpha=alpha, rasterized=True)
     area = min(36, 3000 / len(c)) * np.maximum(c.priors / c.priors.max(), 0.1)
     ax.scatter(points[:, 0], points[:, 1], s=area, color="0.1", linewidths=0, zorder=3)
-    if labels or (labels is None and len(c) <= _MOST_LABELS):
-        bits, size = c.bits_per_symbol, 9 if len(c) <= 16 else 6
+    if labels or (labels is None and len(c) <= _MAX_LABELS):
+        bits = c.bits_per_symbol
+        size = 9 if len(c) <= 16 else 6
         for index, (x, y) in enumerate(points):
             text = f"{index:0{bits}b}" if bits else str(index)
             ax.annotate(text, (x, y), (0, 5), textcoords="offset points", ha="center", size=size)
-    left, right, bottom, top = _window(c, points, cloud)
+    left, right, bottom, top = _axis_limits(c, points, samples)
     names = ("In-phase", "Quadrature") if c.points.ndim == 1 else ("Coordinate 1", "Coordinate 2")
     ax.set(xlim=(left, right), ylim=(bottom, top), xlabel=names[0], ylabel=names[1], aspect="equal")
     return ax
@@ -65,31 +88,67 @@ def decision_regions(
 ) -> "Axes":
     """Draw `constellation` over the regions in which `detect` chooses each signal.
 
-    `n0` is needed where the regions depend on it: with `costs`, or under MAP with unequal priors.
+    Parameters
+    ----------
+    c : Constellation
+        Signals with more than two coordinates must lie in a plane.
+    n0 : float, optional
+        The noise density. It is needed where the regions depend on it: with `costs`, or under MAP
+        with unequal priors.
+    rule : {"map", "ml"}, default "map"
+        As for `fastinfer.detection.detect`.
+    costs : array_like, shape (M, M), optional
+        As for `fastinfer.detection.detect`.
+    z : array_like, optional
+        Received samples, in the form that `detect` takes. Over 200,000 are thinned.
+    labels : bool, optional
+        Whether to write each signal's bits, or its index where M is not a power of two. By
+        default up to 64 signals are labelled.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> from fastinfer import plot
+    >>> from fastinfer.constellations import psk
+    >>> len(plot.decision_regions(psk(8)).images)
+    1
     """
     points = _in_plane(c, _checks.instance(c, "c", Constellation).points)
     if n0 is None and (costs is not None or (rule == "map" and not c.equiprobable)):
         raise ValueError("n0 is needed for the regions of unequal priors or of costs")
-    left, right, bottom, top = window = _window(c, points, None if z is None else _in_plane(c, z))
-    pitch = max(right - left, top - bottom) / _PIXELS
-    xs, ys = (
-        np.linspace(low, high, 2 * round((high - low) / pitch) + 1)[1::2]
-        for low, high in (window[:2], window[2:])
-    )
-    flat = Constellation(points.view(complex)[:, 0], priors=c.priors)
+    samples = None if z is None else _in_plane(c, z)
+    left, right, bottom, top = limits = _axis_limits(c, points, samples)
+    pixel_size = max(right - left, top - bottom) / _PIXELS
+    xs, ys = _pixel_centres(left, right, pixel_size), _pixel_centres(bottom, top, pixel_size)
+    planar = Constellation(points.view(complex)[:, 0], priors=c.priors)
     noise = 1.0 if n0 is None else _checks.number(n0, "n0", above=0)
-    chosen = detect(flat, (xs + 1j * ys[:, None]).ravel(), noise, rule=rule, costs=costs)
+    chosen = detect(planar, (xs + 1j * ys[:, None]).ravel(), noise, rule=rule, costs=costs)
     chosen = chosen.reshape(len(ys), len(xs))
     ax = constellation(c, z, labels=labels, ax=ax)
-
-    hues = np.arange(chosen.max() + 1)[:, None] * 0.381966 + np.arange(3) / 3  # the golden angle
-    image = (0.91 + 0.06 * np.cos(2 * np.pi * hues))[chosen]
-    for view, regions in (image, chosen), (image.swapaxes(0, 1), chosen.T):
-        border = regions[1:] != regions[:-1]
-        view[1:][border] = view[:-1][border] = 0.4
-    ax.imshow(image, extent=window, origin="lower", zorder=0)
+    ax.imshow(_region_image(chosen), extent=limits, origin="lower", zorder=0)
     ax.grid(False)
     return ax
+
+
+def _pixel_centres(low: float, high: float, pixel_size: float) -> Array:
+    edges_and_centres = np.linspace(low, high, 2 * round((high - low) / pixel_size) + 1)
+    return edges_and_centres[1::2]
+
+
+def _region_image(decisions: Array) -> Array:
+    """Return RGB pixels: a pale colour for each decision, and grey where two meet."""
+    hues = np.arange(decisions.max() + 1)[:, None] * _GOLDEN_ANGLE + np.arange(3) / 3
+    image: Array = (0.91 + 0.06 * np.cos(2 * np.pi * hues))[decisions]
+    for view, regions in (image, decisions), (image.swapaxes(0, 1), decisions.T):
+        border = regions[1:] != regions[:-1]
+        view[1:][border] = view[:-1][border] = 0.4
+    return image
 
 
 def _in_plane(c: Constellation, z: ArrayLike) -> Array:
@@ -104,13 +163,13 @@ def _in_plane(c: Constellation, z: ArrayLike) -> Array:
     return np.pad(flat, ((0, 0), (0, 2 - flat.shape[1])))
 
 
-def _window(
-    c: Constellation, points: Array, cloud: Array | None
+def _axis_limits(
+    c: Constellation, points: Array, samples: Array | None
 ) -> tuple[float, float, float, float]:
     """Return (left, right, bottom, top) around the signals and all but stray samples."""
     margin = max(0.75 * c.min_distance, 0.15 * np.ptp(points, axis=0).max())
     low, high = points.min(axis=0) - margin, points.max(axis=0) + margin
-    if cloud is not None and len(cloud):
-        low = np.minimum(low, np.quantile(cloud, 0.002, axis=0))
-        high = np.maximum(high, np.quantile(cloud, 0.998, axis=0))
+    if samples is not None and len(samples):
+        low = np.minimum(low, np.quantile(samples, 0.002, axis=0))
+        high = np.maximum(high, np.quantile(samples, 0.998, axis=0))
     return low[0], high[0], low[1], high[1]

@@ -31,10 +31,41 @@ def error_rates(
     ax: "Axes | None" = None,
     **style: Any,
 ) -> "Axes":
-    """Draw the "ser" or "ber" of `simulate` or of `theory.error_rates` on a logarithmic axis.
+    """Draw simulated or exact error rates against SNR, on a logarithmic axis.
 
-    Simulated points have their intervals as bars; one with no errors is an arrow down from its
-    upper limit. `exact` adds a line through them. `style` goes to Matplotlib.
+    Simulated points have their intervals as bars. One with no errors is an arrow down from its
+    upper limit.
+
+    Parameters
+    ----------
+    result : Simulation or ErrorRates
+        From `fastinfer.montecarlo.simulate` or `fastinfer.theory.error_rates`.
+    exact : ErrorRates, optional
+        Rates to draw as a line through the points.
+    rate : {"ser", "ber"}, default "ser"
+        Symbol or bit error rate.
+    snr : {"ebn0_db", "esn0_db"}, default "ebn0_db"
+        The horizontal axis.
+    label : str, optional
+        The curve's name in the legend.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+    **style
+        Properties of Matplotlib's `Line2D`, such as ``color``.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> from fastinfer import plot
+    >>> from fastinfer import theory
+    >>> from fastinfer.constellations import qam
+    >>> rates = theory.error_rates(qam(16), ebn0_db=range(13))
+    >>> plot.error_rates(rates, rate="ber", label="16-QAM").get_ylabel()
+    'Bit error rate'
     """
     _checks.choice(rate, "rate", ("ser", "ber"))
     _checks.choice(snr, "snr", ("ebn0_db", "esn0_db"))
@@ -44,7 +75,7 @@ def error_rates(
     ax = axes(ax)
     ax.set(yscale="log", xlabel=_AXIS_NAMES[snr], ylabel=_AXIS_NAMES[rate])
     ax.locator_params(axis="x", steps=[1, 2, 5, 10])
-    style = _spelled_out(style)
+    style = _expand_aliases(style)
     intervals = getattr(result, f"{rate}_interval", None)
     if intervals is not None:
         marks = {"marker": "o", "markersize": 4.5, "markerfacecolor": "white"}
@@ -55,18 +86,19 @@ def error_rates(
     if exact is not None:
         ax.plot(*_curve(exact, snr, rate), color=color, linewidth=1.2)
     if intervals is not None:
-        levels, seen = getattr(result, snr), getattr(result, rate) > 0
-        ax.vlines(levels[seen], *intervals[seen].T, color=color, linewidth=1, zorder=2.5)
-        bounded = ~seen & (result.method == "direct")  # type: ignore[union-attr]
+        snrs, has_errors = getattr(result, snr), getattr(result, rate) > 0
+        ax.vlines(snrs[has_errors], *intervals[has_errors].T, color=color, linewidth=1, zorder=2.5)
+        # Only direct counting gives an upper limit where it saw no errors.
+        upper_only = ~has_errors & (result.method == "direct")  # type: ignore[union-attr]
         ax.plot(
-            levels[bounded],
-            intervals[bounded, 1],
+            snrs[upper_only],
+            intervals[upper_only, 1],
             linestyle="none",
             marker=r"$\downarrow$",
             color=color,
         )
-        smallest = np.append(intervals[seen, 0], intervals[bounded, 1])
-        _limit(ax, smallest[smallest > 0])
+        smallest = np.append(intervals[has_errors, 0], intervals[upper_only, 1])
+        _set_rate_limits(ax, smallest[smallest > 0])
     if label:
         title = "Marks: simulated\nLines: exact" if exact else None
         ax.legend(
@@ -85,7 +117,7 @@ def _check_rates(result: Any, name: str, rate: str) -> None:
         )
 
 
-def _spelled_out(style: dict[str, Any]) -> dict[str, Any]:
+def _expand_aliases(style: dict[str, Any]) -> dict[str, Any]:
     """Turn `lw` into `linewidth` and so on, so that it replaces our default and does not clash."""
     from matplotlib import cbook, lines
 
@@ -98,8 +130,9 @@ def _curve(result: Any, snr: str, rate: str) -> tuple[Any, Any]:
     return getattr(result, snr)[order], np.where(values > 0, values, np.nan)
 
 
-def _limit(ax: "Axes", values: Any) -> None:
+def _set_rate_limits(ax: "Axes", values: Any) -> None:
     """Show the simulated points of every curve so far; an exact line may go far below them."""
     if len(values):
-        bottom = values.min() * min(values.min() ** 0.04, 0.7)
+        margin = min(values.min() ** 0.04, 0.7)  # 4% of the axis, or a factor of 0.7 if more
+        bottom = values.min() * margin
         ax.set_ylim(bottom if ax.get_autoscaley_on() else min(bottom, ax.get_ylim()[0]), 1)
