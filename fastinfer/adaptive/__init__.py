@@ -2,9 +2,9 @@
 
 from fastinfer import _stored
 from fastinfer.adaptive._curve import LearningCurve, learning_curve
-from fastinfer.adaptive.echo import EchoCanceller
 from fastinfer.adaptive._equalizer import Equalizer
 from fastinfer.adaptive._filters import LMS, NLMS, RLS
+from fastinfer.adaptive.echo import EchoCanceller
 
 __all__ = [
     "LMS",
