@@ -20,15 +20,17 @@ def _run(
     update: Callable[[Array, Array, Any], Array],
     weights: Array | None = None,
     adapt: Array | None = None,
-    inspect: Callable[[Array, Array, Any, bool], Array] = lambda w, *_: w,
+    before_output: Callable[[Array, Array, Any, bool], Array] = lambda w, *_: w,
 ) -> Run:
+    """Do y = w . v and w = update(w, v, e) for each sample. `before_output` may replace w."""
     dtype = np.result_type(x, d, np.float32)
     padded = np.concatenate([np.zeros((taps - 1, *x.shape[1:]), dtype), x])
     w = np.zeros(padded[:taps].size, dtype) if weights is None else weights.ravel()
     y = np.zeros(len(d), dtype)
     for n in range(len(d)):
-        v, adapting = padded[n : n + taps][::-1].ravel(), adapt is None or adapt[n]
-        w = inspect(w, v, d[n], adapting)
+        v = padded[n : n + taps][::-1].ravel()
+        adapting = adapt is None or adapt[n]
+        w = before_output(w, v, d[n], adapting)
         y[n] = w @ v
         if adapting:
             w = update(w, v, d[n] - y[n])
@@ -48,8 +50,9 @@ def lms(
     leakage: float = 0.0,
     sign: str | None = None,
     block: int = 1,
-    **start: Any,
+    **options: Any,
 ) -> Run:
+    """LMS: w <- (1 - leakage) w + step e conj(v), with the mean gradient of each block."""
     gradients = []
 
     def update(w: Array, v: Array, e: Any) -> Any:
@@ -61,7 +64,7 @@ def lms(
             gradients.clear()
         return w
 
-    return _run(x, d, taps, update, **start)
+    return _run(x, d, taps, update, **options)
 
 
 def nlms(
@@ -72,35 +75,39 @@ def nlms(
     *,
     eps: float | None = None,
     leakage: float = 0.0,
-    **start: Any,
+    **options: Any,
 ) -> Run:
-    floor, energy_peak, d_peak, d_recent = eps or 0.0, 0.0, 0.0, 0.0
-    start_power = 0 if start.get("weights") is None else np.sum(abs(start["weights"]) ** 2)
+    """Normalised LMS: w <- (1 - leakage) w + step e conj(v) / (eps + |v|^2)."""
+    regulariser = eps or 0.0
+    energy_peak = d_peak = d_recent = 0.0
+    start_power = 0 if options.get("weights") is None else np.sum(abs(options["weights"]) ** 2)
 
-    def guard(w: Array, v: Array, desired: Any, adapting: bool) -> Array:
-        nonlocal floor, energy_peak, d_peak, d_recent
+    def follow_levels(w: Array, v: Array, desired: Any, adapting: bool) -> Array:
+        """Take eps from decaying peaks of |v|^2 and |d|^2; clear w if its output runs away."""
+        nonlocal regulariser, energy_peak, d_peak, d_recent
         energy, power = float(np.vdot(v, v).real), float(abs(desired)) ** 2
         slow = 1 - 2**-16 if energy else 1
-        energy_peak, d_peak = max(energy_peak * slow, energy), max(d_peak * slow, power)
+        energy_peak = max(energy_peak * slow, energy)
+        d_peak = max(d_peak * slow, power)
         d_recent = max(d_recent * (1 - 1 / (4 * taps + 256)), power)
-        floor = float(np.float32(0.01)) * energy_peak
-        floor *= min(1000 * d_recent / d_peak, 1) if d_peak else 1
+        regulariser = float(np.float32(0.01)) * energy_peak
+        regulariser *= min(1000 * d_recent / d_peak, 1) if d_peak else 1
         runaway = adapting and abs(w @ v) ** 2 > 16 * (d_peak + start_power * energy)
         return 0 * w if runaway else w
 
     def update(w: Array, v: Array, e: Any) -> Any:
-        energy = np.vdot(v, v).real + floor
+        energy = np.vdot(v, v).real + regulariser
         return (1 - leakage) * w + (step * e / energy * v.conj() if energy else 0)
 
     if eps is None:
-        start["inspect"] = guard
-    return _run(x, d, taps, update, **start)
+        options["before_output"] = follow_levels
+    return _run(x, d, taps, update, **options)
 
 
 def rls(
-    x: Array, d: Array, taps: int, forgetting: float = 0.999, *, delta: float, **start: Any
+    x: Array, d: Array, taps: int, forgetting: float = 0.999, *, delta: float, **options: Any
 ) -> Run:
-    """Without the bound on P, so this one does wind up."""
+    """Exponentially weighted RLS from P = I / delta. It has no bound on P, so it winds up."""
     p: Array = np.eye(taps * x[0].size, dtype=np.result_type(x, d, np.float32)) / delta
 
     def update(w: Array, v: Array, e: Any) -> Any:
@@ -109,7 +116,7 @@ def rls(
         p = (p - np.outer(k, v @ p)) / forgetting
         return w + k * e
 
-    return _run(x, d, taps, update, **start)
+    return _run(x, d, taps, update, **options)
 
 
 def learning_curve(

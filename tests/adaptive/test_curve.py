@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
 from fastinfer import plot
-from fastinfer.adaptive import LMS, NLMS, RLS, _curve, learning_curve
+from fastinfer.adaptive import LMS, NLMS, RLS, learning_curve
 from fastinfer.estimation import wiener_from_data
 from fastinfer.reference import adaptive as reference
 from fastinfer.reference.montecarlo import gaussian_pair, philox
@@ -125,12 +125,17 @@ def test_each_run_is_the_twin_on_the_seeded_stream(taps, runs):
     assert_allclose(curve.weights, np.mean(weights, axis=0), atol=1e-5)
 
 
-def test_slices_and_waves_of_work_change_nothing(monkeypatch):
-    options = {"runs": 70, "coloring": COLORING}
-    whole = curve_of(LMS(8, 0.02), **options)
-    monkeypatch.setattr(_curve, "_SPAN", 22)
-    monkeypatch.setattr(_curve, "_WAVE", 2)
-    assert_allclose(curve_of(LMS(8, 0.02), **options).mse, whole.mse, rtol=1e-12)
+def test_a_long_curve_joins_up_where_the_work_is_cut():
+    """The work is cut at 65,536 samples or sooner. A lost delay line or weight would show."""
+    curve = curve_of(LMS(8, 0.02), samples=70_000, runs=32, snr_db=200, coloring=([1, 0.5], [1]))
+    assert curve.mse[20_000:].max() < 100 * curve.mmse
+
+
+def test_each_batch_of_runs_has_its_own_draws():
+    """A batch holds 4,096 runs at most, so these are one batch and two."""
+    one, two = (curve_of(LMS(8, 0.02), samples=20, runs=runs) for runs in (4096, 8192))
+    assert 0.1 < abs((two.mse - one.mse) / one.stderr).max() < 5
+    assert_allclose(two.stderr, one.stderr / 2**0.5, rtol=0.2)
 
 
 def test_matches_the_twin_within_its_errors(rng):

@@ -174,5 +174,5 @@ def test_subnormal_numbers_leave_no_state():
     assert f.weights.tolist() == [0]
     f = LMS(3, 0.1, weights=[1, 1, 1])
     assert not run(f, np.full(99, 1e-40), np.full(99, 1e-40), "float32").any()
-    assert not f._engine.delay_line().any()
+    assert not f.__getstate__()["filter_state"]["delay_line"].any()
     assert np.float32(1e-30) * np.float32(1e-10) > 0, "the thread's own mode is restored"

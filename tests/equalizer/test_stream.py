@@ -63,10 +63,11 @@ def test_any_split_with_training_that_spans_blocks(link, algorithm, taps, hop, t
 
 def test_slices_of_a_long_call_join_up(link):
     sent, z = link(qam(16), hop=2)
-    whole, sliced = (Equalizer(qam(16), 12, samples_per_symbol=2) for _ in range(2))
-    sliced._slice = 77
-    results = [eq.process(z[:-1], training=sent[:500])[0] for eq in (whole, sliced)]
-    np.testing.assert_allclose(*results, atol=1e-10)
+    z = np.resize(z, 100_001)  # several slices of 32,768 samples
+    whole, split = (Equalizer(qam(16), 12, samples_per_symbol=2) for _ in range(2))
+    split.process([], training=sent[:500])
+    expected = np.concatenate([split.process(block)[0] for block in np.array_split(z, 13)])
+    np.testing.assert_allclose(whole.process(z, training=sent[:500])[0], expected, atol=1e-10)
 
 
 def test_weights_follow_lfilter(link):

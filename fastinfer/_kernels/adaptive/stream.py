@@ -1,8 +1,4 @@
-"""The kernel behind `process`: it cuts the signals into chunks for each group of filters.
-
-It reads one side of the state and writes the other, so the caller keeps the old one unless all
-went well.
-"""
+"""The kernel behind `process`: it cuts the signals into chunks for each group of filters."""
 
 import functools
 from collections.abc import Callable
@@ -10,8 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels.adaptive.chunks import advancing, copy, copy_rows, fill
-from fastinfer._kernels.adaptive.layout import HEADER, SLOTS, Chunk, read_header
+from fastinfer._kernels.adaptive.chunks import chunk_runner, copy, copy_rows, fill
+from fastinfer._kernels.adaptive.memory_layout import (
+    HEADER,
+    SLOTS,
+    Array,
+    Chunk,
+    Reals,
+    read_header,
+)
 from fastinfer._kernels.core import jit
 from fastinfer._kernels.core.complex_lanes import filled, parts, width, zeros
 from fastinfer._kernels.core.jit import borrowing
@@ -25,84 +28,107 @@ from fastinfer._kernels.core.machine import (
 from fastinfer._kernels.core.simd import Lanes, store
 
 
-@borrowing
-def _stage_mask(cell: Lanes, adapt: Any, start: int, samples: int, first: int, active: Any) -> None:
-    rows, columns = adapt.shape
-    for n in range(samples):
-        row = start + n if rows > 1 else 0
-        if columns == 1:
-            store(active, n * width(cell), filled(cell, adapt[row, 0]))
-            continue
-        for k in range(width(cell)):
-            active[n * width(cell) + k] = adapt[row, min((first + k) // parts(cell), columns - 1)]
-
-
-@borrowing
-def _pad(zero: Lanes, source: Any, pitch: int, used: int, rows: int, target: Any) -> None:
-    fill(zero, target, rows * width(zero))
-    copy_rows(source, pitch, target, width(zero), rows, used)
-
-
 @functools.cache
 def process_kernel(
-    form: Callable[..., None], dtype: np.dtype[Any], vector: int, cell_lanes: int
+    recursion: Callable[..., None], dtype: np.dtype[Any], vector_lanes: int, cell_lanes: int
 ) -> Callable[..., bool]:
-    """Compile `form` for vectors of `vector` lanes, and groups that take `cell_lanes` a sample.
-
-    The kernel trusts the types of its arguments, and tells whether all went well.
-    """
-    advance = advancing(form)
+    """Compile `recursion` for these widths. The kernel trusts the types of its arguments."""
+    run_chunk = chunk_runner(recursion)
     signal, result = jit.array(dtype), jit.array(dtype, writable=True)
-    mask, memory = jit.array(np.bool_, 2), jit.array(np.finfo(dtype).dtype, writable=True)
+    mask = jit.array(np.bool_, 2)
+    memory = jit.array(np.finfo(dtype).dtype, writable=True)
 
     @jit.kernel(
         signal, signal, result, result, mask, result, memory, jit.scalar(np.int64), borrows=True
     )
     def process(
-        x_in: Any, d_in: Any, y_out: Any, e_out: Any, adapt: Any, history: Any, own: Any, side: int
+        x_in: Array,  # (samples, inputs, bank), flat
+        d_in: Array,  # (samples, bank), flat
+        y_out: Array,  # like d_in
+        e_out: Array,  # like d_in
+        adapt: Array,  # (1 or samples, 1 or bank)
+        history: Array,  # (samples, taps, inputs, bank), flat, oldest tap first; or empty
+        buffer: Reals,  # see `memory_layout`
+        current: int,  # which copy of the state to read, 0 or 1
     ) -> bool:
+        """Write the new state to the other copy; tell whether the caller may adopt it."""
         if overlap(y_out, e_out) or overlap(y_out, x_in) or overlap(y_out, d_in):
             return False
         if overlap(e_out, x_in) or overlap(e_out, d_in):
             return False
-        layout, tuning = read_header(own)
-        following = reals(own, HEADER + (1 - side) * layout.state)
-        work = reals(own, HEADER + 2 * layout.state)
-        zero, cell = zeros(x_in, vector), zeros(x_in, cell_lanes)
-        row, count, masked = layout.row, layout.size // cell_lanes, adapt.size > 1
-        active, spare = reals(work, layout.active), reals(work, layout.spare)
-        length, most, sound = len(reals(d_in, 0)) // row, 1 if len(history) else layout.chunk, True
+        layout, params = read_header(buffer)
+        new_state = reals(buffer, HEADER + (1 - current) * layout.state_size)
+        work = reals(buffer, HEADER + 2 * layout.state_size)
+        active = reals(work, layout.active_offset)
+        scratch = reals(work, layout.scratch_offset)
+        zero, cell = zeros(x_in, vector_lanes), zeros(x_in, cell_lanes)
+        row_size = layout.row_size
+        weight_count = layout.window_size // cell_lanes
+        length = len(reals(d_in, 0)) // row_size
+        max_samples = 1 if len(history) else layout.max_samples
+        masked = adapt.size > 1
+        succeeded = True
         align_frame()
         mode = flush_subnormals()
-        copy(reals(own, HEADER + side * layout.state), following, layout.state)
+        copy(reals(buffer, HEADER + current * layout.state_size), new_state, layout.state_size)
         store(active, 0, filled(zero, adapt[0, 0]))
-        for start in range(0, length, most):
-            samples = min(most, length - start)
-            for first in range(0, row, cell_lanes):
-                record = reals(following, first // cell_lanes * layout.record)
-                used, at = min(cell_lanes, row - first), start * row + first
+        for start in range(0, length, max_samples):
+            samples = min(max_samples, length - start)
+            for column in range(0, row_size, cell_lanes):  # a group at a time
+                record = reals(new_state, column // cell_lanes * layout.record_size)
+                used = min(cell_lanes, row_size - column)
+                at = start * row_size + column
                 if len(history):
-                    target = reals(history, start * count * row + first)
-                    copy_rows(reals(record, SLOTS * vector), cell_lanes, target, row, count, used)
+                    weights = reals(record, SLOTS * vector_lanes)
+                    target = reals(history, start * weight_count * row_size + column)
+                    copy_rows(weights, cell_lanes, target, row_size, weight_count, used)
                 if masked:
-                    _stage_mask(cell, adapt, start, samples, first, active)
-                x, d = reals(x_in, start * row * layout.inputs + first), reals(d_in, at)
-                y, e, pitch = reals(y_out, at), reals(e_out, at), row
-                partial = cell_lanes == vector and used < vector
-                if partial:  # the last of the filters side by side: pad their signals with zeros
-                    staged = reals(work, layout.size - (layout.inputs - 1) * vector)
-                    _pad(zero, x, row, used, samples * layout.inputs, staged)
-                    _pad(zero, d, row, used, samples, reals(work, layout.desired))
-                    x, d = staged, reals(work, layout.desired)
-                    y, e, pitch = reals(work, layout.output), reals(work, layout.error), vector
+                    _stage_mask(cell, adapt, start, samples, column, active)
+                x = reals(x_in, start * row_size * layout.inputs + column)
+                d, y, e = reals(d_in, at), reals(y_out, at), reals(e_out, at)
+                stride = row_size
+                has_idle_lanes = cell_lanes == vector_lanes and used < vector_lanes
+                if has_idle_lanes:  # the last group of a bank: pad its signals with zeros
+                    # x goes straight to its place after the delay line.
+                    new_x = reals(work, layout.window_size - (layout.inputs - 1) * vector_lanes)
+                    padded_d = reals(work, layout.d_offset)
+                    _pad_rows(zero, x, row_size, used, samples * layout.inputs, new_x)
+                    _pad_rows(zero, d, row_size, used, samples, padded_d)
+                    x, d = new_x, padded_d
+                    y, e = reals(work, layout.y_offset), reals(work, layout.e_offset)
+                    stride = vector_lanes
+                prefetch = not has_idle_lanes
                 chunk = Chunk(
-                    record, work, d, y, e, x, pitch, active, masked, not partial, spare, samples
+                    record, work, d, y, e, x, stride, active, masked, prefetch, scratch, samples
                 )
-                sound &= advance(zero, cell, chunk, layout, tuning)
-                if partial:
-                    copy_rows(y, vector, reals(y_out, at), row, samples, used)
-                    copy_rows(e, vector, reals(e_out, at), row, samples, used)
+                succeeded &= run_chunk(zero, cell, chunk, layout, params)
+                if has_idle_lanes:
+                    copy_rows(y, vector_lanes, reals(y_out, at), row_size, samples, used)
+                    copy_rows(e, vector_lanes, reals(e_out, at), row_size, samples, used)
         set_float_mode(mode)
-        return sound
+        return succeeded
 
     return jit.unchecked(process)
+
+
+@borrowing
+def _stage_mask(
+    cell: Lanes, adapt: Array, start: int, samples: int, column: int, active: Reals
+) -> None:
+    """Fill `active` for the group whose first lane is entry `column` of a row of d."""
+    rows, filters = adapt.shape
+    for n in range(samples):
+        row = start + n if rows > 1 else 0
+        if filters == 1:
+            store(active, n * width(cell), filled(cell, adapt[row, 0]))
+            continue
+        for k in range(width(cell)):
+            which = min((column + k) // parts(cell), filters - 1)
+            active[n * width(cell) + k] = adapt[row, which]
+
+
+@borrowing
+def _pad_rows(zero: Lanes, source: Reals, stride: int, used: int, rows: int, target: Reals) -> None:
+    """Copy `used` entries of each row into a vector of zeros."""
+    fill(zero, target, rows * width(zero))
+    copy_rows(source, stride, target, width(zero), rows, used)

@@ -45,7 +45,7 @@ def _parts(vector: Vector) -> int:
 
 
 def _shuffle(builder: Any, a: Any, source: Callable[[int], int], b: Any = None, n: int = 0) -> Any:
-    """Return a vector whose lane k is lane ``source(k)`` of `a` followed by `b`."""
+    """Return `n` lanes, of which lane k is lane ``source(k)`` of `a` followed by `b`."""
     order = constant([source(k) for k in range(n or a.type.count)])
     return builder.shuffle_vector(a, a if b is None else b, order)
 
@@ -55,14 +55,17 @@ def _swapped(builder: Any, x: Any) -> Any:
 
 
 def _negate_part(builder: Any, x: Any, part: int) -> Any:
-    bits, count = 32 if x.type.element == ir.FloatType() else 64, x.type.count
-    signs = ir.VectorType(ir.IntType(bits), count)(
-        [-(k % 2 == part) << bits - 1 for k in range(count)]
-    )
+    """Flip the sign bit of each real part (`part` 0) or each imaginary part (1)."""
+    bits = 32 if x.type.element == ir.FloatType() else 64
+    sign_bit = -1 << (bits - 1)
+    masks = [sign_bit if k % 2 == part else 0 for k in range(x.type.count)]
+    signs = ir.VectorType(ir.IntType(bits), len(masks))(masks)
     return builder.bitcast(builder.xor(builder.bitcast(x, signs.type), signs), x.type)
 
 
 def _product_rule(conjugate: bool) -> Any:
+    """Emit a b + c as Re(a) b + Im(a) swap(b) + c, with the signs that the product needs."""
+
     def emit(builder: Any, vector: Vector, a: Any, b: Any, c: Any) -> Any:
         def fma(*x: Any) -> Any:
             return call_llvm(builder, "llvm.fmuladd.{}", a.type, *x)
@@ -70,10 +73,8 @@ def _product_rule(conjugate: bool) -> Any:
         if not isinstance(vector, Pairs):
             return fma(a, b, c)
         # The signs go on `a`, which loops hold fixed, so each `b` costs one swap and no more.
-        real, imaginary = (
-            _shuffle(builder, a, lambda k: k & ~1),
-            _shuffle(builder, a, lambda k: k | 1),
-        )
+        real = _shuffle(builder, a, lambda k: k & ~1)
+        imaginary = _shuffle(builder, a, lambda k: k | 1)
         if conjugate:
             real = _negate_part(builder, real, 1)
         else:
@@ -124,7 +125,11 @@ def add_parts(x: Lanes) -> Lanes:
     return x.real + x.imag
 
 
-@lanewise(elementwise(lambda builder, vector, x: _add_parts(builder, vector, builder.fmul(x, x))))
+def _power(builder: Any, vector: Vector, x: Any) -> Any:
+    return _add_parts(builder, vector, builder.fmul(x, x))
+
+
+@lanewise(elementwise(_power))
 def power(x: Lanes) -> Lanes:
     """Return the squared magnitude, as a real factor."""
     return x.real * x.real + x.imag * x.imag
@@ -151,23 +156,28 @@ def zeros(_: Any, array: Any, lanes: Any) -> Any:
     return vector(array, lanes), lambda context, *_: context.get_value_type(vector)(None)
 
 
-def _count(count: Callable[[Vector], int]) -> Any:
+def _constant_rule(count: Callable[[Vector], int]) -> Any:
     return lambda like: (types.intp, lambda *_: ir.IntType(64)(count(like)))
 
 
-@_vectors_only(_count(lambda like: like.lanes))
+@_vectors_only(_constant_rule(lambda like: like.lanes))
 def width(like: Lanes) -> Any:
     """Return the number of lanes, as a compile-time constant."""
 
 
-@_vectors_only(_count(_parts))
+@_vectors_only(_constant_rule(_parts))
 def parts(like: Lanes) -> Any:
     """Return the number of lanes in an item, as a compile-time constant."""
 
 
-@_vectors_only(
-    lambda like, x: (like, lambda context, b, _, value: spread(context, b, value, x, like))
-)
+def _filled(like: Vector, scalar: Any) -> tuple[Any, Emit]:
+    def emit(context: Any, builder: Any, _: Any, value: Any) -> Any:
+        return spread(context, builder, value, scalar, like)
+
+    return like, emit
+
+
+@_vectors_only(_filled)
 def filled(like: Lanes, x: Any) -> Any:
     """Put a real scalar in every lane."""
 
@@ -210,9 +220,11 @@ def repeat(like: Lanes, array: Any, index: Any) -> Any:
 def _item_rule(position: int) -> Any:
     def rule(like: Vector, _: Any) -> tuple[Any, Emit]:
         size = _parts(like)
-        return like, lambda _, builder, __, x: _shuffle(
-            builder, x, lambda k: position * size + k % size, n=like.lanes
-        )
+
+        def emit(context: Any, builder: Any, _: Any, x: Any) -> Any:
+            return _shuffle(builder, x, lambda k: position * size + k % size, n=like.lanes)
+
+        return like, emit
 
     return rule
 
@@ -232,13 +244,20 @@ def third(like: Lanes, x: Lanes) -> Any:
     """Put the third item of `x` in every place."""
 
 
-@_vectors_only(elementwise(lambda b, kind, x: _swapped(b, x) if _parts(kind) == 2 else x))
+def _swap(builder: Any, vector: Vector, x: Any) -> Any:
+    return _swapped(builder, x) if isinstance(vector, Pairs) else x
+
+
+@_vectors_only(elementwise(_swap))
 def swap(x: Lanes) -> Any:
     """Exchange the parts of each complex item."""
 
 
 def _resized(like: Vector, x: Vector) -> tuple[Any, Emit]:
-    return like, lambda _, b, __, value: _shuffle(b, value, lambda k: k % x.lanes, n=like.lanes)
+    def emit(context: Any, builder: Any, _: Any, value: Any) -> Any:
+        return _shuffle(builder, value, lambda k: k % x.lanes, n=like.lanes)
+
+    return like, emit
 
 
 @_vectors_only(_resized)
@@ -246,9 +265,11 @@ def resized(like: Lanes, x: Lanes) -> Any:
     """Cut `x` short, or repeat it, to the width of `like`."""
 
 
-@_vectors_only(
-    elementwise(lambda b, kind, x: _shuffle(b, x, lambda k: (k + _parts(kind)) % kind.lanes))
-)
+def _rotate(builder: Any, vector: Vector, x: Any) -> Any:
+    return _shuffle(builder, x, lambda k: (k + _parts(vector)) % vector.lanes)
+
+
+@_vectors_only(elementwise(_rotate))
 def rotate(x: Lanes) -> Any:
     """Move each item one place toward the front."""
 
@@ -295,6 +316,8 @@ def for_each_lane(typing: Any, like: Any, body: Any, value: Any, arguments: Any)
 
 
 def _butterfly(combine: Emit) -> Any:
+    """Reduce all items in log2 steps, each of which combines lane k with lane k XOR span."""
+
     def emit(builder: Any, vector: Vector, x: Any) -> Any:
         span = vector.lanes
         while (span := span // 2) >= _parts(vector):

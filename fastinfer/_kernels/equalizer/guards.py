@@ -1,6 +1,6 @@
 """What the equaliser watches for: impulses, dropouts, a new channel and a new level.
 
-`status` is a record of `equalizer.STATUS`.
+`status` is a record of `stream.STATUS`.
 """
 
 import math

@@ -4,7 +4,7 @@ The gradient rules look one symbol ahead. With g the gain of symbol n - 1, still
 
     y[n] = (w + g conj(v[n-1])) . v[n] = w . v[n] + g (conj(v[n-1]) . v[n]),
 
-so the sums over the taps need not wait for the last decision. RLS is `rls.form`, a symbol at a
+so the sums over the taps need not wait for the last decision. RLS is `rls.recursion`, a symbol at a
 time. Real signals run as complex ones: the loop waits on its decisions, not on its arithmetic.
 """
 
@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastinfer._kernels.adaptive import layout as slots
+from fastinfer._kernels.adaptive import memory_layout as slots
 from fastinfer._kernels.adaptive import rls
-from fastinfer._kernels.adaptive.rules import FLOOR_SHARE, lms_gain, nlms_gain
-from fastinfer._kernels.adaptive.stepwise import window
+from fastinfer._kernels.adaptive.update_rules import EPS_SHARE, lms_gain, nlms_gain
+from fastinfer._kernels.adaptive.windows import load_window
 from fastinfer._kernels.constellations.nearest import (
     ROUNDER32,
     ROUNDER64,
@@ -74,7 +74,7 @@ PHASE_GAIN, DECISION_WEIGHT = 0.002, 5.0
 PACE, FLOOR, TRAINING_CEILING, DECIDING_CEILING = 20.0, 0.1, 0.6, 0.2
 CMA_PACE, CMA_FLOOR, CMA_CEILING = 0.5, 0.005, 0.06
 _STAGE = 3  # vectors for the d, y and active of RLS
-_least_squares = rls.form(False)
+_least_squares = rls.recursion(False)
 
 # The entries of `constants`: four for a grid, the centre, the mean under the priors, the phase
 # moment, then the signals.
@@ -89,7 +89,7 @@ STATUS = np.dtype(
         ("columns", np.int64),  # of an upright grid, or 0
         ("order", np.int64),  # the power whose mean shows the phase, or 0 to use the decisions
         ("step", np.float64),  # 0 for the default; for RLS, the forgetting factor
-        ("recent_decay", np.float64),  # see `rules`
+        ("recent_decay", np.float64),  # see `levels`
         ("energy", np.float64),  # Es
         ("modulus", np.float64),  # E|s|^4 / E|s|^2, about the mean
         ("bridges", np.int64),  # whether trained weights are kept through a dropout
@@ -121,6 +121,13 @@ STATUS = np.dtype(
 def vector_lanes(dtype: np.dtype[Any]) -> int:
     """Return how many real numbers of a complex dtype fill a vector."""
     return VECTOR_BITS // (4 * dtype.itemsize)
+
+
+def rls_offset(taps: int, dtype: np.dtype[Any]) -> int:
+    """Return where u starts in a record. Q follows it."""
+    lanes = vector_lanes(dtype)
+    padded = -(-2 * taps // lanes) * lanes
+    return (slots.SLOTS + _STAGE) * lanes + 2 * padded
 
 
 def record_length(taps: int, dtype: np.dtype[Any], recursive: bool) -> int:
@@ -241,10 +248,10 @@ def _filter(
     """Apply `gain` along the window at `previous`; return y and |v|^2 for that at `start`."""
     spread, y, overlap, energy = first(zero, gain), zero, zero, zero
     for k in range(0, size, width(zero)):
-        w, new = fetch(zero, weights, k), window(zero, cell, x, start, k, size)
+        w, new = fetch(zero, weights, k), load_window(zero, cell, x, start, k, size)
         y, energy = multiply_add(new, w, y), fma(new, new, energy)
         if updating:
-            old = window(zero, cell, x, previous, k, size)
+            old = load_window(zero, cell, x, previous, k, size)
             store(weights, k, multiply_conj_add(spread, old, w))
             overlap = multiply_conj_add(new, old, overlap)
     y, overlap = first(cell, sum_items(y)), first(cell, sum_items(overlap))
@@ -307,7 +314,7 @@ def _gain(status: Any, error: Lanes, energy: Any, training: bool) -> Lanes:
     rate = 1 / status.age
     status.level += max(rate, LEVEL_RATE) * (energy - status.level)
     step, normal = status.step, status.algorithm == NLMS
-    divisor = energy + FLOOR_SHARE * status.level if normal else max(status.level, energy / 2)
+    divisor = energy + EPS_SHARE * status.level if normal else max(status.level, energy / 2)
     if step and not normal:
         return lms_gain(error, step, energy)
     if not step:
@@ -364,24 +371,24 @@ def _reopen(status: Any, record: Any, size: int, lanes: int) -> None:
 
 
 class _Step(NamedTuple):
-    """One symbol, as the chunk, the layout and the tuning that `rls.form` reads."""
+    """One symbol, as the chunk, the layout and the parameters that `rls.recursion` reads."""
 
     record: Any
     x: Any
     d: Any
     y: Any
     active: Any
-    spare: Any
+    scratch: Any
     samples: int
-    pitch: int
+    stride: int
     masked: bool
-    size: int
+    window_size: int
     inputs: int
-    delay: int
-    extra: int
-    eps: float
+    delay_offset: int
+    extra_offset: int
+    regulariser: float
     forgetting: float
-    inflation: float
+    max_inflation: float
     recent_decay: float
 
 

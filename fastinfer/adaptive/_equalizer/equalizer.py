@@ -1,18 +1,20 @@
 """`Equalizer`."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastinfer import DivergenceError, _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.adaptive.layout import SLOTS
-from fastinfer._kernels.adaptive.rules import recent_decay
+from fastinfer._kernels.adaptive.levels import recent_decay
+from fastinfer._kernels.adaptive.memory_layout import SLOTS
 from fastinfer._kernels.core.workspace import aligned_copy
 from fastinfer._kernels.equalizer import stream as kernel
-from fastinfer.adaptive._equalizer_signals import describe
+from fastinfer._stored import State, Stored
+from fastinfer.adaptive._equalizer.signals import describe
+from fastinfer.adaptive._equalizer.state import StreamState, load, logical_state
 from fastinfer.constellations import Constellation
 
 MAX_TAPS, MAX_RLS_TAPS = 1 << 16, 1 << 10
@@ -23,20 +25,21 @@ _SLICE_SAMPLES = 1 << 15  # few enough to stay in the cache
 _FORGETTING = 0.999
 _IMPULSE, _IMPULSE_PEAKS = 30.0, 5.0  # an impulse outweighs this many mean, and greatest, signals
 _PLAIN_EXPONENT = 20  # input within 2^-20 to 2^20 is taken as it is
+_OWN_ATTRIBUTES = (
+    "_c",
+    "_algorithm",
+    "_recursive",
+    "_taps",
+    "_hop",
+    "_delay",
+    "_step",
+    "_signals",
+    "_slice",
+    "_state",
+)
 
 
-class _State(NamedTuple):
-    """What carries over between calls. A call makes a new one, so a failure leaves no trace."""
-
-    status: Array
-    record: Array
-    held: Array  # the samples that later windows need, divided by `unit`
-    known: Array  # the symbols that the next outputs estimate, where training gave them
-    unit: float  # a power of two; 0 until there has been a signal
-    is_complex: bool
-
-
-class Equalizer:
+class Equalizer(Stored):
     """A linear channel equaliser that trains on known symbols and then follows its own decisions.
 
     Output n is y = w . v, where v holds the last `taps` samples up to the end of symbol period n,
@@ -60,6 +63,31 @@ class Equalizer:
     input's power to Es. CMA needs no training, and turns its output onto the constellation, up to
     the rotations that leave that unchanged. It measures y and s from the constellation's mean.
 
+    Parameters
+    ----------
+    c : Constellation
+        The signals that are sent, on a line or in the plane.
+    taps : int
+        The length of the filter, in samples.
+    delay : int, optional
+        The decision delay, in symbols. The default is ``taps // (2 * samples_per_symbol)``.
+    samples_per_symbol : int, default 1
+        Above 1, the equaliser is fractionally spaced.
+    algorithm : {"nlms", "lms", "rls", "cma"}, default "nlms"
+        The update, as in the table.
+    step : float, optional
+        A constant step, or the forgetting factor of RLS, in place of the default.
+
+    References
+    ----------
+    .. [1] S. U. H. Qureshi, "Adaptive equalization", Proc. IEEE 73(9), 1985.
+    .. [2] D. N. Godard, "Self-recovering equalization and carrier tracking in two-dimensional
+       data communication systems", IEEE Trans. Commun. 28(11), 1980.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastinfer.adaptive import Equalizer
     >>> from fastinfer.constellations import qam
     >>> c, sent = qam(16), np.random.default_rng(0).integers(16, size=3000)
     >>> z = np.convolve(c.points[sent], [1, 0.4j, -0.2])[: len(sent)]
@@ -69,7 +97,7 @@ class Equalizer:
     (5, True)
     """
 
-    _state: _State | None
+    _state: StreamState | None
 
     def __init__(
         self,
@@ -93,10 +121,11 @@ class Equalizer:
         self._signals = describe(c)
         work = self._taps ** (1 + self._recursive) + (0 if self._signals.columns else len(c))
         self._slice = max(1, min(_SLICE_PRODUCTS // work, _SLICE_SAMPLES // hop))
-        self.reset()
+        self._state = None
 
     @property
     def taps(self) -> int:
+        """The length of the filter, in samples."""
         return self._taps
 
     @property
@@ -106,6 +135,7 @@ class Equalizer:
 
     @property
     def samples_per_symbol(self) -> int:
+        """The number of input samples to an output."""
         return self._hop
 
     @property
@@ -125,9 +155,27 @@ class Equalizer:
     def process(self, z: ArrayLike, *, training: ArrayLike | None = None) -> tuple[Array, Array]:
         """Equalise a block of any length; return each symbol's estimate and the nearest signal.
 
-        `z` is (N,), or (N, 2) for a constellation given as pairs. `training` holds the indices of
-        the first symbols sent during this block; those that no output has used yet carry over. A
-        symbol period that is split between blocks belongs to the block in which it ends.
+        A symbol period that is split between blocks belongs to the block in which it ends.
+
+        Parameters
+        ----------
+        z : array_like
+            The received samples, of shape (N,), or (N, 2) for a constellation given as pairs.
+        training : array_like of int, optional
+            The indices of the first symbols sent during this block, not shifted by the delay.
+            Those that no output has used yet carry over.
+
+        Returns
+        -------
+        soft : ndarray
+            The filter's output, one for each symbol period that ends in this block.
+        indices : ndarray of int64
+            The index of the signal nearest to each output.
+
+        Raises
+        ------
+        fastinfer.DivergenceError
+            If a constant LMS or CMA step is too large. The equaliser is left as it was.
         """
         z = _checks.array(z, "z", ndim=(1, 2), allow_complex=True)
         shape = z.shape[1:]
@@ -137,14 +185,16 @@ class Equalizer:
         is_complex, unit = state.is_complex or z.dtype.kind == "c", state.unit or _unit(z)
         known = state.known if training is None else self._merged(state.known, training)
         status, record = state.status.copy(), aligned_copy(state.record)
-        soft, indices, held = self._run(_State(status, record, state.held, known, unit, True), z)
+        soft, indices, held = self._run(
+            StreamState(status, record, state.held, known, unit, True), z
+        )
         if len(z) or len(known) > len(state.known) or self._state:
-            self._state = _State(status, record, held, known[len(soft) :], unit, is_complex)
+            self._state = StreamState(status, record, held, known[len(soft) :], unit, is_complex)
         if shape == (2,):
             return soft.view(soft.real.dtype).reshape(-1, 2), indices
         return (soft if is_complex else soft.real.copy()).reshape(len(soft), *shape), indices
 
-    def _run(self, state: _State, z: Array) -> tuple[Array, Array, Array]:
+    def _run(self, state: StreamState, z: Array) -> tuple[Array, Array, Array]:
         """Run the kernel a slice at a time; return its results and the samples to hold."""
         dtype, hop, held = state.held.dtype, self._hop, state.held
         reach = max(self._taps - hop, 0)  # how far a window starts before its symbol period
@@ -171,7 +221,7 @@ class Equalizer:
             held, done = x[margin + ready * hop : -margin].copy(), done + ready
         return soft, indices, held
 
-    def _start(self, dtype: np.dtype[Any]) -> _State:
+    def _start(self, dtype: np.dtype[Any]) -> StreamState:
         signals, taps, hop = self._signals, self._taps, self._hop
         if dtype == np.complex64 and not 1e-12 < self._c.energy < 1e12:
             raise ValueError(f"c has the energy {self._c.energy:g}, which needs z in float64")
@@ -205,7 +255,7 @@ class Equalizer:
         record = np.zeros(kernel.record_length(taps, dtype, self._recursive), np.finfo(dtype).dtype)
         held, known = np.zeros(max(taps - hop, 0), dtype), np.full(self._delay, kernel.UNSENT)
         is_complex = self._c.coordinates.shape[1] == 2
-        return _State(status, record, held, known, 0.0, is_complex)
+        return StreamState(status, record, held, known, 0.0, is_complex)
 
     def _from_rows(self, z: Array) -> Array:
         if z.shape[1] == 1:
@@ -250,12 +300,26 @@ class Equalizer:
             f"a step of {stable:.2g} would be stable, as would the default"
         )
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        self.__dict__.update(fields)
-        if (state := self._state) is not None:  # a stored status may have fewer entries
-            status = self._start(state.held.dtype).status
-            status[list(state.status.dtype.names or ())] = state.status
-            self._state = state._replace(status=status)
+    def _to_state(self) -> State:
+        others = {k: v for k, v in super()._to_state().items() if k not in _OWN_ATTRIBUTES}
+        settings = {
+            "c": self._c,
+            "taps": self._taps,
+            "delay": self._delay,
+            "samples_per_symbol": self._hop,
+            "algorithm": self._algorithm,
+            "step": self._step,
+        }
+        running = None if self._state is None else logical_state(self._state)
+        return others | {"equalizer_settings": settings, "equalizer_state": running}
+
+    def _from_state(self, state: State) -> None:
+        settings = state.pop("equalizer_settings")
+        running = state.pop("equalizer_state")
+        super()._from_state(state)
+        Equalizer.__init__(self, **settings)
+        if running is not None:
+            self._state = load(self._start(np.dtype(running["weights"].dtype.char)), running)
 
     def __repr__(self) -> str:
         return (
