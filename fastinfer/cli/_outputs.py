@@ -16,7 +16,7 @@ _PLOT_SUFFIXES = ".png", ".pdf", ".svg", ".eps", ".jpg"
 def check_output(
     path: Path, option: str, suffixes: Collection[str], others: Iterable[Path | None]
 ) -> None:
-    """Refuse a path that cannot be written, or that is one of the command's `others` files."""
+    """Refuse a path that cannot be written, or that is among `others`, the command's other files."""
     if path.suffix.lower() not in suffixes:
         raise ValueError(f"{option} must end in {', '.join(suffixes)}, not {path.name!r}")
     if path.is_dir():
@@ -25,11 +25,11 @@ def check_output(
         raise ValueError(f"{option}: the folder {path.parent} does not exist")
     if not os.access(path.parent, os.W_OK):
         raise ValueError(f"{option}: the folder {path.parent} is read-only")
-    if any(other is not None and _same(other, path) for other in others):
+    if any(other is not None and _is_same_file(other, path) for other in others):
         raise ValueError(f"{option} would overwrite {path}, which this command also uses")
 
 
-def _same(a: Path, b: Path) -> bool:
+def _is_same_file(a: Path, b: Path) -> bool:
     # Where the file system ignores case, two spellings resolve apart and yet are one file.
     return a.samefile(b) if a.exists() and b.exists() else a.resolve() == b.resolve()
 

@@ -9,11 +9,13 @@ from fastinfer import constellations
 from fastinfer.constellations import Constellation
 from fastinfer.constellations.snr import MAX_SNR_POINTS
 
-_FAMILIES = "qam", "psk", "pam", "apsk", "orthogonal", "biorthogonal", "simplex"
+_ACRONYMS = "qam", "psk", "pam", "apsk"
+_FAMILIES = *_ACRONYMS, "orthogonal", "biorthogonal", "simplex"
 _ALIASES = {"bpsk": "2psk", "qpsk": "4psk"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the options. The link checks --rule and --channel, since it knows what it supports."""
     add = parser.add_argument
     add("names", nargs="*", metavar="CONSTELLATION", help="16qam, 8psk, bpsk, 4pam, 32apsk, ...")
     add(
@@ -27,12 +29,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     snr = parser.add_mutually_exclusive_group(required=True).add_argument
     snr(
         "--ebn0",
-        type=decibels,
+        type=parse_decibels,
         action="extend",
         metavar="DB",
         help="Eb/N0: 6, 0,5,10, 0:20 or 0:20:0.5 (start:end:step)",
     )
-    snr("--esn0", type=decibels, action="extend", metavar="DB", help="Es/N0, likewise")
+    snr("--esn0", type=parse_decibels, action="extend", metavar="DB", help="Es/N0, likewise")
     stop = parser.add_mutually_exclusive_group().add_argument
     stop(
         "--precision",
@@ -44,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     stop("--symbols", type=float, metavar="N", help="run exactly N symbols a point instead")
     add("--max-symbols", type=float, default=1e9, metavar="N", help="give up on a point here (1e9)")
     add("--method", type=str.lower, choices=["auto", "direct", "importance"], default="auto")
-    add("--rule", type=str.lower, choices=["map", "ml"], default="map")
+    add("--rule", type=str.lower, default="map", help="the decision rule: map or ml (map)")
     add("--channel", type=str.lower, default="awgn", help="awgn, rayleigh or rician:K (K linear)")
     add("--block", type=float, default=1, metavar="N", help="symbols that share a fading gain (1)")
     add("--confidence", type=float, default=0.95, metavar="C", help="of the intervals (0.95)")
@@ -57,7 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--plot", type=Path, metavar="FILE", help="draw the curves as .png, .pdf or .svg")
 
 
-def named(text: str) -> tuple[str, Constellation]:
+def parse_constellation(text: str) -> tuple[str, Constellation]:
     """Return the title and the points of a name such as 16qam, QAM-16 or bpsk."""
     plain = re.sub(r"[-_ ]", "", text.lower())
     spelled = _ALIASES.get(plain, plain)
@@ -69,14 +71,17 @@ def named(text: str) -> tuple[str, Constellation]:
             "(as in 16qam), or a file with --points"
         )
     size = int(order[1] or order[2])
-    title = f"{size}-{family.upper() if len(family) < 5 else family}"
+    if plain in _ALIASES:
+        title = plain.upper()
+    else:
+        title = f"{size}-{family.upper() if family in _ACRONYMS else family}"
     try:
-        return plain.upper() if plain in _ALIASES else title, getattr(constellations, family)(size)
+        return title, getattr(constellations, family)(size)
     except ValueError as error:
         raise ValueError(f"{text}: {error}") from None
 
 
-def decibels(text: str) -> list[float]:
+def parse_decibels(text: str) -> list[float]:
     """Read values and ranges, parted by commas. A range includes its end."""
     values: list[float] = []
     for part in text.split(","):
@@ -91,7 +96,7 @@ def decibels(text: str) -> list[float]:
 
 
 def _range(text: str, start: float, end: float, step: float = 1.0) -> list[float]:
-    steps = (end - start) / step + 1e-9 if step else -1
+    steps = (end - start) / step + 1e-9 if step else -1  # 1e-9 keeps an end that rounding missed
     if steps < 0 or (steps < 1 and end != start):
         raise argparse.ArgumentTypeError(
             f"{text!r} cannot go from {start:g} to {end:g} in steps of {step:g} (start:end:step)"

@@ -16,18 +16,26 @@ if TYPE_CHECKING:
     from fastinfer.theory import ErrorRates
 
 
-class Curve(NamedTuple):
+_MARKERS = "osD^vP<>"
+_EXACT_POINTS = 60  # enough for a smooth line
+
+
+class CurveReport(NamedTuple):
+    """What is shown of one curve."""
+
     title: str
     description: str
     simulated: "Simulation"
-    exact: "ErrorRates | None"
+    exact: "ErrorRates | None"  # at the simulated SNRs
+    exact_at: Callable[..., "ErrorRates | None"]  # at any `ebn0_db` or `esn0_db`
 
 
-def table(curve: Curve, snr: str) -> str:
+def table(curve: CurveReport, axis: str) -> str:
+    """Lay out a row for each SNR. `axis` is "ebn0_db" or "esn0_db"."""
     r, exact = curve.simulated, curve.exact
-    heading = "Eb/N0 dB" if snr == "ebn0_db" else "Es/N0 dB"
-    columns = [(heading, [f"{x:g}" for x in getattr(r, snr)])]
-    for rate in ("ser", "ber") if r.ber is not None else ("ser",):
+    heading = "Eb/N0 dB" if axis == "ebn0_db" else "Es/N0 dB"
+    columns = [(heading, [f"{x:g}" for x in getattr(r, axis)])]
+    for rate in _rates([curve]):
         intervals = [f"{low:.3e} - {high:.3e}" for low, high in getattr(r, f"{rate}_interval")]
         columns.append((rate.upper(), _scientific(getattr(r, rate))))
         if exact:
@@ -40,11 +48,21 @@ def table(curve: Curve, snr: str) -> str:
     return "\n".join([f"{curve.title}: {curve.description}, seed {r.seed}", *lines])
 
 
+def _rates(curves: Sequence[CurveReport]) -> list[str]:
+    """Return the rates that at least one of the curves has."""
+    return [
+        rate
+        for rate in ("ser", "ber")
+        if any(getattr(curve.simulated, rate) is not None for curve in curves)
+    ]
+
+
 def _scientific(values: Array) -> list[str]:
     return [f"{value:.3e}" for value in values]
 
 
-def write_csv(path: Path, curves: Sequence[Curve]) -> None:
+def write_csv(path: Path, curves: Sequence[CurveReport]) -> None:
+    """Write a row for each SNR of each curve, under one header."""
     with _files.replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         for curve in curves:
@@ -55,37 +73,32 @@ def write_csv(path: Path, curves: Sequence[Curve]) -> None:
                 columns[f"{rate}_exact"] = [None] * size if exact is None else exact.tolist()
             # A file's name must not become a spreadsheet's formula.
             is_formula = curve.title.lstrip().startswith(tuple("=+-@"))
-            columns["constellation"] = ["'" * is_formula + curve.title] * size
+            columns["constellation"] = [f"'{curve.title}" if is_formula else curve.title] * size
             if curve is curves[0]:
                 writer.writerow(columns)
             writer.writerows(zip(*columns.values(), strict=True))
 
 
-def write_plot(
-    path: Path,
-    curves: Sequence[Curve],
-    snr: str,
-    smooth: Callable[[Curve, Array], "ErrorRates | None"],
-) -> None:
+def write_plot(path: Path, curves: Sequence[CurveReport], axis: str) -> None:
     """Draw SER and BER side by side, with the exact curves on a finer grid of SNRs."""
     from fastinfer import plot
 
-    with_bits = [curve for curve in curves if curve.simulated.ber is not None]
-    rates = ["ser", "ber"] if with_bits else ["ser"]
+    rates = _rates(curves)
     pyplot = _extras.require("matplotlib.pyplot", "plot")
-    size = 4.6 * len(rates) + 0.4, 4.0
+    size = 4.6 * len(rates) + 0.4, 4.0  # inches
     figure, axes = pyplot.subplots(1, len(rates), figsize=size, layout="constrained", squeeze=False)
     for index, curve in enumerate(curves):
-        levels = getattr(curve.simulated, snr)
-        exact = curve.exact and smooth(curve, np.linspace(levels.min(), levels.max(), 60))
+        levels = getattr(curve.simulated, axis)
+        fine_levels = np.linspace(levels.min(), levels.max(), _EXACT_POINTS)
+        exact = curve.exact_at(**{axis: fine_levels}) if curve.exact else None
         for rate, ax in zip(rates, axes[0], strict=True):
             if getattr(curve.simulated, rate) is not None:
-                style = {"color": f"C{index}", "marker": "osD^vP<>"[index % 8]}
+                style = {"color": f"C{index}", "marker": _MARKERS[index % len(_MARKERS)]}
                 plot.error_rates(
                     curve.simulated,
                     exact=exact,
                     rate=rate,
-                    snr=snr,
+                    snr=axis,
                     label=curve.title,
                     ax=ax,
                     **style,

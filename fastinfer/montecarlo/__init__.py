@@ -1,7 +1,7 @@
 """Error rates by simulation, with intervals that cover."""
 
 from fastinfer import _stored
-from fastinfer.montecarlo._channels import Rayleigh, Rician
+from fastinfer.montecarlo._links.fading import Rayleigh, Rician
 from fastinfer.montecarlo._simulate import simulate
 from fastinfer.montecarlo._simulation import Simulation, load
 

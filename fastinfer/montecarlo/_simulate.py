@@ -1,30 +1,16 @@
-"""`simulate`: check the call, run every point, and gather the results."""
+"""`simulate`: the error rates of one constellation over one link."""
 
-import functools
-import itertools
 import warnings
-from collections.abc import Sequence
-from concurrent.futures import Executor
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from fastinfer import ConvergenceWarning, _checks, _parallel
+from fastinfer import ConvergenceWarning
 from fastinfer._checks import Rng
 from fastinfer._files import PathLike
-from fastinfer._progress import Progress
-from fastinfer.constellations import Constellation
-from fastinfer.constellations import snr as _snr
-from fastinfer.montecarlo import _direct, _schedule
-from fastinfer.montecarlo._channels import Channel, Rician
-from fastinfer.montecarlo._checkpoint import Checkpoint
-from fastinfer.montecarlo._experiment import Experiment, Request
-from fastinfer.montecarlo._point import Point
+from fastinfer.constellations import Constellation, snr
+from fastinfer.montecarlo import curves
 from fastinfer.montecarlo._simulation import Simulation
-from fastinfer.montecarlo._tally import Tally
-
-MAX_SYMBOLS = 10**17  # bit errors still fit in int64
 
 
 def simulate(
@@ -37,7 +23,7 @@ def simulate(
     max_symbols: int = 10**9,
     method: str = "auto",
     rule: str = "map",
-    channel: Channel = None,
+    channel: Any = None,
     confidence: float = 0.95,
     rng: Rng = None,
     workers: int | None = None,
@@ -46,162 +32,94 @@ def simulate(
     device: str = "cpu",
     progress: bool | None = None,
 ) -> Simulation:
-    """Estimate the symbol and bit error rates of `c` at each SNR.
+    """Estimate the symbol and bit error rates of a constellation at each SNR.
 
-    Each point runs until the half-width of its SER interval is `precision` times the SER, or warns
-    with `ConvergenceWarning` at `max_symbols`. ``symbols=N`` runs exactly N instead.
+    Each point runs until ``(high - low) / 2 <= precision * ser``, where `low` and `high` are the
+    limits of the SER's confidence interval. The result depends on `rng`, but not on the other
+    SNRs, `workers`, `executor` or interruptions.
 
-    `method` is "direct", "importance" (AWGN only), or "auto", which takes the one with less work
-    at each point. `rule` is "map" or "ml". `channel` is None for AWGN, `Rayleigh`, `Rician`, or a
-    function ``(symbols, rng) -> symbols`` that acts on blocks before the noise.
+    Parameters
+    ----------
+    c : Constellation
+        The signals, which are sent by their priors.
+    ebn0_db, esn0_db : array_like, optional
+        The SNRs in dB, per bit or per symbol. Give one of the two.
+    precision : float, default 0.01
+        The half-width of the SER's interval at which a point stops, as a share of the SER.
+    symbols : int, optional
+        Run exactly this many symbols at each point instead.
+    max_symbols : int, default 1e9
+        Give up on a point after this many symbols.
+    method : {"auto", "direct", "importance"}, default "auto"
+        "direct" draws every symbol. "importance" draws only errors and weights them; it is for AWGN
+        on a CPU. "auto" takes the one with less work at each point, or "direct" with `symbols`.
+    rule : {"map", "ml"}, default "map"
+        The receiver's decision rule. "ml" decides as if the priors were equal.
+    channel : Rayleigh, Rician or callable, optional
+        What acts on the symbols before the noise; by default, nothing. A function
+        ``(symbols, rng) -> symbols`` is called on blocks, and the receiver knows nothing of it.
+    confidence : float, default 0.95
+        The confidence level of the intervals.
+    rng : int or numpy.random.Generator, optional
+        The seed. By default it is the checkpoint's, or a fresh one.
+    workers : int, optional
+        The number of threads, or the size of `executor`. By default, all cores.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Run the trials there instead of on threads.
+    checkpoint : path-like, optional
+        A file in which progress is saved, and from which the same call resumes.
+    device : {"cpu", "cuda"}, default "cpu"
+        "cuda" samples directly on an NVIDIA GPU.
+    progress : bool, optional
+        Whether to show a progress bar. By default, a long interactive run shows one.
 
-    The result depends on `rng` but not on `workers`, on `executor` (a `concurrent.futures.Executor`
-    or a Dask client) or on interruptions of a run with a `checkpoint` file. ``device="cuda"``
-    samples directly on a GPU.
+    Returns
+    -------
+    Simulation
+        The rates, their intervals and the counts, with an entry for each SNR.
 
+    Warns
+    -----
+    ConvergenceWarning
+        If a point reaches `max_symbols` before its precision.
+
+    References
+    ----------
+    A. B. Owen, Y. Maximov and M. Chertkov, "Importance sampling the union of rare events with an
+    application to power systems analysis", arXiv:1710.06965.
+
+    C. J. Clopper and E. S. Pearson, "The use of confidence or fiducial limits illustrated in the
+    case of the binomial", Biometrika 26, 1934.
+
+    Examples
+    --------
     >>> from fastinfer.constellations import qam
+    >>> from fastinfer.montecarlo import simulate
     >>> r = simulate(qam(16), ebn0_db=[0, 20], rng=1)
     >>> print(f"{r.ser[0]:.2f} {r.ser[1]:.1e}", *r.method)
     0.48 5.6e-19 direct importance
     """
-    request = make_request(
-        precision, symbols, max_symbols, method, rule, channel, confidence, device
+    settings = curves.check_settings(
+        channel=channel,
+        rule=rule,
+        method=method,
+        device=device,
+        precision=precision,
+        symbols=symbols,
+        max_symbols=max_symbols,
+        confidence=confidence,
     )
-    curve = c, _snr.resolve(c, ebn0_db, esn0_db)
-    (result,) = simulate_curves(
+    curve = curves.make_curve(c, snr.resolve(c, ebn0_db, esn0_db), settings)
+    (result,) = curves.simulate_curves(
         [curve],
-        request,
         rng=rng,
         workers=workers,
         executor=executor,
         checkpoint=checkpoint,
         progress=progress,
     )
-    if message := shortfall(result, request):
+    if message := curves.shortfall(result, settings):
         warnings.warn(
             f"{message}; raise max_symbols or precision", ConvergenceWarning, stacklevel=2
         )
     return result
-
-
-def make_request(
-    precision: float,
-    symbols: int | None,
-    max_symbols: int,
-    method: str,
-    rule: str,
-    channel: Channel,
-    confidence: float,
-    device: str,
-) -> Request:
-    _checks.choice(method, "method", ("auto", "direct", "importance"))
-    _checks.choice(device, "device", ("cpu", "cuda"))
-    is_function = callable(channel) and not isinstance(channel, type)
-    if not (channel is None or is_function or isinstance(channel, Rician)):
-        raise TypeError(
-            "channel must be None, Rayleigh(), Rician(k) or a function (symbols, rng) -> symbols, "
-            f"not {channel!r}"
-        )
-    if is_function and device == "cuda":
-        raise ValueError('a channel function runs on device="cpu", not on "cuda"')
-    direct_only = channel is not None or device == "cuda"
-    if method == "importance" and direct_only:
-        raise ValueError('method="importance" is for AWGN on the CPU; use "direct" or "auto"')
-    limit = _checks.integer(max_symbols, "max_symbols", 1, MAX_SYMBOLS)
-    return Request(
-        precision=_checks.number(precision, "precision", at_least=1e-9, at_most=1),
-        fixed=symbols is not None,
-        limit=limit if symbols is None else _checks.integer(symbols, "symbols", 1, MAX_SYMBOLS),
-        method="direct" if method == "auto" and (direct_only or symbols is not None) else method,
-        rule=_checks.choice(rule, "rule", ("map", "ml")),
-        channel=channel,
-        confidence=_checks.number(confidence, "confidence", above=0, below=1),
-        device=device,
-    )
-
-
-def simulate_curves(
-    curves: Sequence[tuple[Constellation, _snr.Snr]],
-    request: Request,
-    *,
-    rng: Rng,
-    workers: int | None,
-    executor: Any,
-    checkpoint: PathLike | None,
-    progress: bool | None,
-) -> list[Simulation]:
-    """Run several curves as one job, with one seed, progress bar and checkpoint."""
-    threads, bar = _parallel.worker_count(workers), Progress(progress, "simulating")
-    if not (
-        executor is None or isinstance(executor, Executor) or hasattr(executor, "get_executor")
-    ):
-        raise TypeError(f"executor must be an Executor or a Dask Client, not {executor!r}")
-    if request.device == "cuda" and executor is None:
-        _direct.gpu()
-        threads = 1
-    given = None if rng is None else _checks.seed(rng)
-    file = None if checkpoint is None else Checkpoint(checkpoint, curves, request, given)
-    seed = _checks.seed(file.seed if file else given)
-    states = (
-        iter(file.states) if file and file.states else itertools.repeat((request.method, Tally()))
-    )
-    by_curve = []
-    for c, snr in curves:
-        sampler = Experiment(c, request, seed).sampler
-        levels = zip(snr.esn0_db.tolist(), snr.sigma.tolist(), strict=True)
-        by_curve.append(
-            [Point(functools.partial(sampler, *x), request, *next(states)) for x in levels]
-        )
-    points = list(itertools.chain(*by_curve))
-
-    def tick(done: float) -> None:
-        bar.update(done, len(points))
-        if file and file.due:
-            file.save(seed, points)
-
-    with bar, _schedule.pool_for(executor, threads, workers is not None) as pool:
-        tick(0)
-        try:
-            _schedule.run(points, pool, tick)
-        finally:
-            if file:
-                file.save(seed, points)
-    return [
-        _gather(*curve, part, request, seed) for curve, part in zip(curves, by_curve, strict=True)
-    ]
-
-
-def shortfall(result: Simulation, request: Request) -> str | None:
-    """Say which points did not reach the precision, if any."""
-    short = result.ebn0_db[~result.converged]
-    if request.fixed or not len(short):
-        return None
-    listed = ", ".join(f"{x:.4g}" for x in short[:8]) + ", ..." * (len(short) > 8)
-    return (
-        f"a precision of {request.precision:g} was not reached in {request.limit} symbols "
-        f"at Eb/N0 {listed} dB"
-    )
-
-
-def _gather(
-    c: Constellation, snr: _snr.Snr, points: list[Point], request: Request, seed: int
-) -> Simulation:
-    outcomes = [point.outcome for point in points if point.outcome]
-    ser, ber = np.array([o.ser for o in outcomes]), np.array([o.ber for o in outcomes])
-    symbols, symbol_errors, bit_errors = np.array([o.tally[:3] for o in outcomes], np.int64).T
-    has_bits = c.bits_per_symbol is not None
-    return Simulation(
-        ebn0_db=snr.ebn0_db,
-        esn0_db=snr.esn0_db,
-        ser=ser[:, 0],
-        ser_interval=ser[:, 1:],
-        ber=ber[:, 0] if has_bits else None,
-        ber_interval=ber[:, 1:] if has_bits else None,
-        symbols=symbols,
-        symbol_errors=symbol_errors,
-        bit_errors=bit_errors if has_bits else None,
-        method=np.array([point.method for point in points]),
-        converged=np.array([o.converged for o in outcomes]),
-        confidence=request.confidence,
-        seed=seed,
-    )

@@ -8,15 +8,42 @@ import numpy as np
 from fastinfer._checks import Array
 from fastinfer._files import PathLike
 from fastinfer._results import Result
-from fastinfer.montecarlo import _documents
+from fastinfer.montecarlo._engine import documents
 
 
 class Simulation(Result):
-    """Simulated error rates: one entry per SNR, in the order given.
+    """The error rates that `simulate` found, with an entry for each of N SNRs in the order given.
 
-    The bit results are None where M is not a power of two. Where a point is importance-sampled,
-    the counts describe the draws made, all of which are errors. `converged` tells whether the SER
-    interval is as narrow as `precision` asks. ``rng=seed`` repeats the run.
+    The bit results are None where the number of signals is not a power of two. At a point that is
+    importance-sampled, the counts describe the draws, all of which are errors, so that their ratio
+    is not the rate.
+
+    Attributes
+    ----------
+    ebn0_db, esn0_db : ndarray, shape (N,)
+        The SNRs in dB, per bit and per symbol.
+    ser, ber : ndarray, shape (N,)
+        The estimated symbol and bit error rates.
+    ser_interval, ber_interval : ndarray, shape (N, 2)
+        The lower and upper confidence limits of each rate.
+    symbols, symbol_errors, bit_errors : ndarray, shape (N,)
+        The symbols drawn, and the wrong symbols and bits among them.
+    method : ndarray of str, shape (N,)
+        "direct" or "importance".
+    converged : ndarray of bool, shape (N,)
+        Whether the SER's interval is as narrow as `precision` asked.
+    confidence : float
+        The confidence level of the intervals.
+    seed : int
+        Pass it as `rng` to repeat the run.
+
+    Examples
+    --------
+    >>> from fastinfer.constellations import qam
+    >>> from fastinfer.montecarlo import simulate
+    >>> r = simulate(qam(16), ebn0_db=30, symbols=1_000_000, rng=1)
+    >>> print(r.symbol_errors[0], f"{r.ser_interval[0, 1]:.2e}")
+    0 3.69e-06
     """
 
     ebn0_db: Array
@@ -34,7 +61,14 @@ class Simulation(Result):
     seed: int
 
     def to_dict(self) -> dict[str, list[Any]]:
-        """Return flat columns of equal length, ready for `pandas.DataFrame` or `csv`."""
+        """Return the result as flat columns, ready for `pandas.DataFrame` or `csv`.
+
+        Returns
+        -------
+        dict of str to list
+            A column for each attribute, with a row for each SNR. An interval becomes two columns,
+            such as ``ser_low`` and ``ser_high``.
+        """
         ber_low, ber_high = (None, None) if self.ber_interval is None else self.ber_interval.T
         columns = {
             "ebn0_db": self.ebn0_db,
@@ -59,23 +93,57 @@ class Simulation(Result):
         }
 
     def save(self, path: PathLike) -> None:
-        """Write versioned JSON that `load` reads back exactly."""
-        save_all(path, {"simulation": self})
+        """Write the result as versioned JSON, which `load` reads back exactly.
+
+        Parameters
+        ----------
+        path : path-like
+            The file, which is replaced whole or not at all.
+        """
+        save_curves(path, {"simulation": self})
 
 
-def save_all(path: PathLike, curves: Mapping[str, Simulation]) -> None:
-    _documents.write(path, "results", {"curves": {name: r.to_dict() for name, r in curves.items()}})
+def save_curves(path: PathLike, curves: Mapping[str, Simulation]) -> None:
+    """Write several results to one file, each under its name."""
+    columns = {name: result.to_dict() for name, result in curves.items()}
+    documents.write(path, "results", {"curves": columns})
 
 
 def load(path: PathLike, *, name: str | None = None) -> Simulation:
-    """Read a saved result. `name` picks a curve from a file that holds several."""
-    curves = _documents.read(path, "results").get("curves")
+    """Read a result that `Simulation.save` or ``fastinfer ser --output`` wrote as JSON.
+
+    Parameters
+    ----------
+    path : path-like
+        The file.
+    name : str, optional
+        The curve to read, such as "16-QAM", from a file that holds several.
+
+    Returns
+    -------
+    Simulation
+        The result, exactly as it was saved.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from fastinfer.constellations import qam
+    >>> from fastinfer.montecarlo import load, simulate
+    >>> r = simulate(qam(16), ebn0_db=[0, 5], rng=1)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     r.save(pathlib.Path(folder, "16qam.json"))
+    ...     load(pathlib.Path(folder, "16qam.json")) == r
+    True
+    """
+    curves = documents.read(path, "results").get("curves")
     if not isinstance(curves, dict) or not curves:
         raise ValueError(f"{path} is damaged: it holds no curves")
-    if name not in curves and (name is not None or len(curves) > 1):
+    if name is None and len(curves) == 1:
+        (name,) = curves
+    if name not in curves:
         raise ValueError(f"name must be one of {', '.join(map(repr, curves))}, not {name!r}")
     try:
-        return _from_columns(curves[next(iter(curves)) if name is None else name])
+        return _from_columns(curves[name])
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: {error!r}") from None
 

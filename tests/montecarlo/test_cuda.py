@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from fastinfer._kernels.core import jit
-from fastinfer._kernels.montecarlo import direct, link, rules
+from fastinfer._kernels.montecarlo import direct, slicers, sources
+from fastinfer._kernels.montecarlo.parameters import LinkParameters
 from fastinfer.constellations import Constellation, apsk, orthogonal, pam, psk, qam
 from fastinfer.montecarlo import Rayleigh, Rician, simulate
 from fastinfer.theory import error_rates
@@ -43,7 +44,7 @@ def test_the_simulator_counts_what_the_cpu_counts(python):
 from fastinfer.constellations import *
 from fastinfer.montecarlo import *
 from fastinfer._kernels.montecarlo import cuda
-cuda.THREADS_A_BLOCK = 1  # so that each thread loops, and few need simulating
+cuda.THREADS_PER_BLOCK = 1  # so that each thread loops, and few need simulating
 for c, channel in [
     (qam(16), None), (psk(8), None), (apsk(16), None), (orthogonal(8), None),
     (Constellation([0, 1e-9, 1]), None),
@@ -59,9 +60,10 @@ for c, channel in [
 
 @needs_extra
 @pytest.mark.parametrize(
-    "rule", [rules.on_grid, rules.on_ring, rules.in_plane, rules.in_space, rules.anywhere]
+    "slicer",
+    [slicers.on_grid, slicers.on_ring, slicers.in_plane, slicers.in_space, slicers.in_float64],
 )
-def test_kernels_compile_to_ptx(rule, monkeypatch):
+def test_kernels_compile_to_ptx(slicer, monkeypatch):
     from numba import cuda
     from numba.cuda import dispatcher
 
@@ -70,9 +72,12 @@ def test_kernels_compile_to_ptx(rule, monkeypatch):
     # Helpers are compiled for the current device, which need not exist here.
     device = SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr(dispatcher, "get_current_device", lambda: device)
-    variant = direct.Variant(rule, link.by_priors, True, True, True)
-    outputs = jit.array(variant.scratch, writable=True), jit.array(np.uint64, 2, writable=True)
-    signature = jit.type_of(link.Link()), *[jit.scalar(np.int64)] * 3, *outputs
+    variant = direct.Variant(slicer, sources.by_priors, True, True, True)
+    outputs = (
+        jit.array(variant.scratch_dtype, writable=True),
+        jit.array(np.uint64, 2, writable=True),
+    )
+    signature = jit.type_of(LinkParameters()), *[jit.scalar(np.int64)] * 3, *outputs
     source = kernel_source(variant)
     ptx, _ = cuda.compile_ptx(source, signature, device=False, abi="numba", cc=(9, 0))
     assert ".entry" in ptx

@@ -63,12 +63,15 @@ def test_asking_for_more_continues_the_run(first, then, shared, path):
 
 
 def test_work_in_a_checkpoint_is_not_done_again(path):
-    calls = []
-    options = {"ebn0_db": 0, "channel": lambda x, rng: calls.append(1) or x, "checkpoint": path}
-    simulate(qam(16), symbols=20 * 16384, **options)
-    calls.clear()
-    simulate(qam(16), symbols=22 * 16384, **options)
-    assert len(calls) == 2 + 1  # one more call identifies the function
+    def first_draws(blocks, **options):
+        draws = set()
+        channel = lambda x, rng: draws.add(rng.random()) or x  # noqa: E731
+        simulate(qam(16), ebn0_db=0, symbols=blocks * 16384, channel=channel, rng=1, **options)
+        return draws
+
+    done, needed = first_draws(20), first_draws(22)
+    first_draws(20, checkpoint=path)
+    assert first_draws(22, checkpoint=path) & needed == needed - done
 
 
 @pytest.mark.parametrize("how", ["SIGKILL", "SIGINT"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from fastinfer._kernels.montecarlo import rules
+from fastinfer._kernels.montecarlo import slicers
 from fastinfer.constellations import (
     Constellation,
     apsk,
@@ -18,31 +18,32 @@ from fastinfer.constellations import (
     qam,
     simplex,
 )
-from fastinfer.montecarlo import Rayleigh, Rician, _links, simulate
+from fastinfer.montecarlo import Rayleigh, Rician, simulate
+from fastinfer.montecarlo._links.signal_tables import SignalTables, alias_table
 from fastinfer.reference import montecarlo as reference
 from fastinfer.theory import error_rates, q
 
 RNG = np.random.default_rng(0)
 SHAPED = Constellation(qam(16).points, priors=RNG.dirichlet(np.ones(16)))
 IN_SPACE = Constellation(RNG.standard_normal((8, 5)), priors=RNG.dirichlet(np.ones(8)))
-BY_RULE = [
-    (rules.on_grid, qam(16)),
-    (rules.on_grid, qam(4096)),
-    (rules.on_grid, pam(8, gray=False)),
-    (rules.on_grid, Constellation(qam(8).coordinates * [1, 1.7] @ [[0.6, 0.8], [-0.8, 0.6]] + 5)),
-    (rules.on_grid, Constellation(RNG.permutation(qam(16).points))),
-    (rules.on_ring, psk(8)),
-    (rules.on_ring, psk(8, gray=False)),
-    (rules.on_ring, psk(256)),
-    (rules.on_ring, psk(5)),
-    (rules.in_plane, qam(32)),
-    (rules.in_plane, pam(3)),
-    (rules.in_plane, SHAPED),
-    (rules.on_grid, Constellation(RNG.standard_normal((2, 1000)))),
-    (rules.in_space, orthogonal(8)),
-    (rules.in_space, biorthogonal(16)),
-    (rules.in_space, simplex(8)),
-    (rules.anywhere, Constellation([0, 1e-9, 1, 2])),
+BY_SLICER = [
+    (slicers.on_grid, qam(16)),
+    (slicers.on_grid, qam(4096)),
+    (slicers.on_grid, pam(8, gray=False)),
+    (slicers.on_grid, Constellation(qam(8).coordinates * [1, 1.7] @ [[0.6, 0.8], [-0.8, 0.6]] + 5)),
+    (slicers.on_grid, Constellation(RNG.permutation(qam(16).points))),
+    (slicers.on_ring, psk(8)),
+    (slicers.on_ring, psk(8, gray=False)),
+    (slicers.on_ring, psk(256)),
+    (slicers.on_ring, psk(5)),
+    (slicers.in_plane, qam(32)),
+    (slicers.in_plane, pam(3)),
+    (slicers.in_plane, SHAPED),
+    (slicers.on_grid, Constellation(RNG.standard_normal((2, 1000)))),
+    (slicers.in_space, orthogonal(8)),
+    (slicers.in_space, biorthogonal(16)),
+    (slicers.in_space, simplex(8)),
+    (slicers.in_float64, Constellation([0, 1e-9, 1, 2])),
 ]
 SURE = {"confidence": 1 - 1e-5, "rng": 1}
 
@@ -51,9 +52,9 @@ def covers(interval, rate):
     return ((interval[:, 0] <= rate) & (rate <= interval[:, 1])).all()
 
 
-@pytest.mark.parametrize(("rule", "c"), BY_RULE, ids=lambda x: getattr(x, "__name__", repr(x)))
-def test_each_path_agrees_with_theory(rule, c):
-    assert _links.Links(c, "map", None).setup(0.1).rule is rule
+@pytest.mark.parametrize(("slicer", "c"), BY_SLICER, ids=lambda x: getattr(x, "__name__", repr(x)))
+def test_each_path_agrees_with_theory(slicer, c):
+    assert SignalTables(c, "map").slicer_at(0.1).function is slicer
     levels = {"esn0_db": [-400, -5, 8, 15, 28, 400]}
     exact = error_rates(c, **levels)
     for options in {"symbols": 3_000_001}, {"method": "importance", "precision": 0.01}, {}:
@@ -63,12 +64,12 @@ def test_each_path_agrees_with_theory(rule, c):
 
 
 @pytest.mark.parametrize("c", [qam(64), psk(16), apsk(16), biorthogonal(8)], ids=repr)
-def test_the_general_rule_agrees_with_theory_too(c, monkeypatch):
-    monkeypatch.setattr(_links.Links, "_regular", None)
-    monkeypatch.setattr(_links, "_BOUNDARY_ERROR", 0)
-    assert _links.Links(c, "map", None).setup(0.1).rule is rules.anywhere
-    r = simulate(c, esn0_db=[0, 12], symbols=2_000_000, **SURE)
-    assert covers(r.ber_interval, error_rates(c, esn0_db=[0, 12]).ber)
+def test_a_far_signal_that_is_never_sent_changes_no_rate(c):
+    far = np.full(c.coordinates.shape[1], 1e4)
+    wide = Constellation(np.vstack([c.coordinates, far]), priors=np.append(c.priors, 1e-20))
+    assert SignalTables(wide, "map").slicer_at(0.1).function is slicers.in_float64
+    r = simulate(wide, esn0_db=[0, 12], symbols=2_000_000, **SURE)
+    assert covers(r.ser_interval, error_rates(c, esn0_db=[0, 12]).ser)
 
 
 def test_ml_ignores_the_priors_in_deciding_but_not_in_sending():
@@ -148,7 +149,7 @@ def test_aff3ct_reference_curves(data):
 
 def test_alias_tables_hold_the_priors():
     priors = np.r_[np.random.default_rng(1).dirichlet(np.full(60, 0.2)), 1e-13, 0, 0, 0]
-    table = _links.alias_table(priors / priors.sum())
+    table = alias_table(priors / priors.sum())
     kept = (table >> 16) / 2**48
     held = (kept + np.bincount((table & 0xFFFF).astype(int), 1 - kept, 64)) / 64
     np.testing.assert_allclose(held, priors, rtol=1e-3, atol=1e-16)

@@ -1,7 +1,7 @@
 """What `simulate` promises about seeds, stopping, channels, results and bad input."""
 
+import functools
 import pickle
-import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +12,9 @@ import pytest
 
 from fastinfer import ConvergenceWarning
 from fastinfer._kernels.montecarlo import screened
-from fastinfer.constellations import Constellation, apsk, orthogonal, pam, psk, qam
-from fastinfer.montecarlo import Rayleigh, Rician, _direct, simulate
-from fastinfer.montecarlo._custom import CustomSampler
-from fastinfer.montecarlo._direct import DirectSampler
+from fastinfer.constellations import Constellation, apsk, orthogonal, pam, psk, qam, snr
+from fastinfer.montecarlo import Rayleigh, Rician, curves, simulate
+from fastinfer.montecarlo._links.link import NoiseLevel
 from fastinfer.theory import error_rates, q
 
 
@@ -45,12 +44,22 @@ def test_workers_never_change_a_result(options):
     assert "symbols" not in options or (results[0].symbols == options["symbols"]).all()
 
 
-def test_any_cut_between_trials_gives_the_same_counts(monkeypatch):
-    options = {"ebn0_db": 3, "symbols": 5001, "channel": Rayleigh(block=3), "rng": 1}
-    whole = simulate(qam(16), **options)
-    monkeypatch.setattr(_direct.DirectSampler, "batch", 7)
-    monkeypatch.setattr(_direct.DirectSampler, "task_seconds", 0)
-    assert simulate(qam(16), **options) == whole
+def direct_sampler(c, esn0_db, channel=None):
+    options = {"rule": "map", "method": "direct", "device": "cpu", "confidence": 0.95}
+    settings = curves.check_settings(
+        channel=channel, precision=0.1, symbols=None, max_symbols=1, **options
+    )
+    link, levels = curves.make_curve(c, snr.resolve(c, None, esn0_db), settings)
+    return link.sampler(1, NoiseLevel(esn0_db, float(levels.sigma[0])), "direct")
+
+
+@pytest.mark.parametrize("channel", [None, Rayleigh(block=3), jitter])
+def test_any_cut_between_trials_gives_the_same_tally(channel):
+    sampler = direct_sampler(qam(16), 9, channel)
+    (whole,) = sampler.run([0, 301], sampler.trial_length)
+    parts = sampler.run([0, 1, 8, 135, 301], sampler.trial_length)
+    assert functools.reduce(lambda a, b: a.merged(b), parts) == whole
+    assert whole.sums["ser"].events > 10
 
 
 @pytest.mark.parametrize(
@@ -64,29 +73,27 @@ def test_any_cut_between_trials_gives_the_same_counts(monkeypatch):
     ],
 )
 def test_skipping_symbols_that_cannot_be_wrong_changes_no_count(c, monkeypatch):
-    options = {"esn0_db": np.arange(-3, 27, 2), "symbols": 200_001, "rng": 1}
-    monkeypatch.setattr(screened, "MOST_RISKY", 0)
-    every = simulate(c, **options)
-    monkeypatch.setattr(screened, "MOST_RISKY", 2)
-    monkeypatch.setattr(DirectSampler, "batch", 12_345)  # tasks start on odd trials too
-    monkeypatch.setattr(DirectSampler, "task_seconds", 0)
-    assert simulate(c, **options) == every
+    bounds = [0, 12_345, 24_690, 200_001]  # ranges start on odd trials too
+    for esn0_db in range(-3, 27, 2):
+        sampler = direct_sampler(c, esn0_db)
+        monkeypatch.setattr(screened, "MAX_QUEUED_SHARE", 0)
+        every = sampler.run(bounds, 1)
+        monkeypatch.setattr(screened, "MAX_QUEUED_SHARE", 2)
+        assert sampler.run(bounds, 1) == every
 
 
-@pytest.mark.parametrize(("quick", "most_at_once"), [(1.0, 1), (1e-9, 2)])
-def test_only_a_slow_channel_function_is_shared_among_threads(quick, most_at_once, monkeypatch):
-    monkeypatch.setattr(CustomSampler, "least_shared_seconds", quick)
-    inside, counts = [], []
+def test_a_slow_channel_function_is_shared_among_threads():
+    inside, at_once = [], []
 
     def channel(symbols, rng):
         inside.append(None)
         time.sleep(0.02)
-        counts.append(len(inside))
+        at_once.append(len(inside))
         inside.pop()
         return symbols
 
     simulate(psk(2), ebn0_db=[0, 1], channel=channel, symbols=10**5, workers=2)
-    assert max(counts) == most_at_once
+    assert max(at_once) == 2
 
 
 @pytest.mark.parametrize("options", [{}, {"symbols": 10**5}])
@@ -157,16 +164,6 @@ def test_a_users_channel_acts_before_the_noise_and_unknown_to_the_receiver():
     assert r.ser[0] == pytest.approx(0.0700607, rel=0.015)
 
 
-def test_a_long_fading_block_leaves_the_main_thread_free_for_ctrl_c(monkeypatch):
-    threads, run = [], DirectSampler.run
-    monkeypatch.setattr(
-        DirectSampler, "run", lambda *task: threads.append(threading.current_thread()) or run(*task)
-    )
-    simulate(psk(2), ebn0_db=0, channel=Rayleigh(block=10**6), symbols=10**6, workers=1)
-    assert threads
-    assert threading.main_thread() not in threads
-
-
 def test_each_block_has_its_own_generator():
     draws = []
     simulate(
@@ -210,7 +207,7 @@ def test_progress_is_shown_only_when_wanted(capsys):
         ({"checkpoint": 3}, "checkpoint"),
         ({"channel": "rayleigh"}, r"Rayleigh\(\)"),
         ({"channel": Rayleigh}, r"Rayleigh\(\)"),
-        ({"channel": Rician(1), "method": "importance"}, "AWGN"),
+        ({"channel": Rician(1), "method": "importance"}, "'direct' for flat fading"),
         ({"channel": jitter, "device": "cuda"}, "cpu"),
         ({"channel": lambda x, rng: x[1:]}, "shape"),
         ({"channel": lambda x, rng: None}, "not None"),

@@ -23,14 +23,14 @@ from fastinfer._kernels.core.simd import (
     to_bits,
 )
 
-_LOW, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
+_WORD_MASK, _WORD_BITS = np.uint64(0xFFFFFFFF), np.uint64(32)
 _MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
-_KEY_STEPS = np.uint64(0x9E3779B9), np.uint64(0xBB67AE85)
+_KEY_INCREMENTS = np.uint64(0x9E3779B9), np.uint64(0xBB67AE85)
 
-_FEW_DIGITS = np.uint32(1 << 16)
+_REFINE_BELOW = np.uint32(1 << 16)  # a higher limit gives finer tails, and more second draws
 _REFINEMENT = np.uint64(1 << 31)  # marks the twin of a stream that holds its next 32 bits
-_ONE_WORD = np.float32(2.0**-32)
-_ROOT_HALF = np.int32(0x3F3504F3)
+_WORD_SCALE = np.float32(2.0**-32)
+_SQRT_HALF_BITS = np.int32(0x3F3504F3)  # sqrt(1 / 2) as float32
 
 
 def _float32s(*values: float) -> tuple[np.float32, ...]:
@@ -50,12 +50,13 @@ _COSINE = _float32s(0.999999953, -1.23369821, 0.253650745, -0.0208106275, 0.0008
 def draw(key: Any, counter: Lanes, step: Any, stream: Any) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """Return four uint32 words: Philox4x32-10 (Salmon et al., 2011).
 
-    `key` and `counter` are uint64; `step` is under 2^32 and `stream` under 2^31.
+    `key` is uint64. Philox's 128-bit counter is made of `counter` (uint64, as a rule the trial),
+    `step` (under 2^32, the draw within the trial) and `stream` (under 2^31, what it is for).
     """
     # Words sit in 64-bit lanes, where a widening multiply is one instruction and needs no
     # shuffle. What gathers in their upper halves is never used.
     c, d = splat_like(counter, np.uint64(step)), splat_like(counter, np.uint64(stream))
-    state = counter, counter >> _HALF, c, d, key & _LOW, key >> _HALF
+    state = counter, counter >> _WORD_BITS, c, d, key & _WORD_MASK, key >> _WORD_BITS
     # Spelled out, since LLVM leaves a loop rolled and then cannot hoist the constant parts.
     state = _round(_round(_round(_round(_round(state)))))
     a, b, c, d, _, _ = _round(_round(_round(_round(_round(state)))))
@@ -64,35 +65,36 @@ def draw(key: Any, counter: Lanes, step: Any, stream: Any) -> tuple[Lanes, Lanes
 
 @inline
 def _round(state: tuple[Lanes, ...]) -> tuple[Lanes, Lanes, Lanes, Lanes, Any, Any]:
+    """Apply one round of Philox to four words, and advance its two key words."""
     a, b, c, d, key0, key1 = state
-    p, q = (a & _LOW) * _MULTIPLIERS[0], (c & _LOW) * _MULTIPLIERS[1]
-    a, c = (q >> _HALF) ^ b ^ key0, (p >> _HALF) ^ d ^ key1
-    return a, q, c, p, key0 + _KEY_STEPS[0], key1 + _KEY_STEPS[1]
+    p, q = (a & _WORD_MASK) * _MULTIPLIERS[0], (c & _WORD_MASK) * _MULTIPLIERS[1]
+    a, c = (q >> _WORD_BITS) ^ b ^ key0, (p >> _WORD_BITS) ^ d ^ key1
+    return a, q, c, p, key0 + _KEY_INCREMENTS[0], key1 + _KEY_INCREMENTS[1]
 
 
 @inline
 def uniform(word: Lanes) -> Lanes:
-    """Map a word to the middle of its share of (0, 1], as float32."""
-    return fma(convert(word, np.float32), _ONE_WORD, np.float32(2.0**-33))
+    """Return (word + 1 / 2) / 2^32 as float32, which lies in (0, 1]."""
+    return fma(convert(word, np.float32), _WORD_SCALE, np.float32(2.0**-33))
 
 
 @inline
 def deep_uniform(word: Lanes, next_word: Lanes) -> Lanes:
     """Like `uniform`, but a word with few significant bits takes 32 more: down to 2^-65."""
-    refined = (convert(word, np.float32) + uniform(next_word)) * _ONE_WORD
-    return select(word < _FEW_DIGITS, refined, uniform(word))
+    refined = (convert(word, np.float32) + uniform(next_word)) * _WORD_SCALE
+    return select(word < _REFINE_BELOW, refined, uniform(word))
 
 
 @inline
 def draw_polar(key: Any, counter: Lanes, step: Any, stream: Any) -> tuple[Lanes, ...]:
-    """Return (uniform, word) twice: from one draw, the makings of two Gaussian pairs.
+    """Return (uniform, word) twice: the radius and the angle of two `gaussian_pair` calls.
 
     The uniforms have 64 bits, but the second 32 are drawn only once in 65,536 times, when they
     matter.
     """
     a, b, c, d = draw(key, counter, step, stream)
     u, v = uniform(a), uniform(c)
-    if any_lane(minimum(a, c) < _FEW_DIGITS):
+    if any_lane(minimum(a, c) < _REFINE_BELOW):
         more = draw(key, counter, step, np.uint64(stream) | _REFINEMENT)
         u, v = deep_uniform(a, more[0]), deep_uniform(c, more[2])
     return u, b, v, d
@@ -101,15 +103,17 @@ def draw_polar(key: Any, counter: Lanes, step: Any, stream: Any) -> tuple[Lanes,
 @inline
 def minus_two_log(u: Lanes) -> Lanes:
     """Return -2 ln u for float32 u in (0, 1]: the squared radius of a Gaussian pair."""
-    shifted = convert(to_bits(u) - _ROOT_HALF, np.int32)
+    # Split u into 2^exponent (1 + f), with 1 + f from sqrt(1 / 2) to sqrt 2. The constant below
+    # is -2 ln 2.
+    shifted = convert(to_bits(u) - _SQRT_HALF_BITS, np.int32)
     exponent = convert(convert(shifted >> np.int32(23), np.int32), np.float32)
-    f = from_bits((shifted & np.int32(0x7FFFFF)) + _ROOT_HALF) - np.float32(1)
+    f = from_bits((shifted & np.int32(0x7FFFFF)) + _SQRT_HALF_BITS) - np.float32(1)
     return fma(f, polynomial(f, _LOG), exponent * np.float32(-1.3862943611198906))
 
 
 @inline
 def on_circle(radius: Lanes, word: Lanes) -> tuple[Lanes, Lanes]:
-    """Return the point at `radius` whose angle is set by a word, most by its top bits."""
+    """Return the point at `radius` whose angle is set by a word, read as a binary fraction."""
     signed = convert(word, np.int32)
     # The top bit picks a half-turn, which keeps the polynomials short.
     radius = from_bits(to_bits(radius) ^ (signed & np.int32(-(2**31))))

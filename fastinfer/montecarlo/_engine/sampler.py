@@ -1,0 +1,51 @@
+"""What the engine knows of an experiment: a stream of numbered, independent trials."""
+
+import abc
+from collections.abc import Sequence
+
+from fastinfer.montecarlo._engine.intervals import BoundedSample, Estimate
+from fastinfer.montecarlo._engine.tally import Tally
+
+
+class Sampler(abc.ABC):
+    """Runs any range of one point's trials.
+
+    Trial n must depend on n and the sampler alone, since ranges run in any order, on several
+    threads at once, and in other processes, to which the sampler is pickled. Trials are independent
+    of each other; the observations within one need not be.
+    """
+
+    # These shape the result, and so are part of the checkpoint's format.
+    method: str  # the name of this way to sample; a resumed point keeps it
+    full_scale: dict[str, int]  # for each quantity, the value of a trial in which its rate is 1
+    trial_length = 1  # observations in a trial
+    check_interval = 1  # the fewest trials before, and between, two stopping checks
+
+    # These only size and place the tasks.
+    seconds_per_trial: float  # a guess, which sizes the first task; later ones are timed
+    task_seconds = 0.02  # longer tasks cost less overhead; shorter ones answer Ctrl-C sooner
+    min_task_trials = 1  # fewer take as long, as when they do not fill a vector
+    max_task_trials = 1 << 28  # more could overflow the kernel's sums
+    min_threaded_seconds = 0.0  # quicker trials stay on one thread, since they hold the GIL
+
+    @abc.abstractmethod
+    def run(self, bounds: Sequence[int], length: int) -> list[Tally]:
+        """Return a tally for each k, of the trials from ``bounds[k]`` up to ``bounds[k + 1]``.
+
+        Each trial has `length` observations. That is `trial_length`, except for one short last
+        trial where the point's limit is not a multiple of it.
+        """
+
+    def estimate(self, tally: Tally, quantity: str, tail: float) -> Estimate:
+        """Estimate a quantity as a share of its full scale. The stopping rule looks at this."""
+        return self.sample(tally, quantity).estimate(tail)
+
+    def rescale(self, estimate: Estimate) -> Estimate:
+        """Turn an `estimate` into the figure to report, where trials carry a common weight."""
+        return estimate
+
+    def sample(self, tally: Tally, quantity: str) -> BoundedSample:
+        sums, full_scale = tally.sums[quantity], self.full_scale[quantity]
+        return BoundedSample(
+            tally.observations, self.trial_length, full_scale, sums.total, sums.squares
+        )

@@ -1,0 +1,149 @@
+"""Cut points into tasks, run them on a pool, and merge their tallies in order.
+
+The clock sizes the tasks, but it cannot change a result (see `point`).
+"""
+
+import concurrent.futures
+import math
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from fastinfer._progress import Progress
+from fastinfer.montecarlo._engine.checkpoint import Checkpoint
+from fastinfer.montecarlo._engine.point import Outcome, Point
+from fastinfer.montecarlo._engine.pool import Pool
+from fastinfer.montecarlo._engine.sampler import Sampler
+from fastinfer.montecarlo._engine.tally import Tally
+
+_REMOTE_TASK_SECONDS = 0.4  # longer hides a cluster's cost per task; shorter loses less to a crash
+_MIN_THREAD_SECONDS = 1e-3  # a shorter task costs more to hand to a thread than to run here
+_SHORTEST_TASK_SHARE = 1 / 16  # of the longest: how finely a point's last trials are shared out
+_TASKS_PER_WORKER = 3  # in flight: more keep workers fed, and are wasted when a point stops
+_WARM_UP_TASKS = 2  # timed alone before threads are tried; the first may compile
+_POLL_SECONDS = 0.1  # the longest wait between updates of the progress bar and the checkpoint
+_RECOUNT_SECONDS = 5.0  # between two questions to a cluster about its size
+
+
+def run(
+    points: Sequence[Point], pool: Pool, bar: Progress, checkpoint: Checkpoint | None
+) -> list[Outcome]:
+    """Finish every point. The checkpoint is saved however the run ends."""
+    scheduler = _Scheduler(points, pool)
+    if checkpoint:
+        checkpoint.save(points)  # a path that cannot be written fails before any work
+    try:
+        bar.update(0, len(points))
+        while scheduler.step():
+            bar.update(scheduler.points_done(), len(points))
+            if checkpoint and checkpoint.is_due:
+                checkpoint.save(points)
+    finally:
+        scheduler.cancel()
+        if checkpoint:
+            checkpoint.save(points)
+    return [point.outcome for point in points if point.outcome]
+
+
+def run_task(sampler: Sampler, bounds: list[int], length: int) -> tuple[list[Tally], float]:
+    """Return a task's tallies and its seconds. This is all that a worker runs."""
+    start = time.perf_counter()
+    tallies = sampler.run(bounds, length)
+    return tallies, time.perf_counter() - start
+
+
+class _Task(NamedTuple):
+    point: Point
+    trials: int
+    length: int
+    future: Future[tuple[list[Tally], float]]
+
+
+class _Scheduler:
+    def __init__(self, points: Sequence[Point], pool: Pool) -> None:
+        self._pool = pool
+        self._point_count = len(points)
+        self._waiting = deque(points)
+        self._active: list[Point] = []
+        self._tasks: deque[_Task] = deque()
+        self._workers = 1
+        self._next_recount = 0.0
+        self._tasks_timed = 0
+        self._quickest_trial_seconds = math.inf
+
+    def points_done(self) -> float:
+        left = len(self._waiting) + sum(1 - point.progress for point in self._active)
+        return self._point_count - left
+
+    def step(self) -> bool:
+        """Submit a task, start a point or merge the oldest task; tell whether anything is left."""
+        if time.monotonic() >= self._next_recount:
+            self._workers = max(self._pool.count_workers(), 1)
+            self._next_recount = time.monotonic() + _RECOUNT_SECONDS
+        oldest_is_ready = self._tasks and self._tasks[0].future.done()
+        if not oldest_is_ready and len(self._tasks) < self._max_tasks():
+            point = next((point for point in self._active if point.unclaimed), None)
+            if point:
+                self._submit(point)
+                return True
+            if self._waiting:
+                self._start(self._waiting.popleft())
+                return True
+        if self._tasks:
+            self._merge_oldest()
+        return bool(self._tasks or self._waiting or self._active)
+
+    def cancel(self) -> None:
+        for task in self._tasks:
+            task.future.cancel()
+
+    def _start(self, point: Point) -> None:
+        point.start()
+        if not point.outcome:  # a resumed point may be finished already
+            self._active.append(point)
+
+    def _max_tasks(self) -> int:
+        if self._active and not self._pool.remote:
+            threshold = self._active[0].sampler.min_threaded_seconds
+            warming_up = self._tasks_timed < _WARM_UP_TASKS
+            if threshold and (warming_up or self._quickest_trial_seconds < threshold):
+                return 1
+        return _TASKS_PER_WORKER * self._workers
+
+    def _submit(self, point: Point) -> None:
+        sampler, remote = point.sampler, self._pool.remote
+        longest = _REMOTE_TASK_SECONDS if remote else sampler.task_seconds
+        even_share = point.unclaimed * point.seconds_per_trial / self._workers
+        seconds = min(max(even_share, longest * _SHORTEST_TASK_SHARE), longest)
+        wanted = int(min(seconds / point.seconds_per_trial, sampler.max_task_trials))
+        fewest = sampler.min_task_trials
+        bounds, length = point.claim(max(wanted - wanted % fewest, fewest))
+        trials = max(bounds[-1] - bounds[0], fewest)  # for timing, since fewer take as long
+        # Even with one worker a long task goes to a thread, so that Ctrl-C is heard meanwhile.
+        inline_seconds = _MIN_THREAD_SECONDS if self._workers > 1 else 2 * longest
+        if remote or trials * point.seconds_per_trial >= inline_seconds:
+            future = self._pool.executor.submit(run_task, sampler, bounds, length)
+        else:
+            future = Future()
+            future.set_result(run_task(sampler, bounds, length))
+        self._tasks.append(_Task(point, trials, length, future))
+
+    def _merge_oldest(self) -> None:
+        point, trials, length, future = self._tasks[0]
+        if point.outcome:  # it stopped before this task's trials
+            future.cancel()
+        elif future.done() or concurrent.futures.wait([future], _POLL_SECONDS).done:
+            tallies, seconds = future.result()
+            point.seconds_per_trial = max(seconds, 1e-7) / trials  # a coarse clock may give 0
+            self._tasks_timed += 1
+            self._quickest_trial_seconds = min(
+                self._quickest_trial_seconds, point.seconds_per_trial
+            )
+            point.merge(tallies, length)
+            if point.outcome:
+                self._active.remove(point)
+        else:
+            return
+        self._tasks.popleft()

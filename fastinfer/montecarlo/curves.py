@@ -1,0 +1,173 @@
+"""Simulate several error-rate curves as one job. `simulate` and the command are built on this."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastinfer import _checks, _parallel
+from fastinfer._checks import Rng
+from fastinfer._files import PathLike
+from fastinfer._progress import Progress
+from fastinfer.constellations import Constellation
+from fastinfer.constellations.constellation import require_distinguishable
+from fastinfer.constellations.snr import Snr
+from fastinfer.montecarlo._engine import documents, schedule
+from fastinfer.montecarlo._engine.checkpoint import Checkpoint, TallyFields
+from fastinfer.montecarlo._engine.point import Outcome, Point
+from fastinfer.montecarlo._engine.pool import open_pool
+from fastinfer.montecarlo._engine.tally import Tally
+from fastinfer.montecarlo._links import link_type, parse_channel
+from fastinfer.montecarlo._links.direct import require_gpu
+from fastinfer.montecarlo._links.link import Link, NoiseLevel, Settings
+from fastinfer.montecarlo._simulation import Simulation, save_curves
+
+__all__ = [
+    "Curve",
+    "check_settings",
+    "make_curve",
+    "parse_channel",
+    "save_curves",
+    "shortfall",
+    "simulate_curves",
+]
+
+MAX_SYMBOLS = 10**17  # bit errors still fit in int64
+_MAX_LISTED_SNRS = 8
+
+
+class Curve(NamedTuple):
+    """A link, and the SNRs at which to simulate it."""
+
+    link: Link
+    snr: Snr
+
+
+def check_settings(
+    *,
+    channel: Any,
+    rule: str,
+    method: str,
+    device: str,
+    precision: float,
+    symbols: int | None,
+    max_symbols: int,
+    confidence: float,
+) -> Settings:
+    """Check these arguments of `simulate`, each alone and against what their link supports."""
+    limit = _checks.integer(max_symbols, "max_symbols", 1, MAX_SYMBOLS)
+    if symbols is not None:
+        limit = _checks.integer(symbols, "symbols", 1, MAX_SYMBOLS)
+    settings = Settings(
+        channel=channel,
+        rule=rule,
+        method=method,
+        device=device,
+        precision=_checks.number(precision, "precision", at_least=1e-9, at_most=1),
+        symbols=limit,
+        fixed=symbols is not None,
+        confidence=_checks.number(confidence, "confidence", above=0, below=1),
+    )
+    return link_type(settings).resolve(settings)
+
+
+def make_curve(c: Constellation, snr: Snr, settings: Settings) -> Curve:
+    """Return the curve of a constellation under checked settings."""
+    require_distinguishable(c)
+    return Curve(link_type(settings)(c, settings), snr)
+
+
+def simulate_curves(
+    curves: Sequence[Curve],
+    *,
+    rng: Rng,
+    workers: int | None,
+    executor: Any,
+    checkpoint: PathLike | None,
+    progress: bool | None,
+) -> list[Simulation]:
+    """Run curves of one kind of link with one seed, progress bar and checkpoint."""
+    first_link = curves[0].link
+    bar = Progress(progress, "simulating")
+    if first_link.settings.device == "cuda" and executor is None:
+        require_gpu()
+        workers = min(_parallel.worker_count(workers), 1)  # one thread keeps a GPU busy
+    given_seed = None if rng is None else _checks.seed(rng)
+    file = None
+    if checkpoint is not None:
+        fields = TallyFields("symbols", first_link.rates)
+        file = Checkpoint(checkpoint, _describe_job(curves), given_seed, fields)
+    seed = file.seed if file else _checks.seed(given_seed)
+    points_by_curve = [_points(curve, seed) for curve in curves]
+    points = list(itertools.chain.from_iterable(points_by_curve))
+    if file:
+        file.restore(points)
+    with bar, open_pool(executor, workers) as pool:
+        outcomes = iter(schedule.run(points, pool, bar, file))
+    return [
+        _result(curve, [p.method for p in own], [next(outcomes) for _ in own], seed)
+        for curve, own in zip(curves, points_by_curve, strict=True)
+    ]
+
+
+def shortfall(result: Simulation, settings: Settings) -> str | None:
+    """Say which points did not reach the precision, if any."""
+    levels = result.ebn0_db[~result.converged]
+    if settings.fixed or not len(levels):
+        return None
+    listed = [f"{level:.4g}" for level in levels[:_MAX_LISTED_SNRS]]
+    if len(levels) > _MAX_LISTED_SNRS:
+        listed.append("...")
+    return (
+        f"a precision of {settings.precision:g} was not reached in {settings.symbols} symbols "
+        f"at Eb/N0 {', '.join(listed)} dB"
+    )
+
+
+def _describe_job(curves: Sequence[Curve]) -> dict[str, Any]:
+    rules = [curve.link.settings.rule for curve in curves]
+    return {
+        "constellations": [_fingerprint(curve.link.c) for curve in curves],
+        "esn0_db": [np.round(curve.snr.esn0_db, 9).tolist() for curve in curves],
+        "rule": rules[0] if len(set(rules)) == 1 else rules,
+        "channel": [curve.link.describe() for curve in curves],
+    }
+
+
+def _fingerprint(c: Constellation) -> str:
+    scaled = c.coordinates / np.abs(c.coordinates).max()
+    return documents.array_digest(np.column_stack([scaled, np.log(c.priors)]))
+
+
+def _points(curve: Curve, seed: int) -> list[Point]:
+    link, snr = curve
+    stopping, method, empty = link.stopping_rule(), link.settings.method, Tally.empty(link.rates)
+    return [
+        Point(functools.partial(link.sampler, seed, noise), stopping, method, empty)
+        for noise in map(NoiseLevel, snr.esn0_db.tolist(), snr.sigma.tolist())
+    ]
+
+
+def _result(curve: Curve, methods: list[str], outcomes: list[Outcome], seed: int) -> Simulation:
+    link, snr = curve
+    # A rate that the link does not report stays None, with its interval and its count.
+    fields: dict[str, Any] = dict.fromkeys(field.name for field in dataclasses.fields(Simulation))
+    for rate in link.reported_rates():
+        estimates = np.array([outcome.estimates[rate] for outcome in outcomes])
+        errors = [outcome.tally.sums[rate].events for outcome in outcomes]
+        fields[rate] = estimates[:, 0]
+        fields[f"{rate}_interval"] = estimates[:, 1:]
+        fields[link.rates[rate]] = np.array(errors, np.int64)
+    fields.update(
+        ebn0_db=snr.ebn0_db,
+        esn0_db=snr.esn0_db,
+        symbols=np.array([outcome.tally.observations for outcome in outcomes], np.int64),
+        method=np.array(methods),
+        converged=np.array([outcome.converged for outcome in outcomes]),
+        confidence=link.settings.confidence,
+        seed=seed,
+    )
+    return Simulation(**fields)
