@@ -4,9 +4,9 @@ import numba
 import numpy as np
 
 from bench.textbook import compiled
-from fastinfer._kernels.core import jit, random, simd
+from fastinfer._kernels.core import random, simd, target
 
-LANES = 64 if jit.has_avx512() else 32  # as many counters as the simulation draws at once
+LANES = 64 if target.HAS_AVX512 else 32  # as many counters as the simulation draws at once
 
 
 @compiled

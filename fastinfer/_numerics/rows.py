@@ -8,14 +8,14 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.core import jit
+from fastinfer._kernels.core import target
 from fastinfer._kernels.numerics import affine as kernels
 from fastinfer._numerics.linalg import product
 
 NO_OFFSET = np.empty(0)  # a centre or a shift of zero, whatever its length
 _FLOAT64 = np.dtype(np.float64)
 _KERNEL_DTYPES = _FLOAT64, np.dtype(np.float32)
-_MAX_KERNEL_ROW_BYTES = 256 if jit.has_avx512() else 128  # of output; beyond, BLAS is as fast
+_MAX_KERNEL_ROW_BYTES = 256 if target.HAS_AVX512 else 128  # of output; beyond, BLAS is as fast
 _MAX_KERNEL_ASPECT = 1024  # columns for each row; the kernel pads a few long rows to a whole strip
 _BLOCK_BYTES = 1 << 17  # small enough to stay in the L2 cache
 _MIN_BLOCK_ROWS = 256  # enough to keep BLAS efficient

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.core import jit
+from fastinfer._kernels.core import target
 from fastinfer._kernels.core.tables import LANES
 from fastinfer._kernels.core.workspace import aligned_zeros
 from fastinfer._kernels.numerics import scatter as kernels
@@ -20,7 +20,7 @@ from fastinfer._numerics.rows import as_float_array, has_kernel_layout, kernel_l
 _MAX_CANCELLATION = 16
 _MAX_SHORT_ROWS = _MAX_CANCELLATION * kernels.BLOCK  # `short_scatter` cannot lose more on so few
 _PILOT_ROWS = 32  # of each group, to guess its mean; a poor guess costs a second pass
-_MAX_KERNEL_COLUMNS = 640 if jit.has_avx512() else 128  # BLAS is as fast from here on
+_MAX_KERNEL_COLUMNS = 640 if target.HAS_AVX512 else 128  # BLAS is as fast from here on
 _TASK_PRODUCTS = 1 << 26  # for a thread at a time: worth the hand-over, and short for Ctrl-C
 _MIN_TASK_ROWS = 4096  # so that adding up the tasks' matrices costs little
 _BLAS_ROWS = 8192  # enough to keep BLAS efficient

@@ -16,7 +16,7 @@ _PLOT_SUFFIXES = ".png", ".pdf", ".svg", ".eps", ".jpg"
 def check_output(
     path: Path, option: str, suffixes: Collection[str], others: Iterable[Path | None]
 ) -> None:
-    """Refuse a path that cannot be written, or that is among `others`, the command's other files."""
+    """Refuse a path that cannot be written, or is among `others`, the command's other files."""
     if path.suffix.lower() not in suffixes:
         raise ValueError(f"{option} must end in {', '.join(suffixes)}, not {path.name!r}")
     if path.is_dir():

@@ -1,11 +1,10 @@
 """The kernel cache, tried on a small copy of the kernels' package in fresh processes."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 
-from fastinfer._kernels.core import jit
+from fastinfer._kernels.core import jit, target
 
 RULES = """
 from package.core.jit import inline
@@ -39,7 +38,10 @@ PLAIN = {"NUMBA_CACHE_DIR": "", "PYTHONDONTWRITEBYTECODE": "1"}
 def package(tmp_path):
     folder = tmp_path / "package"
     (folder / "core").mkdir(parents=True)
-    shutil.copy(Path(jit.__file__), folder / "core")
+    for module in jit, target:
+        source = Path(module.__file__)
+        text = source.read_text(encoding="utf-8").replace("fastinfer._kernels", "package")
+        (folder / "core" / source.name).write_text(text, encoding="utf-8")
     for name, text in ("__init__", ""), ("rules", RULES), ("loops", LOOPS):
         (folder / f"{name}.py").write_text(text)
     return folder
@@ -51,9 +53,11 @@ def test_cache_survives_two_cold_starts_edits_and_damage(package, start_python, 
     assert python("-c", SCRIPT, **PLAIN) == "6 6.0 9 9.0 4\n"
     (package / "rules.py").write_text(RULES.replace("2 * x", "5 * x"))
     assert python("-c", SCRIPT, **PLAIN) == "15 15.0 9 9.0 0\n"
-    for path in package.glob("__pycache__/*.nb?"):
-        path.write_bytes(path.read_bytes()[:20])
-    assert python("-c", SCRIPT, **PLAIN) == "15 15.0 9 9.0 0\n"
+    for pattern, kept in ("*.nb?", 20), ("*.nbi", 0):
+        for path in package.glob(f"__pycache__/{pattern}"):
+            path.write_bytes(path.read_bytes()[:kept])
+        assert python("-c", SCRIPT, **PLAIN) == "15 15.0 9 9.0 0\n"
+        assert python("-c", SCRIPT, **PLAIN) == "15 15.0 9 9.0 4\n"
 
 
 def test_a_read_only_install_compiles_uncached(package, python):

@@ -1,4 +1,4 @@
-"""The engine, and the protocol of links, on trials that have nothing to do with the built-in ones."""
+"""The engine, and the protocol of links, on trials unlike the built-in ones."""
 
 import itertools
 import threading

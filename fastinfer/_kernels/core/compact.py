@@ -8,11 +8,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastinfer._kernels.core import jit
+from fastinfer._kernels.core import target
 from fastinfer._kernels.core.simd import element_address
 from fastinfer._kernels.core.vector import I32, call_llvm, constant
 
-_WIDTH = 16 if jit.has_avx512() else 8
+_WIDTH = 16 if target.HAS_AVX512 else 8
 # Row m lists the set bits of m first.
 _KEPT_FIRST = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable")
 

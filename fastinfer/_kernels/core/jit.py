@@ -14,11 +14,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import llvmlite.binding as llvm
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 from numpy.typing import DTypeLike
+
+from fastinfer._kernels.core import target
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -44,12 +46,6 @@ def borrowing(func: F) -> F:
 def reduction(func: F) -> F:
     """Like `inline`, but sums may be reordered. NaN and inf keep their meaning."""
     return cast(F, register_jitable(fastmath={"reassoc", "contract"}, **INLINE_OPTIONS)(func))
-
-
-def has_avx512() -> bool:
-    """Tell whether kernels are compiled for 32 registers of 512 bits."""
-    features = numba.config.CPU_FEATURES
-    return "+avx512f" in (llvm.get_host_cpu_features().flatten() if features is None else features)
 
 
 def scalar(dtype: DTypeLike) -> Any:
@@ -81,12 +77,20 @@ def kernel(*argtypes: Any, borrows: bool = False) -> Callable[[F], F]:
         options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         options["_nrt"] = not borrows
         if not _captures_foreign_code(func):
-            # The cache folder may be missing, full or damaged; none of that is fatal.
-            with contextlib.suppress(RuntimeError, OSError, EOFError, pickle.UnpicklingError):
-                return cast(F, numba.njit([argtypes], cache=True, **options)(func))
+            with contextlib.suppress(RuntimeError, OSError):  # no folder, or a full one
+                return _through_cache(func, numba.njit([argtypes], cache=True, **options))
         return cast(F, numba.njit([argtypes], **options)(func))
 
     return compile_
+
+
+def _through_cache(func: F, compile_: Callable[[F], F]) -> F:
+    """Load or compile `func`, replacing a cache entry that is damaged."""
+    try:
+        return compile_(func)
+    except (EOFError, pickle.UnpicklingError):
+        FunctionCache(func).flush()
+        return compile_(func)
 
 
 def unchecked(compiled: F) -> F:
@@ -132,7 +136,5 @@ def _build_id() -> str:
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
-    cpu = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    names = "BOUNDSCHECK", "OPT", "CPU_NAME", "CPU_FEATURES"
-    settings = [getattr(numba.config, name) for name in names]
-    return repr((digest.hexdigest(), numba.__version__, np.__version__, cpu, settings))
+    settings = numba.config.BOUNDSCHECK, numba.config.OPT, target.CPU, target.FEATURES
+    return repr((digest.hexdigest(), numba.__version__, np.__version__, settings))

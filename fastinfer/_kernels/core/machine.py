@@ -1,6 +1,5 @@
 """Raw views of memory, and the floating-point mode, for kernels with real-time needs."""
 
-import platform
 from typing import Any
 
 from llvmlite import ir
@@ -10,12 +9,11 @@ from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
 from fastinfer._kernels.core.jit import inline
+from fastinfer._kernels.core.target import IS_ARM, IS_X86
 from fastinfer._kernels.core.vector import I32
 
 _I64 = ir.IntType(64)
-_MACHINE = platform.machine().lower()
-_X86, _ARM = _MACHINE in ("x86_64", "amd64"), _MACHINE in ("arm64", "aarch64")
-_FLUSH_SUBNORMALS = 0x8040 if _X86 else 1 << 24  # the bits of MXCSR, or of FPCR
+_FLUSH_SUBNORMALS = 0x8040 if IS_X86 else 1 << 24  # the bits of MXCSR, or of FPCR
 
 
 def _unowned(context: Any, builder: Any, kind: Any, data: Any, count: Any) -> Any:
@@ -96,8 +94,8 @@ def _float_mode(_: Any) -> Any:
     """Return this thread's floating-point control register (0 on an unknown machine)."""
 
     def emit(_: Any, builder: Any, *__: Any) -> Any:
-        if not _X86:
-            return _call(builder, "llvm.aarch64.get.fpcr", _I64) if _ARM else _I64(0)
+        if not IS_X86:
+            return _call(builder, "llvm.aarch64.get.fpcr", _I64) if IS_ARM else _I64(0)
         word = cgutils.alloca_once(builder, I32)
         address = builder.bitcast(word, cgutils.voidptr_t)
         _call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), address)
@@ -111,11 +109,11 @@ def set_float_mode(_: Any, mode: Any) -> Any:
     """Set the register that `_float_mode` reads."""
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> None:
-        if _X86:
+        if IS_X86:
             word = cgutils.alloca_once_value(builder, builder.trunc(values[0], I32))
             address = builder.bitcast(word, cgutils.voidptr_t)
             _call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), address)
-        elif _ARM:
+        elif IS_ARM:
             _call(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), values[0])
 
     return types.void(types.int64), emit

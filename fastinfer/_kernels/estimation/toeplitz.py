@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels.core import jit, machine, simd
+from fastinfer._kernels.core import jit, machine, simd, target
 from fastinfer._kernels.core.workspace import aligned_zeros, padded
 
-LAG_GROUP = 4 if jit.has_avx512() else 2  # as many as keep their sums in registers
+LAG_GROUP = 4 if target.HAS_AVX512 else 2  # as many as keep their sums in registers
 SPARE_LAGS = 3  # columns of scratch after the sums, for the lags that fill up the last group
 _BLOCK = 1024  # numbers of each signal that are copied at a time, to stay in the L1 cache
 

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastinfer._kernels.core import jit, machine, random, simd
+from fastinfer._kernels.core import jit, machine, random, simd, target
 from fastinfer._kernels.core.jit import borrowing, inline
 from fastinfer._kernels.core.simd import Lanes, convert, fma, gather, select
 from fastinfer._kernels.montecarlo.parameters import FADING, NOISE, LinkParameters
 from fastinfer._kernels.montecarlo.slicers import Symbol, in_float64
 
 # Four registers' worth, so that each one's chain of multiplies hides the latency of the others.
-LANES = 64 if jit.has_avx512() else 32
+LANES = 64 if target.HAS_AVX512 else 32
 _ONE, _ZERO = np.float32(1), np.uint32(0)
 
 

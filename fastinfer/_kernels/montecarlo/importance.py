@@ -1,8 +1,8 @@
 """Importance sampling of errors (ALOE: Owen, Maximov and Chertkov, arXiv:1710.06965).
 
-Signal i is mistaken when the noise falls in at least one neighbour's half-space. A draw picks a pair
-(i, j) in proportion to p_i P_ij, draws noise inside j's half-space, and counts the half-spaces S
-that hold it. With U the sum of p_i P_ij, the mean of U / S is the symbol error rate.
+Signal i is mistaken when the noise falls in at least one neighbour's half-space. A draw picks a
+pair (i, j) in proportion to p_i P_ij, draws noise inside j's half-space, and counts the half-spaces
+S that hold it. With U the sum of p_i P_ij, the mean of U / S is the symbol error rate.
 """
 
 import functools
@@ -103,7 +103,7 @@ def _condition_on_error(
     tail: Any,
     noise: NDArray[np.float64],
 ) -> None:
-    """Replace the part of `noise` that points at the neighbour by one that passes their boundary."""
+    """Replace the part of `noise` that points at the neighbour by one past their boundary."""
     points = pairs.points
     square = along = 0.0
     for axis in range(len(noise)):

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels.core import jit, simd, tables
+from fastinfer._kernels.core import jit, simd, tables, target
 from fastinfer._kernels.core.tables import LANES
 from fastinfer._kernels.core.workspace import aligned_zeros
 
-_TILE_ROWS = 8 if jit.has_avx512() else 4  # as many running sums as stay in registers
+_TILE_ROWS = 8 if target.HAS_AVX512 else 4  # as many running sums as stay in registers
 _STRIP = 32  # samples that are centred at a time: few enough to stay in the L1 cache
 
 

@@ -21,15 +21,15 @@ from typing import Any
 import numpy as np
 from numba.extending import intrinsic
 
-from fastinfer._kernels.core import jit, machine, simd
+from fastinfer._kernels.core import jit, machine, simd, target
 from fastinfer._kernels.core.shuffle import transpose
 from fastinfer._kernels.core.tables import LANES, doubles, run
 from fastinfer._kernels.core.vector import Vector, constant
 from fastinfer._kernels.core.workspace import aligned_zeros, padded
 
 BLOCK = 256  # samples: more spread the cost of totalling the lanes, and fewer stay in the cache
-_REGISTER_BYTES = 64 if jit.has_avx512() else 32
-_TILE_ROWS = 4 if jit.has_avx512() else 2  # by 4 columns: as many sums as stay in registers
+_REGISTER_BYTES = 64 if target.HAS_AVX512 else 32
+_TILE_ROWS = 4 if target.HAS_AVX512 else 2  # by 4 columns: as many sums as stay in registers
 _TABLE = jit.array(np.float64, 2, writable=True)
 
 

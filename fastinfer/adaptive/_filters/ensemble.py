@@ -19,7 +19,7 @@ from fastinfer._kernels.adaptive.ensemble import (
     Plan,
     ensemble_kernel,
 )
-from fastinfer._kernels.core.jit import has_avx512
+from fastinfer._kernels.core import target
 from fastinfer._kernels.core.workspace import aligned_zeros
 from fastinfer.adaptive._filters.base import DIVERGENCE_RATIO, AdaptiveFilter
 from fastinfer.adaptive._filters.identification import Identification
@@ -29,7 +29,7 @@ _STRIP_PRODUCTS = 1 << 15  # costly filters go fewer to a strip, so that all thr
 _MAX_BATCH_STRIPS = 128
 _MAX_BATCH_PRODUCTS = 1 << 23  # bounds the memory
 # Filters this short wait on their errors, so a whole strip goes side by side if registers allow.
-_MAX_WIDE_PRODUCTS = 16 if has_avx512() else 0
+_MAX_WIDE_PRODUCTS = 16 if target.HAS_AVX512 else 0
 _SHORT_CHUNK = 64  # samples; longer filters take longer chunks
 _MAX_SPAN = 1 << 16  # a strip's samples between looks at Ctrl-C
 _SPAN_PRODUCTS = 10**8  # and its work: 10 ms or so
