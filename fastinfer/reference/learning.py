@@ -6,19 +6,36 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 
-def loss_and_slope(name: str, scores: Floats, Y: Floats) -> tuple[Floats, Floats]:
+def loss_and_slope(
+    name: str, scores: Floats, Y: Floats, epsilon: float = 0.1
+) -> tuple[Floats, Floats]:
     """Return each row's loss, and its derivative by each score."""
-    if name == "squared_error":
-        return ((scores - Y) ** 2).sum(axis=1) / 2, scores - Y
     if name == "log_loss" and Y.shape[1] > 1:
         log_p = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
         return -(Y * log_p).sum(axis=1), np.exp(log_p) - Y
-    signs = 2 * Y - 1
-    if name == "log_loss":
+    error, signs = scores - Y, 2 * Y - 1
+    if name == "squared_error":
+        losses, slopes = error**2 / 2, error
+    elif name == "huber":
+        slopes = np.clip(error, -epsilon, epsilon)
+        losses = slopes * (error - slopes / 2)
+    elif name == "epsilon_insensitive":
+        losses = np.maximum(np.abs(error) - epsilon, 0)
+        slopes = np.sign(error) * (losses > 0)
+    elif name == "squared_epsilon_insensitive":
+        excess = error - np.clip(error, -epsilon, epsilon)
+        losses, slopes = excess**2, 2 * excess
+    elif name == "log_loss":
         losses = np.logaddexp(0, -signs * scores)
-        return losses.sum(axis=1), signs * np.expm1(-losses)
-    shortfall = (name == "hinge") - signs * scores
-    return np.maximum(shortfall, 0).sum(axis=1), -signs * (shortfall >= 0)
+        slopes = signs * np.expm1(-losses)
+    elif name in ("hinge", "perceptron"):
+        shortfall = (name == "hinge") - signs * scores
+        losses, slopes = np.maximum(shortfall, 0), -signs * (shortfall >= 0)
+    else:
+        shortfall = 1 - signs * scores
+        held = np.clip(shortfall, 0, {"squared_hinge": np.inf, "modified_huber": 2}[name])
+        losses, slopes = held * (2 * shortfall - held), -2 * signs * held
+    return losses.sum(axis=1), slopes
 
 
 def objective(
@@ -31,10 +48,11 @@ def objective(
     l1: float = 0.0,
     l2: float = 0.0,
     weights: Floats | None = None,
+    epsilon: float = 0.1,
 ) -> float:
     """Return the weighted mean loss plus l1 |w|_1 + l2 |w|^2 / 2."""
     W = np.atleast_2d(coef).astype(np.float64)
-    losses = loss_and_slope(name, X @ W.T + intercept, Y)[0]
+    losses = loss_and_slope(name, X @ W.T + intercept, Y, epsilon)[0]
     return float(np.average(losses, weights=weights) + l1 * np.abs(W).sum() + l2 * (W**2).sum() / 2)
 
 
@@ -50,6 +68,7 @@ def sgd(
     l1: float = 0.0,
     l2: float = 0.0,
     weights: Floats | None = None,
+    epsilon: float = 0.1,
     average: bool = False,
 ) -> tuple[Floats, Floats]:
     """Return the coefficients and intercepts after unshuffled epochs from zero."""
@@ -59,7 +78,7 @@ def sgd(
     starts = list(range(0, len(X), batch_size)) * epochs
     for t, start in enumerate(starts, 1):
         rows, eta = slice(start, start + batch_size), eta0 / t**power_t
-        slopes = loss_and_slope(name, X[rows] @ W.T + b, Y[rows])[1] * shares[rows, None]
+        slopes = loss_and_slope(name, X[rows] @ W.T + b, Y[rows], epsilon)[1] * shares[rows, None]
         W = (1 - eta * l2) * W - eta * slopes.T @ X[rows] / len(slopes)
         b = b - eta * slopes.mean(axis=0)
         if l1:  # the cumulative penalty of Tsuruoka et al. (2009): u is due, q has been applied

@@ -1,16 +1,13 @@
-"""The losses, each written once for a scalar (a step of SGD) and a vector (a block of rows).
+"""The losses: a `Loss` record for each, in `LOSSES`.
 
-To add one, write its value, slope and curvature at a score, and list it in `POINTWISE_LOSSES`.
-
-An entry of `LOSSES` reads a table from `at` on: a score for each output, each `lanes` wide, and the
-targets in the same form from ``targets_offset(outputs, lanes)`` further on. It replaces the scores
-with the slopes, and returns the loss and its curvature, averaged over the outputs. A class's target
-is 1 for its own rows and 0 for the others.
+Each formula is written once for a scalar (a step of SGD) and a vector (a block of rows). A class's
+target is 1 for its own rows and 0 for the others. To add a loss that is made of straight and
+quadratic pieces, list its `Ramp`; for another, write its terms and its conjugate as for `log_loss`.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +19,38 @@ from fastinfer._kernels.core.workspace import padded
 
 SIGMOID_RANGE = 120
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)  # float32 keeps either dtype
+_EPSILON = -1.0  # in a `Ramp`, it stands for the user's epsilon
+
+
+class Ramp(NamedTuple):
+    """The loss max(u r - softness u^2 / 2) over 0 <= u <= cap: flat, then quadratic, then straight.
+
+    r is margin - sign score for a class of sign -1 or +1, and |score - target| - margin otherwise.
+    """
+
+    margin: float
+    softness: float
+    cap: float
+
+    def given(self, epsilon: float) -> "Ramp":
+        return Ramp(*(epsilon if value == _EPSILON else value for value in self))
+
+
+class Loss(NamedTuple):
+    """All that SGD and the solvers know of a loss."""
+
+    classifies: bool  # whether y holds class indices, or else a target for each output
+    typical_curvature: float  # which sets SGD's automatic step
+    # (score, target, epsilon) -> (value, slope, curvature); None if the outputs are coupled.
+    terms: Any
+    # (zero, lanes, table, at, outputs, epsilon) -> (value, mean curvature) over all the outputs.
+    # From `at` on, the table has a score for each output, each `lanes` wide, which it replaces with
+    # the slopes. The targets lie ``targets_offset(outputs, lanes)`` further on.
+    over_outputs: Any
+    # In NumPy, on (rows, outputs): (slopes, targets, epsilon) -> the nearest slopes that the loss
+    # can have, and its conjugate there. A regression loss is a function of score - target.
+    conjugate: Callable[[Any, Any, float], tuple[Any, Any]]
+    ramp: Ramp | None = None  # of a loss whose curvature jumps
 
 
 @inline
@@ -30,18 +59,30 @@ def _squared(score: Lanes, target: Lanes, _: Any) -> tuple[Lanes, Lanes, Lanes]:
     return _HALF * error * error, error, error * _ZERO + _ONE
 
 
+def _squared_conjugate(slopes: Any, *_: Any) -> tuple[Any, Any]:
+    return slopes, slopes**2 / 2
+
+
 @inline
-def _softplus(x: Lanes, sign: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """Return ln(1 + e^(sign x)), its slope and its curvature, without overflow."""
-    z, small = sign * x, exp(-abs(x))
+def _logistic(score: Lanes, target: Lanes, _: Any) -> tuple[Lanes, Lanes, Lanes]:
+    """ln(1 + e^z) for z = -score in the class and z = score outside it, without overflow."""
+    sign = _ONE - target - target
+    z, small = sign * score, exp(-abs(score))
     slope = simd.select(z > _ZERO, sign, sign * small) / (_ONE + small)
     value = simd.maximum(_ZERO, z) + log1p(small)
     return value, slope, small / ((_ONE + small) * (_ONE + small))
 
 
-@inline
-def _logistic(score: Lanes, target: Lanes, _: Any) -> tuple[Lanes, Lanes, Lanes]:
-    return _softplus(score, _ONE - target - target)
+def _entropy_conjugate(slopes: Any, targets: Any, _: float) -> tuple[Any, Any]:
+    """Sum p ln p over the probabilities p = targets + slopes, of two classes or of a softmax."""
+    signs, most = 1 - 2 * targets, 1 - 2.0**-53
+    coupled = slopes.shape[1] > 1
+    wrong = np.maximum(slopes * (1 - targets if coupled else signs), 0)  # the other classes' p
+    ones = np.ones((slopes.shape[1], 1))
+    wrong /= np.maximum(wrong @ ones, 1)
+    error = np.minimum(wrong @ ones, most)
+    value = (wrong * np.log(wrong + 1e-300)) @ ones + (1 - error) * np.log1p(-error)
+    return wrong - error * targets if coupled else wrong * signs, value
 
 
 def low_latency_sigmoid(real: Any) -> Callable[..., Any]:
@@ -74,33 +115,6 @@ def low_latency_sigmoid(real: Any) -> Callable[..., Any]:
 
 
 @inline
-def _smooth_hinge(score: Lanes, target: Lanes, width: Any) -> tuple[Lanes, Lanes, Lanes]:
-    """The hinge with its corner rounded over `width`, so that it has a curvature."""
-    sign = _ONE - target - target
-    value, slope, curvature = _softplus((sign + score) / width, sign)
-    return value * width, slope, curvature / width
-
-
-@inline
-def _ramp(score: Lanes, target: Lanes, margin: Any) -> tuple[Lanes, Lanes, Lanes]:
-    """max(0, margin - s score), where s = 2 target - 1."""
-    sign = _ONE - target - target
-    shortfall = margin + sign * score
-    slope = simd.select(shortfall >= _ZERO, sign, _ZERO)
-    return simd.maximum(_ZERO, shortfall), slope, slope * _ZERO
-
-
-@inline
-def _hinge(score: Lanes, target: Lanes, _: Any) -> tuple[Lanes, Lanes, Lanes]:
-    return _ramp(score, target, _ONE)
-
-
-@inline
-def _perceptron(score: Lanes, target: Lanes, _: Any) -> tuple[Lanes, Lanes, Lanes]:
-    return _ramp(score, target, _ZERO)
-
-
-@inline
 def targets_offset(outputs: int, lanes: int) -> int:
     return padded(outputs * lanes)
 
@@ -108,13 +122,13 @@ def targets_offset(outputs: int, lanes: int) -> int:
 def _summed(pointwise: Callable[..., Any]) -> Callable[..., Any]:
     """Make the loss that applies `pointwise` to each output on its own."""
 
-    def loss(zero: Lanes, lanes: int, table: Any, at: int, outputs: int, width: Any) -> Any:
+    def loss(zero: Lanes, lanes: int, table: Any, at: int, outputs: int, epsilon: Any) -> Any:
         value = curvature = zero
         for c in range(outputs):
             place = np.uint64(at + c * lanes)
             target = simd.load_like(zero, table, place + np.uint64(targets_offset(outputs, lanes)))
             term, slope, second_derivative = pointwise(
-                simd.load_like(zero, table, place), target, width
+                simd.load_like(zero, table, place), target, epsilon
             )
             simd.store(table, place, slope)
             value, curvature = value + term, curvature + second_derivative
@@ -154,16 +168,59 @@ def _softmax(zero: Lanes, lanes: int, table: Any, at: int, outputs: int, _: Any)
     return value, (pairs + pairs) * normaliser * normaliser / np.float32(outputs - 1)
 
 
-POINTWISE_LOSSES = {  # (score, target, width) -> (loss, slope, curvature)
-    "squared_error": _squared,
-    "log_loss": _logistic,
-    "hinge": _hinge,
-    "smooth_hinge": _smooth_hinge,
-    "perceptron": _perceptron,
+def _piecewise(classifies: bool, ramp: Ramp) -> Loss:
+    """Make the record of a `Ramp`."""
+    fixed_margin, softness, fixed_cap = map(np.float32, ramp)
+    bend = np.float32(1 / softness if softness else 0)
+
+    def terms(score: Lanes, target: Lanes, epsilon: Any) -> tuple[Lanes, Lanes, Lanes]:
+        margin = epsilon if fixed_margin == _EPSILON else fixed_margin
+        cap = epsilon if fixed_cap == _EPSILON else fixed_cap
+        if classifies:
+            sign = _ONE - target - target
+            r = margin + sign * score
+            active = r >= _ZERO  # so that a perceptron leaves zero
+        else:
+            sign = simd.select(score > target, _ONE, -_ONE + _ZERO * score)
+            r = abs(score - target) - margin
+            active = r > _ZERO
+        u = simd.select(active, simd.minimum(r * bend, cap) if softness else cap, _ZERO * sign)
+        curvature = simd.select(active & (u < cap), bend, _ZERO * sign)
+        return u * (r - _HALF * softness * u), sign * u, curvature
+
+    def conjugate(slopes: Any, targets: Any, epsilon: float) -> tuple[Any, Any]:
+        margin, _, cap = ramp.given(epsilon)
+        signs = 1 - 2 * targets if classifies else np.sign(slopes)
+        u = np.clip(signs * slopes, 0, cap)
+        return signs * u, u * (ramp.softness * u / 2 + (-margin if classifies else margin))
+
+    compiled = inline(specialised(terms))
+    typical = float(bend) or (0.25 if classifies else 1.0)
+    return Loss(classifies, typical, compiled, _summed(compiled), conjugate, ramp)
+
+
+LOSSES = {
+    "squared_error": Loss(False, 1.0, _squared, _summed(_squared), _squared_conjugate),
+    "huber": _piecewise(False, Ramp(0, 1, _EPSILON)),
+    "epsilon_insensitive": _piecewise(False, Ramp(_EPSILON, 0, 1)),
+    "squared_epsilon_insensitive": _piecewise(False, Ramp(_EPSILON, 0.5, math.inf)),
+    "log_loss": Loss(True, 0.25, _logistic, _summed(_logistic), _entropy_conjugate),
+    "hinge": _piecewise(True, Ramp(1, 0, 1)),
+    "squared_hinge": _piecewise(True, Ramp(1, 0.5, math.inf)),
+    "modified_huber": _piecewise(True, Ramp(1, 0.5, 4)),
+    "perceptron": _piecewise(True, Ramp(0, 0, 1)),
+    "softmax": Loss(True, 0.25, None, _softmax, _entropy_conjugate),
 }
-LOSSES = {name: _summed(pointwise) for name, pointwise in POINTWISE_LOSSES.items()} | {
-    "softmax": _softmax
-}
+
+
+@inline
+def _smooth_hinge(score: Lanes, target: Lanes, width: Any) -> tuple[Lanes, Lanes, Lanes]:
+    """The hinge with its corner rounded over `width`, so that it has a curvature."""
+    value, slope, curvature = _logistic((_ONE - target - target + score) / width, target, width)
+    return value * width, slope, curvature / width
+
+
+SMOOTH_HINGE = _summed(_smooth_hinge)
 
 
 @inline

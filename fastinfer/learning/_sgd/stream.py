@@ -9,6 +9,7 @@ import numpy as np
 from fastinfer import DivergenceError, _checks
 from fastinfer._checks import Array
 from fastinfer._kernels.core.workspace import padded
+from fastinfer._kernels.learning.losses import LOSSES
 from fastinfer._kernels.learning.sgd import loops, steps
 from fastinfer._kernels.learning.sgd.shuffle import shuffle
 from fastinfer._stored import State
@@ -51,6 +52,7 @@ class Settings(NamedTuple):
     batch_size: int | None
     average: int  # the first step to be averaged; 0 for none
     shuffle: bool
+    epsilon: float = 0.1
 
     def schedule(self, columns: int) -> tuple[float, float, float]:
         """Return the constants of eta_t = step / (delay + t)^power, for t = 1, 2, ..."""
@@ -58,7 +60,7 @@ class Settings(NamedTuple):
             # A standardised row has a squared length of about columns + 1. The step must fall
             # once noise dominates, which a batch puts off.
             delay = 8.0 * (columns + 1) * (self.batch_size or 1e9)
-            return delay**0.5 / (loops.typical_curvature(self.loss) * (columns + 1)), delay, 0.5
+            return delay**0.5 / (LOSSES[self.loss].typical_curvature * (columns + 1)), delay, 0.5
         if self.learning_rate == "optimal":  # Bottou's, from a typical weight of alpha^(-1/4)
             alpha = sum(self.penalty)
             return 1 / alpha, alpha**-0.75 - 1, 1.0
@@ -131,6 +133,7 @@ class Stream:
         needs_general_loop = self.auto or settings.average or settings.penalty.l1
         self._looks_ahead = self.outputs == batch == 1 and not needs_general_loop
         scalars["step"], scalars["delay"], scalars["power"] = settings.schedule(self.columns)
+        scalars["epsilon"] = settings.epsilon
         scalars["l1"], scalars["l2"] = settings.penalty
         scalars["intercept"], scalars["batch"] = settings.fit_intercept, batch
         if self.auto and not (settings.average or settings.penalty.l1):  # averages have no zeros

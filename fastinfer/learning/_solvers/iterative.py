@@ -27,6 +27,7 @@ class Problem(NamedTuple):
     loss: str
     penalty: Penalty
     fit_intercept: bool
+    epsilon: float = 0.1  # of the losses that have one
 
 
 class Estimate(NamedTuple):
@@ -51,10 +52,12 @@ class Solution(NamedTuple):
     mean_squares: Array  # (features,): about `centre`
 
 
-def mean_loss(samples: Samples, loss: str, coef: Array, intercept: Array) -> float:
+def mean_loss(
+    samples: Samples, loss: str, coef: Array, intercept: Array, epsilon: float = 0.1
+) -> float:
     """Return the weighted mean loss of a model, without a penalty."""
     blank = np.zeros(coef.shape[1])
-    objective = Objective.of(samples, loss, Penalty(), True, (blank, blank))
+    objective = Objective.of(samples, loss, Penalty(), True, (blank, blank)).but(width=epsilon)
     value = objective(objective.theta(coef.astype(np.float64), intercept)).value
     if not math.isfinite(value):
         samples.raise_not_finite()
@@ -79,7 +82,7 @@ def minimise(
         moments = pilot.moments()
     if moments is None or not moments[1].all():  # the pilot may have missed a rare feature
         moments = samples.moments()
-    objective = Objective.of(*problem, moments)
+    objective = Objective.of(*problem[:4], moments)
     theta = np.zeros((outputs, d + 1))
     if start is not None:
         theta = objective.theta(*start)
@@ -129,7 +132,7 @@ def descend(
     `moments` are each column's mean and variance, roughly. A model has converged once its
     objective is within a share `tol` of the optimum.
     """
-    objective = Objective.of(*problem, moments)
+    objective = Objective.of(*problem[:4], moments)
     theta = objective.theta(coef, intercept)
     if problem.loss == "hinge":
         runs = [

@@ -16,7 +16,6 @@ from fastinfer._kernels.core import jit, machine, simd
 from fastinfer._kernels.core.workspace import aligned_zeros, padded
 from fastinfer._kernels.learning.losses import (
     LOSSES,
-    POINTWISE_LOSSES,
     SIGMOID_RANGE,
     low_latency_sigmoid,
     target_of,
@@ -31,11 +30,6 @@ _LOSS_BATCH = 64
 _LOG2_E = 1 / math.log(2)
 _DIVERGENCE_FACTOR = 1e6  # times the largest target so far
 _AHEAD_BYTES, _MAX_AHEAD = 8192, 48
-
-
-def typical_curvature(loss: str) -> float:
-    """Return the greatest second derivative of the loss; the log loss's serves every classifier."""
-    return 1.0 if loss == "squared_error" else 0.25
 
 
 def _signature(data_dtype: np.dtype[Any], dtype: np.dtype[Any]) -> tuple[Any, ...]:
@@ -84,8 +78,9 @@ def general_loop(
     With `auto`, rows are standardised by their running moments, and the step is the implicit one,
     which cannot overshoot: step / (1 + step curvature |row|^2).
     """
-    loss, classifies, real = LOSSES[loss_name], loss_name != "squared_error", dtype.type
-    curvature, lanes = typical_curvature(loss_name), 64 // data_dtype.itemsize
+    record, real = LOSSES[loss_name], dtype.type
+    loss, classifies = record.over_outputs, record.classifies
+    curvature, lanes = record.typical_curvature, 64 // data_dtype.itemsize
 
     @jit.kernel(*_signature(data_dtype, dtype))
     def run(
@@ -158,7 +153,7 @@ def general_loop(
                         return i
                     table[np.uint64(c)] = score
                     table[np.uint64(targets_offset(outputs, 1) + c)] = target
-                total += weight * loss(real(0), 1, table, 0, outputs, real(1))[0]
+                total += weight * loss(real(0), 1, table, 0, outputs, real(scalars.epsilon))[0]
                 if auto:
                     weight /= 1 + eta * curvature * weight * norm
                 if batch > 1:
@@ -232,7 +227,7 @@ def look_ahead_loop(
     w'x = v'x + gain (last row)'x. So the products need not wait for the loss, and one sweep over
     the row forms them and adds that step. It stays deferred in `state`, so chunks change nothing.
     """
-    rule, classifies, real = POINTWISE_LOSSES[loss_name], loss_name != "squared_error", dtype.type
+    rule, classifies, real = LOSSES[loss_name].terms, LOSSES[loss_name].classifies, dtype.type
     logistic, sigmoid = loss_name == "log_loss", low_latency_sigmoid(real)
 
     @jit.kernel(*_signature(data_dtype, dtype))
@@ -260,7 +255,7 @@ def look_ahead_loop(
             simd.store(work, j, simd.load_partial(state, j, d - j))
             simd.store(work, size + j, simd.load_partial(state, weights_at + j, d - j))
         step, delay, power, l2 = scalars.step, scalars.delay, scalars.power, scalars.l2
-        one = real(scalars.intercept)
+        one, epsilon = real(scalars.intercept), real(scalars.epsilon)
         t, seen, max_target, total = scalars.t, int(scalars.seen), scalars.max_target, 0.0
         gain, intercept, zero = (
             state[last_gain_at],
@@ -300,7 +295,7 @@ def look_ahead_loop(
             if logistic and abs(margin) < SIGMOID_RANGE:  # the loop's critical path
                 gain = sigmoid(sign * real(eta * weight), margin)
             else:
-                gain = rule(score, real(target), real(1))[1] * real(-eta * weight)
+                gain = rule(score, real(target), epsilon)[1] * real(-eta * weight)
             t, seen = t + 1, seen + (weight > 0)
             # The loss itself is only reported, so it can wait until there is a vector of them.
             slot = i & (_LOSS_BATCH - 1)
@@ -309,9 +304,8 @@ def look_ahead_loop(
             if slot == _LOSS_BATCH - 1 or i == len(order) - 1:
                 for k in range(0, slot + 1, simd.lanes(work)):
                     at = 2 * size + k
-                    losses = rule(simd.load(work, at), simd.load(work, at + _LOSS_BATCH), real(1))[
-                        0
-                    ]
+                    scores, goals = simd.load(work, at), simd.load(work, at + _LOSS_BATCH)
+                    losses = rule(scores, goals, epsilon)[0]
                     shares = simd.load_partial(work, at + 2 * _LOSS_BATCH, slot + 1 - k)
                     total += simd.total(losses * shares)
 

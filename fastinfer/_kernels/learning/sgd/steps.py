@@ -25,6 +25,7 @@ _SCALAR_NAMES = (
     "step",  # the learning rate is step / (delay + t)^power
     "delay",
     "power",
+    "epsilon",  # of the loss
     "l1",
     "l2",
     "intercept",  # 1 if it is fitted, else 0

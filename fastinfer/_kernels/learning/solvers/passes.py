@@ -13,7 +13,7 @@ from fastinfer._kernels.core import jit, machine, simd
 from fastinfer._kernels.core.shuffle import evens, odds
 from fastinfer._kernels.core.simd import Lanes
 from fastinfer._kernels.core.workspace import aligned_zeros, padded
-from fastinfer._kernels.learning.losses import LOSSES, target_of, targets_offset
+from fastinfer._kernels.learning.losses import LOSSES, SMOOTH_HINGE, target_of, targets_offset
 from fastinfer._kernels.learning.rows import load_masked, load_vector, row_and_weight, vector_count
 
 _DOUBLES = jit.array(np.float64)
@@ -122,7 +122,8 @@ def gradient(dtype: np.dtype[Any], name: str, single: bool) -> Callable[..., flo
     makes the intercept's column. The second half weighs their squares into a leverage;
     `importance` receives each row's weight times its curvature times its leverage.
     """
-    loss, classifies = LOSSES[name], name != "squared_error"
+    loss = LOSSES[name].over_outputs if name in LOSSES else SMOOTH_HINGE
+    classifies = name not in LOSSES or LOSSES[name].classifies
     inputs = _DOUBLES, _ROWS, _DOUBLES, _DOUBLES, _DOUBLES, jit.scalar(np.float64)
 
     @jit.kernel(jit.array(dtype, 2), *inputs, _OUT, _OUT)
@@ -210,7 +211,8 @@ def float32_gradient(name: str) -> Callable[..., float]:
     It adds to their `scores`, laid out by group and output, those of `step` times ``units[0]``.
     The gradient in `total` is in units of ``units[1]``.
     """
-    loss, classifies = LOSSES[name], name != "squared_error"
+    loss = LOSSES[name].over_outputs if name in LOSSES else SMOOTH_HINGE
+    classifies = name not in LOSSES or LOSSES[name].classifies
     singles = jit.array(np.float32, 2)
     inputs = _DOUBLES, _ROWS, _DOUBLES, singles, jit.type_of((1.0, 1.0))
 
