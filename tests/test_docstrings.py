@@ -10,6 +10,7 @@ import pytest
 
 AREAS = [
     "adaptive",
+    "codes",
     "constellations",
     "detection",
     "estimation",

@@ -15,7 +15,7 @@ LAYERS = [
     ["__init__", "_kernels", "_checks", "_extras", "_files", "_results"],
     ["_parallel", "_progress"],
     ["_numerics"],
-    ["constellations", "estimation", "roc"],
+    ["codes", "constellations", "estimation", "roc"],
     ["theory", "detection", "information"],
     ["montecarlo", "adaptive", "learning"],
     ["plot"],

@@ -14,15 +14,15 @@ import pandas as pd
 import pytest
 
 from fastinfer import adaptive as ad
+from fastinfer import codes, roc, theory
 from fastinfer import constellations as cs
 from fastinfer import detection as de
 from fastinfer import estimation as es
 from fastinfer import information as it
 from fastinfer import learning as le
 from fastinfer import montecarlo as mc
-from fastinfer import roc, theory
 
-AREAS = [ad, cs, de, es, it, le, mc, roc, theory]
+AREAS = [ad, codes, cs, de, es, it, le, mc, roc, theory]
 RNG = np.random.default_rng(0)
 # Whole numbers, so that every dtype holds the same values; large enough to overflow int16 squares.
 X, D = RNG.integers(-200, 200, (2, 96)).astype(float)
