@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,10 @@ def table(curve: CurveReport, axis: str) -> str:
         if exact:
             columns.append(("exact", _scientific(getattr(exact, rate))))
         columns.append((f"{100 * r.confidence:g}% interval", intervals))
-    columns += [("symbols", [f"{n:,}" for n in r.symbols]), ("method", r.method.tolist())]
+    if r.frames is None:
+        columns += [("symbols", _counts(r.symbols)), ("method", r.method.tolist())]
+    else:
+        columns += [("frames", _counts(r.frames)), ("wrong", _counts(r.frame_errors))]
     widths = [max(map(len, [name, *cells])) for name, cells in columns]
     rows = zip(*([name, *cells] for name, cells in columns), strict=True)
     lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
@@ -52,9 +55,13 @@ def _rates(curves: Sequence[CurveReport]) -> list[str]:
     """Return the rates that at least one of the curves has."""
     return [
         rate
-        for rate in ("ser", "ber")
+        for rate in ("fer", "ser", "ber")
         if any(getattr(curve.simulated, rate) is not None for curve in curves)
     ]
+
+
+def _counts(values: Any) -> list[str]:
+    return [f"{value:,}" for value in values]
 
 
 def _scientific(values: Array) -> list[str]:
@@ -67,7 +74,7 @@ def write_csv(path: Path, curves: Sequence[CurveReport]) -> None:
         writer = csv.writer(file)
         for curve in curves:
             columns = curve.simulated.to_dict()
-            size = len(curve.simulated.ser)
+            size = len(curve.simulated.ebn0_db)
             for rate in "ser", "ber":
                 exact = getattr(curve.exact, rate, None)
                 columns[f"{rate}_exact"] = [None] * size if exact is None else exact.tolist()
@@ -80,7 +87,7 @@ def write_csv(path: Path, curves: Sequence[CurveReport]) -> None:
 
 
 def write_plot(path: Path, curves: Sequence[CurveReport], axis: str) -> None:
-    """Draw SER and BER side by side, with the exact curves on a finer grid of SNRs."""
+    """Draw the SER or FER beside the BER, with the exact curves on a finer grid of SNRs."""
     from fastinfer import plot
 
     rates = _rates(curves)

@@ -25,13 +25,15 @@ class Snr(NamedTuple):
     sigma: Array  # the noise's standard deviation in each real dimension: sqrt(n0 / 2)
 
 
-def resolve(c: Constellation, ebn0_db: ArrayLike | None, esn0_db: ArrayLike | None) -> Snr:
+def resolve(
+    c: Constellation, ebn0_db: ArrayLike | None, esn0_db: ArrayLike | None, code_rate: float = 1.0
+) -> Snr:
     """Check that exactly one SNR is given, and derive the other and the noise level.
 
-    Es / N0 = H Eb / N0, with H the entropy of the priors in bits, and sigma^2 = N0 / 2.
+    Es / N0 = R H Eb / N0, for a code rate R and priors of entropy H in bits; sigma^2 = N0 / 2.
     """
     _checks.instance(c, "c", Constellation)
-    bits_db = 10 * math.log10(c.entropy)
+    bits_db = 10 * math.log10(code_rate * c.entropy)
     if ebn0_db is not None and esn0_db is None:
         per_bit = _decibels(ebn0_db, "ebn0_db")
         per_symbol = per_bit + bits_db

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from fastinfer import ConvergenceWarning
 from fastinfer._checks import Rng
 from fastinfer._files import PathLike
+from fastinfer.codes.code import Code
 from fastinfer.constellations import Constellation, snr
 from fastinfer.montecarlo import curves
 from fastinfer.montecarlo._simulation import Simulation
@@ -18,12 +19,13 @@ def simulate(
     *,
     ebn0_db: ArrayLike | None = None,
     esn0_db: ArrayLike | None = None,
-    precision: float = 0.01,
+    precision: float | None = None,
     symbols: int | None = None,
     max_symbols: int = 10**9,
     method: str = "auto",
     rule: str = "map",
     channel: Any = None,
+    code: Code | None = None,
     confidence: float = 0.95,
     rng: Rng = None,
     workers: int | None = None,
@@ -44,8 +46,9 @@ def simulate(
         The signals, which are sent by their priors.
     ebn0_db, esn0_db : array_like, optional
         The SNRs in dB, per bit or per symbol. Give one of the two.
-    precision : float, default 0.01
-        The half-width of the SER's interval at which a point stops, as a share of the SER.
+    precision : float, optional
+        The half-width of the SER's interval at which a point stops, as a share of the SER; 0.01 by
+        default. With a `code` it watches the FER, and is 0.1 by default.
     symbols : int, optional
         Run exactly this many symbols at each point instead.
     max_symbols : int, default 1e9
@@ -58,6 +61,9 @@ def simulate(
     channel : Rayleigh, Rician or callable, optional
         What acts on the symbols before the noise; by default, nothing. A function
         ``(symbols, rng) -> symbols`` is called on blocks, and the receiver knows nothing of it.
+    code : LDPCCode or ConvolutionalCode, optional
+        Send frames of random bits through this code, over AWGN or flat fading. Eb and the BER then
+        count information bits, and the limits on symbols are rounded up to whole frames.
     confidence : float, default 0.95
         The confidence level of the intervals.
     rng : int or numpy.random.Generator, optional
@@ -108,8 +114,9 @@ def simulate(
         symbols=symbols,
         max_symbols=max_symbols,
         confidence=confidence,
+        code=code,
     )
-    curve = curves.make_curve(c, snr.resolve(c, ebn0_db, esn0_db), settings)
+    curve = curves.make_curve(c, snr.resolve(c, ebn0_db, esn0_db, settings.code_rate), settings)
     (result,) = curves.simulate_curves(
         [curve],
         rng=rng,

@@ -10,13 +10,16 @@ from fastinfer._files import PathLike
 from fastinfer._results import Result
 from fastinfer.montecarlo._engine import documents
 
+_COUNTS = ["symbols", "symbol_errors", "bit_errors"]
+
 
 class Simulation(Result):
     """The error rates that `simulate` found, with an entry for each of N SNRs in the order given.
 
-    The bit results are None where the number of signals is not a power of two. At a point that is
-    importance-sampled, the counts describe the draws, all of which are errors, so that their ratio
-    is not the rate.
+    The bit results are None where the number of signals is not a power of two. With a code they
+    count information bits, and the frame results take the place of `ser`, `ser_interval` and
+    `symbol_errors`. At a point that is importance-sampled, the counts describe the draws, all of
+    which are errors, so that their ratio is not the rate.
 
     Attributes
     ----------
@@ -31,11 +34,15 @@ class Simulation(Result):
     method : ndarray of str, shape (N,)
         "direct" or "importance".
     converged : ndarray of bool, shape (N,)
-        Whether the SER's interval is as narrow as `precision` asked.
+        Whether the SER's interval, or with a code the FER's, is as narrow as `precision` asked.
     confidence : float
         The confidence level of the intervals.
     seed : int
         Pass it as `rng` to repeat the run.
+    fer, fer_interval : ndarray, shape (N,) and (N, 2), or None without a code
+        The share of frames with a wrong information bit, and its confidence limits.
+    frames, frame_errors : ndarray, shape (N,), or None without a code
+        The frames sent, and the wrong ones among them.
 
     Examples
     --------
@@ -48,17 +55,21 @@ class Simulation(Result):
 
     ebn0_db: Array
     esn0_db: Array
-    ser: Array
-    ser_interval: Array
+    ser: Array | None
+    ser_interval: Array | None
     ber: Array | None
     ber_interval: Array | None
     symbols: Array
-    symbol_errors: Array
+    symbol_errors: Array | None
     bit_errors: Array | None
     method: Array
     converged: Array
     confidence: float
     seed: int
+    fer: Array | None = None
+    fer_interval: Array | None = None
+    frames: Array | None = None
+    frame_errors: Array | None = None
 
     def to_dict(self) -> dict[str, list[Any]]:
         """Return the result as flat columns, ready for `pandas.DataFrame` or `csv`.
@@ -67,28 +78,20 @@ class Simulation(Result):
         -------
         dict of str to list
             A column for each attribute, with a row for each SNR. An interval becomes two columns,
-            such as ``ser_low`` and ``ser_high``.
+            such as ``ser_low`` and ``ser_high``. The frame results have columns only with a code.
         """
-        ber_low, ber_high = (None, None) if self.ber_interval is None else self.ber_interval.T
-        columns = {
-            "ebn0_db": self.ebn0_db,
-            "ser": self.ser,
-            "ser_low": self.ser_interval[:, 0],
-            "ser_high": self.ser_interval[:, 1],
-            "ber": self.ber,
-            "ber_low": ber_low,
-            "ber_high": ber_high,
-            "esn0_db": self.esn0_db,
-            "symbols": self.symbols,
-            "symbol_errors": self.symbol_errors,
-            "bit_errors": self.bit_errors,
-            "method": self.method,
-            "converged": self.converged,
-            "confidence": self.confidence,
-            "seed": self.seed,
-        }
+        coded = self.fer is not None
+        columns: dict[str, Any] = {"ebn0_db": self.ebn0_db}
+        for rate in ["fer", "ser", "ber"] if coded else ["ser", "ber"]:
+            interval = getattr(self, f"{rate}_interval")
+            low, high = (None, None) if interval is None else interval.T
+            columns |= {rate: getattr(self, rate), f"{rate}_low": low, f"{rate}_high": high}
+        counts = ["frames", "frame_errors", *_COUNTS] if coded else _COUNTS
+        for name in "esn0_db", *counts, "method", "converged", "confidence", "seed":
+            columns[name] = getattr(self, name)
+        size = len(self.ebn0_db)
         return {
-            name: values.tolist() if isinstance(values, np.ndarray) else [values] * len(self.ser)
+            name: values.tolist() if isinstance(values, np.ndarray) else [values] * size
             for name, values in columns.items()
         }
 
@@ -151,24 +154,26 @@ def load(path: PathLike, *, name: str | None = None) -> Simulation:
 def _from_columns(columns: Mapping[str, list[Any]]) -> Simulation:
     if len({len(values) for values in columns.values()}) != 1:
         raise ValueError("its columns differ in length")
-    has_bits = columns["ber"][0] is not None
 
     def column(name: str, dtype: type) -> Array:
         return np.array([dtype(value) for value in columns[name]])
 
-    def interval(rate: str) -> Array:
-        return np.column_stack([column(f"{rate}_low", float), column(f"{rate}_high", float)])
+    # A rate that the link does not have is None, with its interval and its count.
+    fields: dict[str, Any] = {}
+    coded = "fer" in columns
+    for rate, count in ("fer", "frame_errors"), ("ser", "symbol_errors"), ("ber", "bit_errors"):
+        fields |= dict.fromkeys([rate, f"{rate}_interval", count])
+        if {"fer": coded, "ser": not coded, "ber": columns["ber"][0] is not None}[rate]:
+            limits = column(f"{rate}_low", float), column(f"{rate}_high", float)
+            fields[rate], fields[count] = column(rate, float), column(count, int)
+            fields[f"{rate}_interval"] = np.column_stack(limits)
 
     return Simulation(
+        **fields,
         ebn0_db=column("ebn0_db", float),
         esn0_db=column("esn0_db", float),
-        ser=column("ser", float),
-        ser_interval=interval("ser"),
-        ber=column("ber", float) if has_bits else None,
-        ber_interval=interval("ber") if has_bits else None,
+        frames=column("frames", int) if coded else None,
         symbols=column("symbols", int),
-        symbol_errors=column("symbol_errors", int),
-        bit_errors=column("bit_errors", int) if has_bits else None,
         method=column("method", str),
         converged=column("converged", bool),
         confidence=float(columns["confidence"][0]),

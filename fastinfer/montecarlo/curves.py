@@ -52,10 +52,11 @@ def check_settings(
     rule: str,
     method: str,
     device: str,
-    precision: float,
+    precision: float | None,
     symbols: int | None,
     max_symbols: int,
     confidence: float,
+    code: Any = None,
 ) -> Settings:
     """Check these arguments of `simulate`, each alone and against what their link supports."""
     limit = _checks.integer(max_symbols, "max_symbols", 1, MAX_SYMBOLS)
@@ -66,12 +67,16 @@ def check_settings(
         rule=rule,
         method=method,
         device=device,
-        precision=_checks.number(precision, "precision", at_least=1e-9, at_most=1),
+        precision=0.0,  # its default depends on the link
         symbols=limit,
         fixed=symbols is not None,
         confidence=_checks.number(confidence, "confidence", above=0, below=1),
+        code=code,
     )
-    return link_type(settings).resolve(settings)
+    link = link_type(settings)
+    wanted = link.default_precision if precision is None else precision
+    precision = _checks.number(wanted, "precision", at_least=1e-9, at_most=1)
+    return link.resolve(settings._replace(precision=precision))
 
 
 def make_curve(c: Constellation, snr: Snr, settings: Settings) -> Curve:
@@ -170,4 +175,6 @@ def _result(curve: Curve, methods: list[str], outcomes: list[Outcome], seed: int
         confidence=link.settings.confidence,
         seed=seed,
     )
+    if link.settings.code is not None:
+        fields["frames"] = fields["symbols"] // link.frame_symbols
     return Simulation(**fields)

@@ -16,8 +16,14 @@ if TYPE_CHECKING:
 _AXIS_NAMES = {
     "ebn0_db": "$E_b/N_0$ (dB)",
     "esn0_db": "$E_s/N_0$ (dB)",
+    "fer": "Frame error rate",
     "ser": "Symbol error rate",
     "ber": "Bit error rate",
+}
+_HAS_RATE = {
+    "fer": "a link with a code",
+    "ser": "a link without a code",
+    "ber": "a constellation whose size is a power of two",
 }
 
 
@@ -25,7 +31,7 @@ def error_rates(
     result: "Simulation | ErrorRates",
     *,
     exact: "ErrorRates | None" = None,
-    rate: str = "ser",
+    rate: str | None = None,
     snr: str = "ebn0_db",
     label: str | None = None,
     ax: "Axes | None" = None,
@@ -42,8 +48,8 @@ def error_rates(
         From `fastinfer.montecarlo.simulate` or `fastinfer.theory.error_rates`.
     exact : ErrorRates, optional
         Rates to draw as a line through the points.
-    rate : {"ser", "ber"}, default "ser"
-        Symbol or bit error rate.
+    rate : {"ser", "ber", "fer"}, optional
+        Symbol, bit or frame error rate. By default it is the SER, or with a code the FER.
     snr : {"ebn0_db", "esn0_db"}, default "ebn0_db"
         The horizontal axis.
     label : str, optional
@@ -67,7 +73,9 @@ def error_rates(
     >>> plot.error_rates(rates, rate="ber", label="16-QAM").get_ylabel()
     'Bit error rate'
     """
-    _checks.choice(rate, "rate", ("ser", "ber"))
+    if rate is None:
+        rate = "ser" if getattr(result, "fer", None) is None else "fer"
+    _checks.choice(rate, "rate", ("ser", "ber", "fer"))
     _checks.choice(snr, "snr", ("ebn0_db", "esn0_db"))
     _check_rates(result, "result", rate)
     if exact is not None:
@@ -111,10 +119,8 @@ def _check_rates(result: Any, name: str, rate: str) -> None:
     if not hasattr(result, "ser"):
         kind = type(result).__name__
         raise TypeError(f"{name} must come from simulate or error_rates, not be a {kind}")
-    if getattr(result, rate) is None:
-        raise ValueError(
-            f'rate="ber" needs {name} for a constellation whose size is a power of two'
-        )
+    if getattr(result, rate, None) is None:
+        raise ValueError(f'rate="{rate}" needs {name} for {_HAS_RATE[rate]}')
 
 
 def _expand_aliases(style: dict[str, Any]) -> dict[str, Any]:

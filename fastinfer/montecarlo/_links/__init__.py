@@ -3,12 +3,14 @@
 from typing import Any
 
 from fastinfer.montecarlo._links.awgn import AwgnLink
+from fastinfer.montecarlo._links.coded import CodedLink
 from fastinfer.montecarlo._links.fading import FadingLink
 from fastinfer.montecarlo._links.function import FunctionLink
 from fastinfer.montecarlo._links.link import Link, Settings
 
 # The first that serves a call runs it.
 LINKS: list[type[Link]] = [
+    CodedLink,
     AwgnLink,
     FadingLink,
     FunctionLink,

@@ -25,6 +25,12 @@ class Settings(NamedTuple):
     symbols: int  # the most that a point may send
     fixed: bool  # send them all, whatever the precision
     confidence: float
+    code: Any = None
+
+    @property
+    def code_rate(self) -> float:
+        """The share of the labels' bits that carry information."""
+        return 1.0 if self.code is None else float(self.code.rate)
 
 
 class NoiseLevel(NamedTuple):
@@ -62,6 +68,7 @@ class Link(abc.ABC):
     methods: ClassVar[Mapping[str, tuple[str, ...]]] = {"cpu": ("direct",)}  # on each device
     # Each rate that the samplers tally, with the name of its count. Stopping watches the first.
     rates: ClassVar[Mapping[str, str]] = {"ser": "symbol_errors", "ber": "bit_errors"}
+    default_precision: ClassVar[float] = 0.01
     # Symbols that cannot be sent apart. A limit on the symbols is rounded up to a multiple of it.
     frame_symbols = 1
 
