@@ -13,7 +13,7 @@ LAYERS = [
     ["_migration"],
     ["_stored"],
     ["__init__", "_kernels", "_checks", "_extras", "_files", "_results"],
-    ["_parallel", "_progress"],
+    ["_fading", "_parallel", "_progress"],
     ["_numerics"],
     ["codes", "constellations", "estimation", "roc"],
     ["theory", "detection", "information"],

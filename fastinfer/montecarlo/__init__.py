@@ -1,10 +1,10 @@
 """Error rates by simulation, with intervals that cover."""
 
 from fastinfer import _stored
-from fastinfer.montecarlo._links.fading import Rayleigh, Rician
+from fastinfer._fading import MIMO, Nakagami, Rayleigh, Rician
 from fastinfer.montecarlo._simulate import simulate
 from fastinfer.montecarlo._simulation import Simulation, load
 
-__all__ = ["Rayleigh", "Rician", "Simulation", "load", "simulate"]
+__all__ = ["MIMO", "Nakagami", "Rayleigh", "Rician", "Simulation", "load", "simulate"]
 
 _stored.publish(__name__)

@@ -54,11 +54,14 @@ def simulate(
     max_symbols : int, default 1e9
         Give up on a point after this many symbols.
     method : {"auto", "direct", "importance"}, default "auto"
-        "direct" draws every symbol. "importance" draws only errors and weights them; it is for AWGN
-        on a CPU. "auto" takes the one with less work at each point, or "direct" with `symbols`.
-    rule : {"map", "ml"}, default "map"
-        The receiver's decision rule. "ml" decides as if the priors were equal.
-    channel : Rayleigh, Rician or callable, optional
+        "direct" draws every symbol. "importance" makes errors likely and weights them; it is for
+        AWGN and flat fading on a CPU. "auto" takes the one with less work at each point, or
+        "direct" with `symbols`.
+    rule : {"map", "ml", "zf", "mmse", "dfe"}, default "map"
+        The receiver. "map" and "ml" are the exact joint decision, and "ml" takes the priors as
+        equal. The others are zero forcing, the unbiased linear MMSE estimate, and MMSE with
+        decision feedback; on a flat channel they equal "ml".
+    channel : Rayleigh, Rician, Nakagami, MIMO, Multipath or callable, optional
         What acts on the symbols before the noise; by default, nothing. A function
         ``(symbols, rng) -> symbols`` is called on blocks, and the receiver knows nothing of it.
     code : LDPCCode or ConvolutionalCode, optional

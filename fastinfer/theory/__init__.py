@@ -1,4 +1,4 @@
-"""Exact error rates and bounds over AWGN, and the Gaussian tail."""
+"""Exact error rates over AWGN and flat fading, bounds, and the Gaussian tail."""
 
 from fastinfer import _stored
 from fastinfer.theory._gaussian import detection_probability, q, q_inverse

@@ -1,15 +1,18 @@
 """Exact error rates and bounds: the public calls."""
 
+import functools
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastinfer._checks import Array
+from fastinfer._fading import MIMO, Nakagami, Rician, gain_law
 from fastinfer._results import Result
 from fastinfer.constellations import Constellation
 from fastinfer.constellations import snr as _snr
 from fastinfer.constellations.constellation import require_distinguishable
 from fastinfer.constellations.geometry import EXACT_FIT_ERROR, geometry
-from fastinfer.theory import _orthogonal, _planar, _union_bound
+from fastinfer.theory import _fading_average, _orthogonal, _planar, _union_bound
 
 
 class ErrorRates(Result):
@@ -65,9 +68,13 @@ class ErrorBounds(Result):
 
 
 def error_rates(
-    c: Constellation, *, ebn0_db: ArrayLike | None = None, esn0_db: ArrayLike | None = None
+    c: Constellation,
+    *,
+    ebn0_db: ArrayLike | None = None,
+    esn0_db: ArrayLike | None = None,
+    channel: Rician | Nakagami | MIMO | None = None,
 ) -> ErrorRates:
-    """Return the exact symbol and bit error rates of the MAP rule over AWGN.
+    """Return the exact symbol and bit error rates of the MAP rule, over AWGN or flat fading.
 
     With P(j | i) the Gaussian measure of signal j's decision region when i is sent, and d_H the
     Hamming distance::
@@ -75,7 +82,8 @@ def error_rates(
         SER = sum_i p_i sum_(j != i) P(j | i)
         BER = sum_i p_i sum_j P(j | i) d_H(i, j) / log2 M
 
-    The rates keep six digits down to 1e-100.
+    In fading these are averaged over the gain, which the receiver knows. The rates keep six digits
+    down to 1e-100; in fading with unequal priors, they keep five.
 
     Parameters
     ----------
@@ -84,6 +92,8 @@ def error_rates(
         equally likely orthogonal, simplex or biorthogonal signals.
     ebn0_db, esn0_db : float or array_like
         The SNR per bit or per symbol, in decibels. Give exactly one.
+    channel : Rayleigh, Rician, Nakagami or MIMO(1, r), optional
+        A fading model of `fastinfer.montecarlo`; by default, none. Its `block` changes no rate.
 
     Returns
     -------
@@ -93,7 +103,7 @@ def error_rates(
     Raises
     ------
     ValueError
-        If `c` is of another kind. `fastinfer.montecarlo.simulate` takes any.
+        If `c` or `channel` is of another kind. `fastinfer.montecarlo.simulate` takes those.
 
     References
     ----------
@@ -111,22 +121,32 @@ def error_rates(
     """
     snr = _snr.resolve(c, ebn0_db, esn0_db)
     require_distinguishable(c)
-    rates = _errors_per_symbol(c, snr.sigma)
-    if rates is None:
+    if channel is None:
+        rates = _errors_per_symbol(c, snr.sigma)
+    elif law := gain_law(channel):
+        over_awgn = functools.partial(_errors_per_symbol, c)
+        rates = _fading_average.average(c, law, snr.sigma, over_awgn)
+    else:
         raise ValueError(
-            f"c has no exact error rate: it spans {geometry(c).rank} dimensions and is not an "
-            "equally likely orthogonal, simplex or biorthogonal set; use montecarlo.simulate"
+            "channel must be None, Rayleigh(), Rician(k), Nakagami(m) or MIMO(1, r) to have an "
+            f"exact error rate, not {channel!r}; use montecarlo.simulate or montecarlo.sweep"
         )
     symbol_errors, bit_errors = rates.T
     ber = np.clip(bit_errors / c.bits_per_symbol, 0, 1) if c.bits_per_symbol else None
     return ErrorRates(snr.ebn0_db, snr.esn0_db, np.clip(symbol_errors, 0, 1), ber)
 
 
-def _errors_per_symbol(c: Constellation, sigmas: Array) -> Array | None:
+def _errors_per_symbol(c: Constellation, sigmas: Array) -> Array:
     """Return (symbol errors, bit errors) for each sigma, by the quickest method that fits `c`."""
     space = geometry(c)
     if space.rank > 2:
-        return _orthogonal.rates(c, sigmas)
+        rates = _orthogonal.rates(c, sigmas)
+        if rates is None:
+            raise ValueError(
+                f"c has no exact error rate: it spans {space.rank} dimensions and is not an "
+                "equally likely orthogonal, simplex or biorthogonal set; use montecarlo.simulate"
+            )
+        return rates
     if space.grid and space.grid.error < EXACT_FIT_ERROR:
         rates = _planar.grid_rates(space.grid, c.priors, sigmas)
         if rates is not None:

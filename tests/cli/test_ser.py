@@ -80,7 +80,7 @@ def test_a_files_name_stays_text(ser, tmp_path):
         ("16qam --ebn0 0:2:20", "start:end:step"),
         ("16qam --ebn0 0:20:1e-12", "more than"),
         ("16qam --ebn0 0 --symbols 0", "symbols"),
-        ("16qam --ebn0 0 --channel nakagami", "rayleigh"),
+        ("16qam --ebn0 0 --channel weibull", "rayleigh"),
         ("16qam --ebn0 0 --channel rician:x", "rician:K"),
         ("16qam --ebn0 0 --channel rician", "rician:K"),
         ("16qam --ebn0 0 --rule best", "'map', 'ml' for AWGN"),

@@ -123,6 +123,8 @@ TAKE_NO_NUMBERS = [
     "biorthogonal",
     "simplex",
     "load",
+    "MIMO",
+    "Nakagami",
     "Rayleigh",
     "Rician",
     "split",

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from fastinfer._kernels.core import jit
-from fastinfer._kernels.montecarlo import direct, slicers, sources
+from fastinfer._kernels.montecarlo import direct, gains, slicers, sources
 from fastinfer._kernels.montecarlo.parameters import LinkParameters
 from fastinfer.constellations import Constellation, apsk, orthogonal, pam, psk, qam
-from fastinfer.montecarlo import Rayleigh, Rician, simulate
+from fastinfer.montecarlo import Nakagami, Rayleigh, Rician, simulate
 from fastinfer.theory import error_rates
 
 installed = importlib.util.find_spec("numba_cuda") is not None
@@ -49,13 +49,13 @@ for c, channel in [
     (qam(16), None), (psk(8), None), (apsk(16), None), (orthogonal(8), None),
     (Constellation([0, 1e-9, 1]), None),
     (Constellation([0, 1, 3], priors=[0.5, 0.3, 0.2]), None),
-    (qam(16), Rayleigh()), (qam(16), Rician(3, block=10)),
+    (qam(16), Rayleigh()), (qam(16), Rician(3, block=10)), (qam(16), Nakagami(0.7)),
 ]:
     options = dict(esn0_db=3, symbols=301, channel=channel, rng=1)
     on_gpu = simulate(c, device="cuda", **options)
     print(on_gpu == simulate(c, **options) and on_gpu.symbol_errors[0] > 10)
 """
-    assert python("-c", script, NUMBA_ENABLE_CUDASIM="1").split() == ["True"] * 8
+    assert python("-c", script, NUMBA_ENABLE_CUDASIM="1").split() == ["True"] * 9
 
 
 @needs_extra
@@ -72,7 +72,8 @@ def test_kernels_compile_to_ptx(slicer, monkeypatch):
     # Helpers are compiled for the current device, which need not exist here.
     device = SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr(dispatcher, "get_current_device", lambda: device)
-    variant = direct.Variant(slicer, sources.by_priors, True, True, True)
+    draw_gains = gains.gamma if slicer is slicers.on_grid else gains.rician
+    variant = direct.Variant(slicer, sources.by_priors, True, True, True, draw_gains)
     outputs = (
         jit.array(variant.scratch_dtype, writable=True),
         jit.array(np.uint64, 2, writable=True),
@@ -96,7 +97,7 @@ def test_gpu_agrees_with_theory(gpu, c):
         assert rate is None or ((interval[:, 0] <= rate) & (rate <= interval[:, 1])).all()
 
 
-@pytest.mark.parametrize("channel", [None, Rayleigh(), Rician(4, block=100)], ids=repr)
+@pytest.mark.parametrize("channel", [None, Rayleigh(), Rician(4, block=100), Nakagami(2)], ids=repr)
 def test_gpu_draws_what_the_cpu_draws(gpu, channel):
     options = {"ebn0_db": [2, 10], "precision": 0.003, "method": "direct", "channel": channel}
     on_cpu, on_gpu = (simulate(qam(16), **options, rng=1, device=d) for d in ("cpu", "cuda"))

@@ -59,7 +59,7 @@ def test_symbol_intervals_are_clopper_pearson():
 
 @pytest.mark.parametrize("options", [{"symbols": 100_000}, {"symbols": 10_500}, {"precision": 0.3}])
 def test_coverage_under_block_fading(options):
-    r = repeated(psk(2), 10, 500, channel=Rayleigh(block=1000), **options)
+    r = repeated(psk(2), 10, 500, channel=Rayleigh(block=1000), method="direct", **options)
     assert coverage(r.ber_interval, 0.0232687) >= 0.94
     assert r.ber.mean() == pytest.approx(0.0232687, rel=0.08)
 

@@ -207,7 +207,7 @@ def test_progress_is_shown_only_when_wanted(capsys):
         ({"checkpoint": 3}, "checkpoint"),
         ({"channel": "rayleigh"}, r"Rayleigh\(\)"),
         ({"channel": Rayleigh}, r"Rayleigh\(\)"),
-        ({"channel": Rician(1), "method": "importance"}, "'direct' for flat fading"),
+        ({"channel": Rician(1), "method": "importance", "device": "cuda"}, "on cuda.*sweep"),
         ({"channel": jitter, "device": "cuda"}, "cpu"),
         ({"channel": lambda x, rng: x[1:]}, "shape"),
         ({"channel": lambda x, rng: None}, "not None"),

@@ -25,7 +25,7 @@ def append(_: Any, array: Any, index: Any, mask: Any, vector: Any) -> Any:
     """
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        target, at, flags, words = values
+        items_out, at, flags, words = values
         words = builder.bitcast(words, ir.VectorType(I32, vector.lanes))
         for start in range(0, vector.lanes, _WIDTH):
             part = constant(range(start, start + _WIDTH))
@@ -36,7 +36,7 @@ def append(_: Any, array: Any, index: Any, mask: Any, vector: Any) -> Any:
                 packed = call_llvm(builder, name, items.type, items, items, keep)
             else:
                 packed = _by_table(builder, items, bits)
-            address = element_address(context, builder, array, target, at, _WIDTH)
+            address = element_address(context, builder, array, items_out, at, _WIDTH)
             builder.store(packed, builder.bitcast(address, packed.type.as_pointer()), 4)
             at = builder.add(at, builder.ctpop(bits))
         return at

@@ -25,7 +25,7 @@ def is_available() -> bool:
 
 def kernel_source(variant: Variant) -> Callable[..., None]:
     """Return the uncompiled twin of `direct.compiled`."""
-    slicer, source, labelled, fading, blocks = variant
+    slicer, source, labelled, fading, blocks, draw_gains, _ = variant
     sum_dtype = variant.sum_dtype
 
     def simulate(
@@ -34,7 +34,7 @@ def kernel_source(variant: Variant) -> Callable[..., None]:
         thread = cuda.grid(1)
         trials = first, count, length if blocks else 1
         own_scratch = scratch, thread, cuda.gridsize(1)
-        constants = slicer, source, labelled, fading
+        constants = slicer, source, labelled, fading, draw_gains, False, False  # never tilted
         found = count_errors(link, constants, sum_dtype, trials, np.uint32(thread), own_scratch)
         for column in range(4):
             cuda.atomic.add(sums, (thread % _SUM_ROWS, column), np.uint64(found[column]))

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from fastinfer._kernels.core import jit, machine, random, simd, target
 from fastinfer._kernels.core.jit import borrowing, inline
-from fastinfer._kernels.core.simd import Lanes, convert, fma, gather, select
-from fastinfer._kernels.montecarlo.parameters import FADING, NOISE, LinkParameters
-from fastinfer._kernels.montecarlo.slicers import Symbol, in_float64
+from fastinfer._kernels.core.simd import Lanes, convert, gather, select
+from fastinfer._kernels.montecarlo import gains
+from fastinfer._kernels.montecarlo.parameters import NOISE, LinkParameters
+from fastinfer._kernels.montecarlo.slicers import Symbol, in_float64, in_space
 
 # Four registers' worth, so that each one's chain of multiplies hides the latency of the others.
 LANES = 64 if target.HAS_AVX512 else 32
@@ -31,6 +32,13 @@ class Variant(NamedTuple):
     labelled: bool  # positions need the table of labels
     fading: bool
     blocks: bool  # a trial has several symbols
+    draw_gains: Callable[..., Any] = gains.rician
+    tilted: bool = False  # importance sampling, which keeps only some errors
+
+    @property
+    def draws_own_noise(self) -> bool:
+        """Whether the slicer takes its noise from `MORE_NOISE`, and not from the symbol."""
+        return self.slicer in (in_space, in_float64)
 
     @property
     def sum_dtype(self) -> type[np.generic]:
@@ -40,17 +48,6 @@ class Variant(NamedTuple):
     @property
     def scratch_dtype(self) -> type[np.generic]:
         return np.float64 if self.slicer is in_float64 else np.float32
-
-
-@borrowing
-def _noise_gain(link: LinkParameters, u: Lanes, word: Lanes) -> Lanes:
-    """Return 1 / |h| for the Rician gain h that a uniform and a word give, by Box-Muller."""
-    # -2 ln(1 - u) rather than -2 ln u: deep fades cause the errors, and need u's finest values.
-    # For a small u, 1 - u would round them away, so the series 2 u + u^2 stands in.
-    square = select(u < np.float32(2.0**-10), fma(u, u, u + u), random.minus_two_log(_ONE - u))
-    x, y = random.on_circle(simd.sqrt(square) * link.scatter_sigma, word)
-    x = x + link.line_of_sight
-    return _ONE / simd.sqrt(fma(x, x, fma(y, y, np.float32(1e-22))))  # never divides by 0
 
 
 @borrowing
@@ -97,11 +94,11 @@ def count_errors(
 ) -> tuple[Lanes, ...]:
     """Sum e, e^2, b and b^2, a trial's symbol and bit errors, over a lane's share of the trials.
 
-    `variant` is the first four fields of a `Variant`, as constants. `trials` is (the first, their
-    number, the symbols in each). `lane` is each lane's index, as uint32. `scratch` is (array, the
-    index of this lane's first item, the number of lanes).
+    `variant` holds the parts of a `Variant` named below, as constants. `trials` is (the first,
+    their number, the symbols in each). `lane` is each lane's index, as uint32. `scratch` is (array,
+    the index of this lane's first item, the number of lanes).
     """
-    slicer, source, labelled, fading = variant
+    slicer, source, labelled, fading, draw_gains, tilted, own_noise = variant
     first, count, length = trials
     lanes = scratch[2]
     skipped = first & 1  # an odd first trial shares its counter with one before the range
@@ -114,8 +111,8 @@ def count_errors(
         even_trial = counter + counter
         even_gain = odd_gain = unfaded
         if fading:
-            u, a, v, b = random.draw_polar(link.key, counter, 0, FADING)
-            even_gain, odd_gain = _noise_gain(link, u, a), _noise_gain(link, v, b)
+            even_power, odd_power = draw_gains(link, counter, 0)
+            even_gain, odd_gain = _ONE / simd.sqrt(even_power), _ONE / simd.sqrt(odd_power)
         even_counts = odd_counts = no_errors, no_errors
         for step in range(length):
             u, a, v, b = random.draw_polar(link.key, counter, step, NOISE)
@@ -124,9 +121,13 @@ def count_errors(
             other_x, other_y = random.gaussian_pair(v, b)
             symbol = Symbol(even, x, y, even_gain, even_trial, step)
             bits = wrong_bits(link, labelled, even, slicer(link, symbol, fading, scratch))
+            if tilted:
+                bits = gains.kept_errors(link, symbol, bits, own_noise)
             even_counts = _add_symbol(even_counts, bits)
             symbol = Symbol(odd, other_x, other_y, odd_gain, even_trial + np.uint64(1), step)
             bits = wrong_bits(link, labelled, odd, slicer(link, symbol, fading, scratch))
+            if tilted:
+                bits = gains.kept_errors(link, symbol, bits, own_noise)
             odd_counts = _add_symbol(odd_counts, bits)
         # A trial before the first wraps round to a huge number, so one test serves both ends.
         offset = convert(lane + lane + np.uint32((2 * start - skipped) & 0xFFFFFFFF), np.uint32)
@@ -143,7 +144,8 @@ def compiled(variant: Variant) -> Callable[..., None]:
     A row holds the four sums of `count_errors`, over trials of `length` symbols. `scratch` has
     `LANES` times the items that the slicer needs for one symbol.
     """
-    slicer, source, labelled, fading, blocks = variant
+    slicer, source, labelled, fading, blocks, draw_gains, tilted = variant
+    own_noise = variant.draws_own_noise
     sum_dtype = variant.sum_dtype
     int64 = jit.scalar(np.int64)
     outputs = jit.array(variant.scratch_dtype, writable=True), jit.array(np.int64, 2, writable=True)
@@ -162,7 +164,7 @@ def compiled(variant: Variant) -> Callable[..., None]:
             trials = bounds[row], bounds[row + 1] - bounds[row], length if blocks else 1
             found = count_errors(
                 link,
-                (slicer, source, labelled, fading),
+                (slicer, source, labelled, fading, draw_gains, tilted, own_noise),
                 sum_dtype,
                 trials,
                 lane,

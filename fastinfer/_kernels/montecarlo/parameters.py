@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 NOISE, FADING, PRIORS, MORE_NOISE = map(np.uint64, range(4))  # the streams of `random.draw`
+# `MORE_NOISE` takes a further stream for every four dimensions, and `GAMMA` for each attempt.
+THINNING, GAMMA = np.uint64(1 << 29), np.uint64(1 << 30)
 
 
 class LinkParameters(NamedTuple):
@@ -23,6 +25,11 @@ class LinkParameters(NamedTuple):
     gray_mask: np.uint32 = np.uint32(0)  # position p has the label p ^ (p >> 1 & gray_mask)
     line_of_sight: np.float32 = np.float32(0)  # the mean of the fading gain
     scatter_sigma: np.float32 = np.float32(0)  # the deviation of each of its two parts
+    gamma_shape: np.float32 = np.float32(1)  # of the power gain, where it is not Rician
+    dimensions: np.uint32 = np.uint32(0)  # D; this and the next three are for `gains.kept_errors`
+    noise_exponent: np.float32 = np.float32(0)
+    fade_exponent: np.float32 = np.float32(0)
+    prior_exponent: np.float32 = np.float32(0)
     labels: Any = np.empty(0, np.uint32)  # (M,) by position, where no `gray_mask` gives them
     aliases: Any = np.empty(0, np.uint64)  # for each slot, a 48-bit chance of keeping it, its alias
     packed_points: Any = np.empty(0, np.uint64)  # each point's float32 coordinates, two to a word

@@ -52,7 +52,7 @@ def compiled(variant: Variant) -> Callable[..., None]:
     The noise of a uniform u has the radius sqrt(-2 ln u), so only a u under `error_bound` can err.
     `queue` has `QUEUE_WORDS` words.
     """
-    slicer, source, labelled, _, _ = variant
+    slicer, source, labelled = variant[:3]
     needs_offset = source is by_priors  # only that source asks which trial it serves
 
     @borrowing

@@ -6,7 +6,7 @@ from fastinfer.montecarlo._links.awgn import AwgnLink
 from fastinfer.montecarlo._links.coded import CodedLink
 from fastinfer.montecarlo._links.fading import FadingLink
 from fastinfer.montecarlo._links.function import FunctionLink
-from fastinfer.montecarlo._links.link import Link, Settings
+from fastinfer.montecarlo._links.link import OWN_LINK_HINT, Link, Settings
 
 # The first that serves a call runs it.
 LINKS: list[type[Link]] = [
@@ -23,7 +23,7 @@ def link_type(settings: Settings) -> type[Link]:
         if link.serves(settings):
             return link
     forms = [form for link in LINKS for form in link.python_forms]
-    raise TypeError(f"channel must be {_either(forms)}, not {settings.channel!r}")
+    raise TypeError(f"channel must be {_either(forms)}, not {settings.channel!r}; {OWN_LINK_HINT}")
 
 
 def parse_channel(text: str, block: int) -> Any:

@@ -1,15 +1,9 @@
 """The link with white Gaussian noise alone, sampled directly or by importance."""
 
-import functools
-from collections.abc import Mapping
-from typing import ClassVar
-
 import numpy as np
 from scipy import special
 
-from fastinfer._checks import Array
 from fastinfer.constellations import Constellation
-from fastinfer.constellations.geometry import EXACT_FIT_ERROR, geometry
 from fastinfer.montecarlo._engine.sampler import Sampler
 from fastinfer.montecarlo._links.direct import DirectSampler
 from fastinfer.montecarlo._links.importance import (
@@ -17,24 +11,16 @@ from fastinfer.montecarlo._links.importance import (
     ImportanceSampler,
     Neighbours,
 )
-from fastinfer.montecarlo._links.link import Link, NoiseLevel, Settings, stream_key
-from fastinfer.montecarlo._links.signal_tables import SignalTables
-from fastinfer.theory import ErrorRates, error_rates
-
-# Without a grid or a ring, the exact rates take M^2 work at each SNR.
-_MAX_IRREGULAR_POINTS = 2048
+from fastinfer.montecarlo._links.link import NoiseLevel, Settings, stream_key
+from fastinfer.montecarlo._links.symbolwise import SymbolwiseLink
 
 
-class AwgnLink(Link):
+class AwgnLink(SymbolwiseLink):
     """z = s + w, decided one symbol at a time."""
 
     title = "AWGN"
     python_forms = ("None",)
     command_forms = ("awgn",)
-    methods: ClassVar[Mapping[str, tuple[str, ...]]] = {
-        "cpu": ("direct", "importance"),
-        "cuda": ("direct",),
-    }
 
     def __init__(self, c: Constellation, settings: Settings) -> None:
         super().__init__(c, settings)
@@ -64,24 +50,7 @@ class AwgnLink(Link):
             if method == "importance" or self._importance_is_cheaper(sampler, noise.sigma):
                 return sampler
         key = stream_key(seed, noise, "direct")
-        return DirectSampler(self._tables, key, noise.sigma, self.settings.device)
-
-    def exact_rates(self, **snr: Array) -> ErrorRates | None:
-        c, shape = self.c, geometry(self.c)
-        if self.settings.rule == "ml" and not c.equiprobable:  # theory is of the MAP rule
-            return None
-        pattern = shape.grid or shape.ring
-        is_regular = pattern and pattern.error < EXACT_FIT_ERROR and c.equiprobable
-        if len(c) > _MAX_IRREGULAR_POINTS and shape.rank <= 2 and not is_regular:
-            return None
-        try:
-            return error_rates(c, **snr)
-        except ValueError:  # no formula covers these points
-            return None
-
-    @functools.cached_property
-    def _tables(self) -> SignalTables:
-        return SignalTables(self.c, self.settings.rule)
+        return DirectSampler(self.tables, key, noise.sigma, self.settings.device)
 
     def _importance_is_cheaper(self, sampler: ImportanceSampler, sigma: float) -> bool:
         """Compare the two methods by a fixed model of their cost, so that a seed repeats."""
@@ -100,5 +69,5 @@ class AwgnLink(Link):
         variance = (union_bound / ser - 1) / 3
         draws = trials_per_variance * variance - np.log(stopping.tail) / stopping.precision
         importance_seconds = max(draws, sampler.check_interval) * sampler.seconds_per_trial
-        direct_seconds = direct_errors / ser * self._tables.slicer_at(sigma).nanoseconds * 1e-9
+        direct_seconds = direct_errors / ser * self.tables.slicer_at(sigma).nanoseconds * 1e-9
         return bool(importance_seconds < direct_seconds)

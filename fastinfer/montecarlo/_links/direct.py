@@ -1,6 +1,7 @@
 """Direct sampling of symbols decided one at a time, over AWGN or flat fading, on a CPU or a GPU."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,8 @@ import numpy as np
 
 from fastinfer import _extras
 from fastinfer._checks import Array
-from fastinfer._kernels.montecarlo import direct, screened, slicers
+from fastinfer._fading import GainLaw
+from fastinfer._kernels.montecarlo import direct, gains, screened, slicers
 from fastinfer.montecarlo._engine.sampler import Sampler
 from fastinfer.montecarlo._engine.tally import Sums, Tally
 from fastinfer.montecarlo._links.signal_tables import SignalTables
@@ -20,12 +22,23 @@ _GPU_TASK_SECONDS = 0.1  # hides the copies and the wait that each task brings
 _PLANAR_SLICERS = slicers.on_grid, slicers.on_ring, slicers.in_plane
 
 
-class BlockFading(NamedTuple):
-    """A gain of line_of_sight + scatter_sigma (x + jy), for standard normal x and y."""
+class Fading(NamedTuple):
+    """The gain to draw, and for importance sampling the terms of `fading.TiltedSampler`."""
 
-    line_of_sight: float
-    scatter_sigma: float
+    law: GainLaw
     block: int  # symbols that share a gain
+    tilt: float = 0.0  # t
+    fade_exponent: float = 0.0  # t a times the mean gain
+    prior_exponent: float = 0.0  # t b
+
+
+def gain_parameters(law: GainLaw) -> dict[str, Any]:
+    """Return the fields of `LinkParameters` that draw this law, scaled to a mean of 1."""
+    return {
+        "line_of_sight": np.float32(math.sqrt(law.line_of_sight / law.mean)),
+        "scatter_sigma": np.float32(math.sqrt(law.scale / law.mean / 2)),
+        "gamma_shape": np.float32(law.shape),
+    }
 
 
 class DirectSampler(Sampler):
@@ -40,9 +53,14 @@ class DirectSampler(Sampler):
         key: np.uint64,
         sigma: float,
         device: str,
-        fading: BlockFading | None = None,
+        fading: Fading | None = None,
     ) -> None:
-        slicer = tables.slicer_at(sigma, fading=fading is not None)
+        if fading:
+            # Kernels draw gains of mean 1, so the mean goes into the noise, as does its tilt.
+            sigma /= math.sqrt(fading.law.mean * (1 - fading.tilt))
+            slicer = tables.slicer_at(sigma, fading=True, believed=1 - fading.tilt)
+        else:
+            slicer = tables.slicer_at(sigma)
         self._device = device
         self._scratch_per_lane = slicer.scratch_per_lane
         self._parameters = slicer.parameters._replace(key=key)
@@ -50,8 +68,11 @@ class DirectSampler(Sampler):
         if fading:
             self.trial_length = fading.block
             self._parameters = self._parameters._replace(
-                line_of_sight=np.float32(fading.line_of_sight),
-                scatter_sigma=np.float32(fading.scatter_sigma),
+                **gain_parameters(fading.law),
+                dimensions=np.uint32(tables.dimensions),
+                noise_exponent=np.float32(fading.tilt / (1 - fading.tilt) / 2),
+                fade_exponent=np.float32(fading.fade_exponent),
+                prior_exponent=np.float32(fading.prior_exponent),
             )
         elif slicer.function in _PLANAR_SLICERS:
             self._error_bound = tables.planar_error_bound(sigma)
@@ -62,6 +83,8 @@ class DirectSampler(Sampler):
             labelled=len(self._parameters.labels) > 0,
             fading=fading is not None,
             blocks=length > 1,
+            draw_gains=gains.gamma if fading and fading.law.shape != 1 else gains.rician,
+            tilted=bool(fading and fading.tilt),
         )
         self.full_scale = {"ser": length, "ber": length * tables.label_bits}
         self.check_interval = max(self.min_task_trials, _CHECK_SYMBOLS // length)

@@ -1,118 +1,106 @@
-"""Flat fading, z = h s + w, with a complex gain h of unit mean power that the receiver knows."""
+"""Flat fading, z = h s + w, with a complex gain h that the receiver knows.
 
-import functools
+Several receiving antennas for one sender are flat fading too, once their signals are combined.
+"""
+
+import dataclasses
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
-from fastinfer import _checks
-from fastinfer._stored import Stored
+import numpy as np
+from scipy import special
+
+from fastinfer._fading import GainLaw, Nakagami, Rayleigh, Rician, gain_law
+from fastinfer.constellations import Constellation
+from fastinfer.montecarlo._engine.intervals import Estimate
 from fastinfer.montecarlo._engine.sampler import Sampler
-from fastinfer.montecarlo._links.direct import BlockFading, DirectSampler
-from fastinfer.montecarlo._links.link import Link, NoiseLevel, Settings, stream_key
+from fastinfer.montecarlo._links.direct import DirectSampler, Fading
+from fastinfer.montecarlo._links.importance import times_weight
+from fastinfer.montecarlo._links.link import NoiseLevel, Settings, stream_key
 from fastinfer.montecarlo._links.signal_tables import SignalTables
+from fastinfer.montecarlo._links.symbolwise import SymbolwiseLink
 
-MAX_BLOCK = 10_000_000
-
-
-@dataclass(frozen=True)
-class Rician(Stored):
-    """Flat fading with a line of sight, as a `channel` for `simulate`.
-
-    The receiver sees ``z = h s + w`` and knows the gain, which has unit mean power::
-
-        h = sqrt(k / (k + 1)) + sqrt(1 / (k + 1)) g,    g ~ CN(0, 1)
-
-    Parameters
-    ----------
-    k : float
-        The K factor: the power of the line of sight over the scattered power. It is linear, not in
-        dB, and 0 gives `Rayleigh` fading.
-    block : int, default 1
-        The number of symbols that share a gain, up to 10,000,000. Blocks are independent.
-
-    References
-    ----------
-    M. K. Simon and M.-S. Alouini, *Digital Communication over Fading Channels*, 2nd ed., Wiley,
-    2005, chapter 2.
-
-    Examples
-    --------
-    >>> from fastinfer.constellations import psk
-    >>> from fastinfer.montecarlo import Rician, simulate
-    >>> r = simulate(psk(2), ebn0_db=10, channel=Rician(4), rng=1)
-    >>> print(f"{r.ber[0]:.3f}")
-    0.005
-    """
-
-    k: float
-    block: int = field(default=1, kw_only=True)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "k", _checks.number(self.k, "k", at_least=0))
-        object.__setattr__(self, "block", _checks.integer(self.block, "block", 1, MAX_BLOCK))
+_TILTS = 1 - 2.0 ** -np.arange(0, 12, 0.25)  # to choose from; the weight is flat near its least
+_TILTED_DRAW_COST = 2  # in symbols sampled directly
+_QUICK_SYMBOLS = 1 << 22  # direct sampling sends these in milliseconds, and counts real errors
 
 
-@dataclass(frozen=True)
-class Rayleigh(Rician):
-    """Flat fading with no line of sight, as a `channel` for `simulate`.
-
-    The receiver sees ``z = h s + w`` and knows the gain ``h ~ CN(0, 1)``. At a mean Eb/N0 of g,
-    BPSK then has a BER of ``(1 - sqrt(g / (1 + g))) / 2``.
-
-    Parameters
-    ----------
-    block : int, default 1
-        The number of symbols that share a gain, up to 10,000,000. Blocks are independent.
-
-    References
-    ----------
-    M. K. Simon and M.-S. Alouini, *Digital Communication over Fading Channels*, 2nd ed., Wiley,
-    2005, chapter 2.
-
-    Examples
-    --------
-    >>> from fastinfer.constellations import psk
-    >>> from fastinfer.montecarlo import Rayleigh, simulate
-    >>> r = simulate(psk(2), ebn0_db=10, channel=Rayleigh(), rng=1)
-    >>> print(f"{r.ber[0]:.3f}")
-    0.023
-    """
-
-    k: float = field(default=0.0, init=False, repr=False)
-
-
-class FadingLink(Link):
-    """Symbols decided one at a time. A trial is a fading block."""
+class FadingLink(SymbolwiseLink):
+    """Symbols decided one at a time. A direct trial is a fading block."""
 
     title = "flat fading"
-    python_forms = ("Rayleigh()", "Rician(k)")
-    command_forms = ("rayleigh", "rician:K")
-    methods: ClassVar[Mapping[str, tuple[str, ...]]] = {"cpu": ("direct",), "cuda": ("direct",)}
+    python_forms = ("Rayleigh()", "Rician(k)", "Nakagami(m)")
+    command_forms = ("rayleigh", "rician:K", "nakagami:M")
+
+    def __init__(self, c: Constellation, settings: Settings) -> None:
+        super().__init__(c, settings)
+        law = gain_law(settings.channel)
+        assert law is not None
+        self._law = law
 
     @classmethod
     def serves(cls, settings: Settings) -> bool:
-        return isinstance(settings.channel, Rician)
+        return gain_law(settings.channel) is not None
 
     @classmethod
-    def parse(cls, name: str, argument: str, block: int) -> Rician:
-        return Rayleigh(block=block) if name == "rayleigh" else Rician(float(argument), block=block)
+    def parse(cls, name: str, argument: str, block: int) -> Rician | Nakagami:
+        if name == "rayleigh":
+            return Rayleigh(block=block)
+        model = Rician if name == "rician" else Nakagami
+        return model(float(argument), block=block)
 
     def describe(self) -> dict[str, Any]:
-        channel = self.settings.channel
-        return {"k": channel.k, "block": channel.block}
+        return dataclasses.asdict(self.settings.channel)
 
     def sampler(self, seed: int, noise: NoiseLevel, method: str) -> Sampler:
-        channel = self.settings.channel
-        fading = BlockFading(
-            line_of_sight=math.sqrt(channel.k / (channel.k + 1)),
-            scatter_sigma=math.sqrt(0.5 / (channel.k + 1)),
-            block=channel.block,
-        )
-        key = stream_key(seed, noise, method)
-        return DirectSampler(self._tables, key, noise.sigma, self.settings.device, fading)
+        if method != "direct":
+            key = stream_key(seed, noise, "importance")
+            sampler = TiltedSampler(self.tables, key, noise.sigma, self._law)
+            if method == "importance" or self._importance_is_cheaper(sampler.weight):
+                return sampler
+        key = stream_key(seed, noise, "direct")
+        fading = Fading(self._law, self.settings.channel.block)
+        return DirectSampler(self.tables, key, noise.sigma, self.settings.device, fading)
 
-    @functools.cached_property
-    def _tables(self) -> SignalTables:
-        return SignalTables(self.c, self.settings.rule)
+    def _importance_is_cheaper(self, weight: float) -> bool:
+        """Compare the two methods by a fixed model of their cost, so that a seed repeats."""
+        stopping, block = self.stopping_rule(), self.settings.channel.block
+        errors = (float(special.ndtri(stopping.tail)) / stopping.precision) ** 2
+        # A fade's errors come together, so direct sampling needs about that many bad blocks.
+        # The weight is over the SER by a factor that is seldom under 4.
+        direct_is_quick = 4 * errors * block < weight * min(_QUICK_SYMBOLS, stopping.limit / 8)
+        return not direct_is_quick and _TILTED_DRAW_COST * weight < block
+
+
+class TiltedSampler(DirectSampler):
+    """Importance sampling of deep fades and strong noise, with one weight for every error.
+
+    With n the noise in sigmas, an error needs |n|^2 / 2 >= a g - b, where a = d_min^2 / (8 sigma^2)
+    and b = ln(p_max / p_min) / 2. Tilt the joint law by exp(t (|n|^2 / 2 - a g)): the gain follows
+    ``law.tilted(t a)``, and the noise has the variance 1 / (1 - t). On an error, the ratio of the
+    true density to that one is then at most Chernoff's bound on the SER::
+
+        weight = E[exp(-t a g)] (1 - t)^(-D / 2) exp(t b)
+
+    An error is kept with the probability ratio / weight, so the kept ones are a binomial count.
+    Each symbol has its own gain, since the length of a fading block changes no mean rate.
+    """
+
+    method = "importance"
+
+    def __init__(self, tables: SignalTables, key: np.uint64, sigma: float, law: GainLaw) -> None:
+        a = (tables.min_distance / sigma) ** 2 / 8
+        b = tables.max_penalty / 2
+        log_weights = (
+            law.log_laplace(_TILTS * a) - tables.dimensions / 2 * np.log1p(-_TILTS) + _TILTS * b
+        )
+        tilt = float(_TILTS[log_weights.argmin()])
+        self.weight = math.exp(log_weights.min())
+        tilted = law.tilted(tilt * a)
+        fading = Fading(
+            tilted, 1, tilt, fade_exponent=tilt * a * tilted.mean, prior_exponent=tilt * b
+        )
+        super().__init__(tables, key, sigma, "cpu", fading)
+
+    def rescale(self, estimate: Estimate) -> Estimate:
+        return times_weight(estimate, self.weight)

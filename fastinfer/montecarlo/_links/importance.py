@@ -22,7 +22,7 @@ from fastinfer.montecarlo._engine.sampler import Sampler
 from fastinfer.montecarlo._engine.tally import Sums, Tally
 
 MAX_POINTS_IN_SPACE = 4096  # above two dimensions, every pair of signals is listed
-_UNION_BOUND_ERROR = 1e-9  # relative; an interval must still cover it
+_WEIGHT_ERROR = 1e-9  # relative; an interval must still cover it
 _FULL_WEIGHT = 1 << 64  # the union bound, in the whole-number units of a tally
 
 
@@ -126,11 +126,16 @@ class ImportanceSampler(Sampler):
         return tallies
 
     def rescale(self, estimate: Estimate) -> Estimate:
-        value, low, high = (share * self.union_bound for share in estimate)
-        low *= 1 - _UNION_BOUND_ERROR
-        # A rate too small for a float is still not known to be zero.
-        high = max(high * (1 + _UNION_BOUND_ERROR), sys.float_info.min)
-        return Estimate(min(value, 1), min(low, 1), min(high, 1))
+        return times_weight(estimate, self.union_bound)
+
+
+def times_weight(estimate: Estimate, weight: float) -> Estimate:
+    """Return the rate of which `estimate` is the share of `weight`."""
+    value, low, high = (share * weight for share in estimate)
+    low *= 1 - _WEIGHT_ERROR
+    # A rate too small for a float is still not known to be zero.
+    high = max(high * (1 + _WEIGHT_ERROR), sys.float_info.min)
+    return Estimate(min(value, 1), min(low, 1), min(high, 1))
 
 
 def _regular_neighbours(shape: Geometry) -> tuple[Array, Array] | None:

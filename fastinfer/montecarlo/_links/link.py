@@ -13,6 +13,8 @@ from fastinfer.montecarlo._engine.point import AUTO, StoppingRule
 from fastinfer.montecarlo._engine.sampler import Sampler
 from fastinfer.theory import ErrorRates
 
+OWN_LINK_HINT = "fastinfer.montecarlo.sweep runs any other link that you write"
+
 
 class Settings(NamedTuple):
     """The checked arguments of `simulate` that shape its result."""
@@ -135,4 +137,6 @@ def stream_key(seed: int, noise: NoiseLevel, method: str) -> np.uint64:
 def _require(option: str, value: object, supported: tuple[str, ...], link: str) -> None:
     if not (isinstance(value, str) and value in supported):
         listed = ", ".join(map(repr, supported))
-        raise ValueError(f"{option} must be one of {listed} for {link}, not {value!r}")
+        raise ValueError(
+            f"{option} must be one of {listed} for {link}, not {value!r}; {OWN_LINK_HINT}"
+        )

@@ -38,21 +38,32 @@ class SignalTables:
         self._c = c
         self._shape = geometry(c)
         self._penalties = self._shape.penalties * (rule == "map")
+        self.min_distance = c.min_distance
+        self.max_penalty = float(self._penalties.max())
         self.label_bits = (len(c) - 1).bit_length()
         uniform = sources.by_bits if c.bits_per_symbol else sources.by_scaling
         self.source = uniform if c.equiprobable else sources.by_priors
 
     def planar_error_bound(self, sigma: float) -> float:
         """Bound the chance that noise in the plane reaches a boundary r away: exp(-r^2 / 2)."""
-        sigma /= self._c.min_distance
-        clearance = 1 / (2 * sigma) - sigma * self._penalties.max()  # in sigmas
+        sigma /= self.min_distance
+        clearance = 1 / (2 * sigma) - sigma * self.max_penalty  # in sigmas
         # Leave a margin for the kernel's rounding. Its noise never reaches 10 sigma.
         radius = min(0.99 * clearance - 20 * _BOUNDARY_ERROR, 10)
         return math.exp(-(max(radius, 0) ** 2) / 2)
 
-    def slicer_at(self, sigma: float, *, fading: bool = False) -> Slicer:
-        """Choose the slicer for noise of `sigma`, in the constellation's own unit."""
-        unclipped = sigma / self._c.min_distance
+    @property
+    def dimensions(self) -> int:
+        """The number of coordinates to which a slicer adds noise."""
+        return int(self._points.shape[1])
+
+    def slicer_at(self, sigma: float, *, fading: bool = False, believed: float = 1.0) -> Slicer:
+        """Choose the slicer for noise of `sigma`, in the constellation's own unit.
+
+        The MAP rule takes the noise's variance to be `believed` times what it is.
+        """
+        penalties = believed * self._penalties
+        unclipped = sigma / self.min_distance
         sigma = min(max(unclipped, _MIN_SIGMA), _MAX_SIGMA)
         if regular := self._regular_slicer:
             parameters = regular.parameters._replace(
@@ -68,11 +79,11 @@ class SignalTables:
             parameters = self.in_row_order._replace(
                 sigma=np.float32(min(max(unclipped, sigma), _MAX_FLOAT64_SIGMA)),
                 points=points.reshape(-1),
-                penalties=self._penalties,
+                penalties=penalties,
             )
             nanoseconds = 1 + (0.05 * size + 1) * dimensions
             return Slicer(slicers.in_float64, parameters, nanoseconds, 2 * dimensions)
-        table = plane_table(points[:, :2], 2 * sigma**2 * self._penalties)
+        table = plane_table(points[:, :2], 2 * sigma**2 * penalties)
         # Under fading the priors' term, in column 3, changes with the gain and is added later.
         table[:, 2] = energies if fading else energies + table[:, 3]
         parameters = self.in_row_order._replace(
@@ -103,7 +114,7 @@ class SignalTables:
     @functools.cached_property
     def _regular_slicer(self) -> Slicer | None:
         """The slicer of a grid or a ring at sigma = 1, if the points are one."""
-        grid, ring, d_min = self._shape.grid, self._shape.ring, self._c.min_distance
+        grid, ring, d_min = self._shape.grid, self._shape.ring, self.min_distance
         if self._penalties.any():
             return None
         if grid and self._c.bits_per_symbol:
@@ -134,7 +145,7 @@ class SignalTables:
             # Rotating to fewer dimensions may fill in more zeros than it saves.
             unrotated = self._c.coordinates - np.median(self._c.coordinates, axis=0)
             points = min(points, unrotated, key=_cost_in_space)
-        return points / self._c.min_distance
+        return points / self.min_distance
 
     @functools.cached_property
     def _packed_points(self) -> Array:
