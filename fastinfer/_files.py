@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -19,6 +20,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(target, scratch)
         scratch.replace(target)
     except OSError as error:
         if error.errno is None or error.filename not in (None, str(scratch)):

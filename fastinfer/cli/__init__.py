@@ -1,6 +1,7 @@
 """The ``fastinfer`` command. Each subcommand is a module with `configure` and `run`."""
 
 import argparse
+import io
 import re
 import sys
 from collections.abc import Sequence
@@ -35,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, module in _COMMANDS.items():
         summary = (module.__doc__ or "").partition("\n")[0]
         module.configure(commands.add_parser(name, help=summary, description=summary))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # it may be unable to encode a file's name
     try:
         arguments = parser.parse_args(argv)
         _COMMANDS[arguments.command].run(arguments)

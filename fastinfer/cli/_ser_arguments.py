@@ -46,8 +46,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     stop("--symbols", type=float, metavar="N", help="run exactly N symbols a point instead")
     add("--max-symbols", type=float, default=1e9, metavar="N", help="give up on a point here (1e9)")
     add("--method", type=str.lower, choices=["auto", "direct", "importance"], default="auto")
-    add("--rule", type=str.lower, default="map", help="the decision rule: map or ml (map)")
-    add("--channel", type=str.lower, default="awgn", help="awgn, rayleigh or rician:K (K linear)")
+    add(
+        "--rule",
+        type=parse_rules,
+        default="map",
+        help="map, ml, zf, mmse or dfe; or several, as in ml,zf (map)",
+    )
+    add(
+        "--channel",
+        type=str.lower,
+        default="awgn",
+        help="awgn, rayleigh, rician:K (K linear), nakagami:M, mimo:TxR or multipath:TAP,TAP,...",
+    )
     add("--block", type=float, default=1, metavar="N", help="symbols that share a fading gain (1)")
     add("--confidence", type=float, default=0.95, metavar="C", help="of the intervals (0.95)")
     add("--seed", type=int, metavar="S", help="repeat a run; by default a fresh one")
@@ -79,6 +89,11 @@ def parse_constellation(text: str) -> tuple[str, Constellation]:
         return title, getattr(constellations, family)(size)
     except ValueError as error:
         raise ValueError(f"{text}: {error}") from None
+
+
+def parse_rules(text: str) -> list[str]:
+    """Read rules parted by commas, each once."""
+    return list(dict.fromkeys(rule.strip() for rule in text.lower().split(",")))
 
 
 def parse_decibels(text: str) -> list[float]:

@@ -2,8 +2,10 @@
 
 import argparse
 import contextlib
+import functools
+import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastinfer import _checks, _extras
 from fastinfer.cli import _outputs, _ser_report
@@ -13,11 +15,15 @@ from fastinfer.cli._ser_report import CurveReport
 from fastinfer.constellations import Constellation
 from fastinfer.constellations import snr as _snr
 
+if TYPE_CHECKING:
+    from fastinfer.montecarlo import Simulation
+    from fastinfer.montecarlo.curves import Curve
+
 __all__ = ["configure", "run"]
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Simulate a curve for each constellation, print the tables, and write the files asked for."""
+    """Simulate a curve for each constellation and rule, print the tables, and write the files."""
     signals = _constellations(arguments)
     snrs = [_snr.resolve(c, arguments.ebn0, arguments.esn0) for c in signals.values()]
     _check_outputs(arguments)
@@ -26,9 +32,9 @@ def run(arguments: argparse.Namespace) -> None:
     # Numba takes a while to import, so mistakes are caught first.
     from fastinfer.montecarlo import curves
 
-    settings = curves.check_settings(
+    settings = functools.partial(
+        curves.check_settings,
         channel=curves.parse_channel(arguments.channel, block),
-        rule=arguments.rule,
         method=arguments.method,
         device=arguments.device,
         precision=arguments.precision,
@@ -36,42 +42,51 @@ def run(arguments: argparse.Namespace) -> None:
         max_symbols=arguments.max_symbols,
         confidence=arguments.confidence,
     )
-    job = [
-        curves.make_curve(c, snr, settings) for c, snr in zip(signals.values(), snrs, strict=True)
-    ]
+    job = {}
+    for (name, c), snr in zip(signals.items(), snrs, strict=True):
+        for rule in arguments.rule:
+            title = f"{name} {rule.upper()}" if len(arguments.rule) > 1 else name
+            job[title] = curves.make_curve(c, snr, settings(rule=rule))
     with _cluster(arguments.scheduler) as client:
-        results = curves.simulate_curves(
-            job,
+        found = curves.simulate_curves(
+            list(job.values()),
             rng=seed,
             workers=arguments.workers,
             executor=client,
             checkpoint=arguments.checkpoint,
             progress=None,
         )
+    results = dict(zip(job, found, strict=True))
     axis = "ebn0_db" if arguments.esn0 is None else "esn0_db"
-    reports = []
-    for title, (link, _), result in zip(signals, job, results, strict=True):
-        size, dimensions = link.c.coordinates.shape
-        description = f"{size} points in {dimensions}-D, {settings.channel or 'AWGN'}"
-        exact = link.exact_rates(**{axis: getattr(result, axis)})
-        reports.append(CurveReport(title, description, result, exact, link.exact_rates))
-    print(*(_ser_report.table(report, axis) for report in reports), sep="\n\n", flush=True)
-    for title, result in zip(signals, results, strict=True):
-        if message := curves.shortfall(result, settings):
+    reports = [_report(title, job[title], results[title], axis) for title in job]
+    try:  # the results are saved first, and are still shown if that fails
+        if arguments.output and arguments.output.suffix.lower() == ".json":
+            curves.save_curves(arguments.output, results)
+        elif arguments.output:
+            _ser_report.write_csv(arguments.output, reports)
+    finally:
+        print(*(_ser_report.table(report, axis) for report in reports), sep="\n\n", flush=True)
+    for title, curve in job.items():
+        if message := curves.shortfall(results[title], curve.link.settings):
             print(f"fastinfer: {title}: {message}; raise --max-symbols", file=sys.stderr)
-    if arguments.output and arguments.output.suffix.lower() == ".json":
-        curves.save_curves(arguments.output, dict(zip(signals, results, strict=True)))
-    elif arguments.output:
-        _ser_report.write_csv(arguments.output, reports)
     if arguments.plot:
         _ser_report.write_plot(arguments.plot, reports, axis)
+
+
+def _report(title: str, curve: "Curve", result: "Simulation", axis: str) -> CurveReport:
+    link = curve.link
+    size, dimensions = link.c.coordinates.shape
+    description = f"{size} points in {dimensions}-D, {link.settings.channel or 'AWGN'}"
+    exact = link.exact_rates(**{axis: getattr(result, axis)})
+    return CurveReport(title, description, result, exact, link.exact_rates)
 
 
 def _constellations(arguments: argparse.Namespace) -> dict[str, Constellation]:
     signals = dict(map(parse_constellation, arguments.names))
     for path in arguments.points:
         title = str(path) if path.name in signals else path.name
-        signals[title] = read_points(path)
+        # A name that is not UTF-8 could be written to no file and no figure.
+        signals[os.fsencode(title).decode(errors="replace")] = read_points(path)
     if not signals:
         raise ValueError("name a constellation, such as 16qam, or give a file with --points")
     return signals

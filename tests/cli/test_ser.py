@@ -1,4 +1,6 @@
 import csv
+import os
+import sys
 
 import numpy as np
 import pytest
@@ -46,11 +48,31 @@ def test_fading_and_checkpoints(ser):
     )
     status, table, _ = ser(f"{command} --symbols 1e4")
     assert status == 0
-    assert "exact" not in table
+    assert "exact" in table
     seed = load("r.json", name="BPSK").seed
     ser(f"{command} --symbols 3e4")
     expected = simulate(psk(2), ebn0_db=5, channel=Rician(3, block=10), symbols=3e4, rng=seed)
     assert load("r.json", name="BPSK") == expected
+
+
+def test_each_rule_gives_a_curve(ser):
+    command = "qpsk 4pam --ebn0 5 --channel nakagami:2 --symbols 1e4 --seed 1 --output r.json"
+    status, table, _ = ser(f"{command} --rule ML,zf,ml")
+    assert status == 0
+    titles = [line.partition(":")[0] for line in table.splitlines() if "seed 1" in line]
+    assert titles == ["QPSK ML", "QPSK ZF", "4-PAM ML", "4-PAM ZF"]
+    assert load("r.json", name="QPSK ML") == load("r.json", name="QPSK ZF")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs POSIX modes, and any bytes in a name")
+def test_odd_names_lose_no_results_and_an_output_keeps_its_mode(python, tmp_path):
+    name = os.fsdecode("\N{GREEK SMALL LETTER PI}".encode() + b"\xff.csv")
+    (tmp_path / name).write_text("i,q\n1,1\n-1,-1\n")
+    (tmp_path / "r.csv").touch(mode=0o600)
+    command = "-m fastinfer ser --ebn0 0 --symbols 100 --output r.csv --points"
+    assert python(*command.split(), name, PYTHONIOENCODING="ascii").startswith("??.csv")
+    assert len((tmp_path / "r.csv").read_text(encoding="utf-8").splitlines()) == 2
+    assert (tmp_path / "r.csv").stat().st_mode & 0o777 == 0o600
 
 
 def test_stopping_short_is_said(ser):
