@@ -105,7 +105,7 @@ def test_a_files_name_stays_text(ser, tmp_path):
         ("16qam --ebn0 0 --channel weibull", "rayleigh"),
         ("16qam --ebn0 0 --channel rician:x", "rician:K"),
         ("16qam --ebn0 0 --channel rician", "rician:K"),
-        ("16qam --ebn0 0 --rule best", "'map', 'ml' for AWGN"),
+        ("16qam --ebn0 0 --rule best", "'dfe' for AWGN, not 'best'; fastinfer.montecarlo.sweep"),
         ("16qam --ebn0 0 --seed -1", "--seed"),
         ("16qam --ebn0 0 --block 5", "--block"),
         ("16qam --ebn0 0 --output a.xlsx", ".csv"),

@@ -200,7 +200,7 @@ def test_progress_is_shown_only_when_wanted(capsys):
         ({"precision": 0}, "precision"),
         ({"confidence": 95}, "confidence"),
         ({"method": "fast"}, "'auto', 'direct', 'importance'"),
-        ({"rule": "mmse"}, "rule"),
+        ({"rule": "nearest"}, "rule"),
         ({"workers": 0}, "workers"),
         ({"rng": "seed"}, "rng"),
         ({"executor": 4}, "executor"),
