@@ -46,7 +46,8 @@ def test_imports_point_down(path):
     part = part_of(path)
     for name in imported(path):
         assert name[0] not in ("numba", "llvmlite") or part == "_kernels"
-        if name[0] != "fastinfer" or name[1] == part:
+        assert name[0] != "sklearn" or part == "learning"
+        if name[0] != "fastinfer" or name[1:2] in ([], [part]):
             continue
         assert part not in ("_kernels", "reference"), f"{part} stands alone"
         assert name[1] != "reference", "the twins are for tests and benchmarks"
@@ -57,12 +58,13 @@ def test_imports_point_down(path):
 def test_no_part_imports_the_private_names_of_another(path):
     part = part_of(path)
     for name in imported(path):
-        if name[0] == "fastinfer" and name[1] != part:
+        if name[0] == "fastinfer" and name[1:2] != [part]:
             assert not any(word.startswith("_") for word in name[2:]), ".".join(name)
 
 
 def test_extras_are_imported_only_where_they_are_used(python):
     areas = [part for part in LEVEL if part[0] != "_" and any(PACKAGE.glob(f"{part}*"))]
+    areas.remove("learning")  # scikit-learn imports much of the rest
     script = f"import sys, {', '.join(f'fastinfer.{a}' for a in areas)}; print(*sys.modules)"
     slow = {"distributed", "matplotlib", "numba.cuda", "pandas", "sklearn", "soundfile", "tqdm"}
     assert not (slow | {"scipy.signal", "scipy.stats"}) & set(python("-c", script).split())

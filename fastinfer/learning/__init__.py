@@ -1,4 +1,4 @@
-"""Linear models, PCA and LDA with scikit-learn's interface, which do not need scikit-learn.
+"""Linear models, PCA and LDA as scikit-learn estimators.
 
 The estimators are in the modules at this level. Below them, `_sgd` holds stochastic gradient
 descent, `_solvers` the direct and full-batch solvers, and `_decomposition` the numerics of PCA and

@@ -1,13 +1,14 @@
 """Check what estimators are given. Some phrases are those that scikit-learn's checks look for."""
 
 import math
-import sys
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array, issparse
+from sklearn.exceptions import DataConversionWarning
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
@@ -19,19 +20,6 @@ NO_WEIGHTS = np.empty(0)  # how kernels are told that every weight is 1
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 CACHED_ITEMS = 1 << 15
 _FEW_LABELS = 32
-
-
-class NotFittedError(ValueError, AttributeError):
-    """An estimator was used before `fit`."""
-
-
-class DataConversionWarning(UserWarning):
-    """An input had to be reshaped."""
-
-
-def shared_with_sklearn(kind: type[Any]) -> Any:
-    """Return scikit-learn's exception of the same name if it is loaded: its tools catch that."""
-    return getattr(sys.modules.get("sklearn.exceptions"), kind.__name__, kind)
 
 
 def flag(value: Any, name: str) -> bool:
@@ -61,30 +49,66 @@ def _numeric_frame(X: Any) -> Any:
     return X
 
 
-def features(X: ArrayLike, *, scan: bool = True, any_order: bool = False) -> Array:
+def features(X: Any, *, scan: bool = True, any_order: bool = False, sparse: bool = False) -> Any:
     """Return `X` as a float matrix that is not empty, C-ordered unless `any_order` allows.
 
-    With ``scan=False`` the caller notices NaN and infinity, and reports them by `_checks.finite`.
+    If `sparse` allows it, sparse input becomes a `csr_array` with sorted, distinct columns in each
+    row. With ``scan=False`` the caller notices NaN and infinity, and calls `require_finite`.
     """
-    result = X if type(X) is np.ndarray and X.dtype.kind != "c" else _real(_numeric_frame(X), "X")
+    if type(X) is np.ndarray and X.dtype.kind != "c":
+        result = X
+    else:
+        result = X if sparse and issparse(X) else _real(_numeric_frame(X), "X")
     if result.ndim != 2:
         raise ValueError(
             f"X must be 2-D, a row for each sample, not of shape {result.shape}. Reshape your "
             "data with X.reshape(-1, 1) for one feature or X.reshape(1, -1) for one sample"
         )
-    if not (result.size and len(result) <= MAX_ROWS):
-        if len(result) > MAX_ROWS:
-            raise ValueError(f"X must have at most {MAX_ROWS} rows, not {len(result)}")
-        what = "feature(s)" if len(result) else "sample(s)"
+    rows, columns = result.shape
+    if rows > MAX_ROWS:
+        raise ValueError(f"X must have at most {MAX_ROWS} rows, not {rows}")
+    if not (rows and columns):
+        what = "feature(s)" if rows else "sample(s)"
         raise ValueError(f"X has 0 {what} (shape={result.shape}) while a minimum of 1 is required.")
-    flags = result.flags
-    if result.dtype not in _FLOATS or not flags.aligned:
+    if not isinstance(result, np.ndarray):
+        result = _canonical_csr(result)
+    elif result.dtype not in _FLOATS or not result.flags.aligned:
         result = _checks.array(result, "X", scan=False)
-    elif not (flags.c_contiguous or any_order):
+    elif not (result.flags.c_contiguous or any_order):
         result = _c_ordered(result)
-    if scan and not all(map(is_finite, blocks(result))):
-        _checks.finite(result, "X")
+    if scan and not all(map(is_finite, blocks(stored_values(result)))):
+        require_finite(result)
     return result
+
+
+def _canonical_csr(X: Any) -> Any:
+    """Share the arrays of `X` where they serve as they are, and never change them."""
+    if X.dtype not in _FLOATS:
+        _real(np.empty(0, X.dtype), "X")
+        X = X.astype(np.float64)  # first, since repeated entries could overflow a small integer
+    result = csr_array(X)
+    result.check_format()  # kernels trust the indices
+    parts = result.data, result.indices, result.indptr
+    if not (result.has_canonical_format and all(part.flags.c_contiguous for part in parts)):
+        result = result.copy()
+        result.sum_duplicates()
+    return result
+
+
+def stored_values(X: Any) -> Array:
+    """Return the values of a dense matrix, or the entries of a sparse one as a column."""
+    return X if isinstance(X, np.ndarray) else X.data[:, None]
+
+
+def require_finite(X: Any) -> None:
+    """Raise an error that names the first NaN or infinity of a dense or CSR matrix, if any."""
+    if isinstance(X, np.ndarray):
+        _checks.finite(X, "X")
+    elif (bad := ~np.isfinite(X.data)).any():
+        entry = bad.argmax()
+        where = int(X.indptr.searchsorted(entry, "right")) - 1, int(X.indices[entry])
+        what = "NaN" if np.isnan(X.data[entry]) else "infinity"
+        raise ValueError(f"X has {what} at index {where}")
 
 
 def _c_ordered(X: Array) -> Array:
@@ -110,15 +134,6 @@ def is_finite(values: Array) -> bool:
     return math.isfinite(np.vdot(flat, flat))
 
 
-def column_names(X: Any) -> Array | None:
-    """Return the column names of a data frame, if they are all strings."""
-    columns = getattr(X, "columns", None)
-    if columns is None:
-        return None
-    names = np.array(columns, dtype=object)
-    return names if all(isinstance(name, str) for name in names) else None
-
-
 def _required_y(y: ArrayLike | None, rows: int) -> Array:
     if y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
@@ -140,13 +155,18 @@ def targets(y: ArrayLike | None, rows: int) -> Array:
     return result
 
 
+def without_column_axis(y: Array) -> Array:
+    """Flatten a `y` of shape (rows, 1), with the warning that scikit-learn gives."""
+    if y.shape[1:] != (1,):
+        return y
+    message = "A column-vector y was passed when a 1d array was expected; pass y.ravel()"
+    warnings.warn(message, DataConversionWarning, stacklevel=4)
+    return y[:, 0]
+
+
 def labels(y: ArrayLike | None, rows: int) -> Array:
     """Return one class label for each row."""
-    result = _required_y(y, rows)
-    if result.shape[1:] == (1,):
-        message = "A column-vector y was passed when a 1d array was expected; pass y.ravel()"
-        warnings.warn(message, shared_with_sklearn(DataConversionWarning), stacklevel=4)
-        result = result[:, 0]
+    result = without_column_axis(_required_y(y, rows))
     if result.ndim != 1:
         raise ValueError(f"y must be 1-D, one label for each row, not of shape {result.shape}")
     return result

@@ -80,6 +80,7 @@ class LinearRegression(_Regression):
     array([1.e-07, 2.e+00])
     """
 
+    _keeps_column_axis = True
     rank_: int
     _factor: Array
 

@@ -1,18 +1,19 @@
 """Prediction from a linear model, and what the fits of all such models share."""
 
 import warnings
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
-from fastinfer import ConvergenceWarning, _checks
+from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._numerics.linalg import product
 from fastinfer._numerics.rows import greatest_columns
 from fastinfer._progress import Progress
 from fastinfer.learning import _inputs
-from fastinfer.learning._base import Estimator
+from fastinfer.learning._base import ConvergenceWarning, Estimator
 
 _FLOAT32_NOISE = 16 * float(np.finfo(np.float32).eps)  # of a sum in which nothing cancels
 _MAX_ROUNDING_SHARE = 0.01  # of the residual, or of a classifier's unit of score
@@ -56,9 +57,10 @@ class LinearModel(Estimator):
     def _scores(self, X: ArrayLike) -> Array:
         data = self._features(X, scan=False, any_order=True)
         coef = self.coef_.T
-        if data.size <= _inputs.CACHED_ITEMS:  # the path of a stream of single rows
-            if not _inputs.is_finite(data):
-                _checks.finite(data, "X")
+        is_dense = isinstance(data, np.ndarray)
+        if not is_dense or data.size <= _inputs.CACHED_ITEMS:  # single rows, too, come this way
+            if not _inputs.is_finite(data if is_dense else data.data):
+                _inputs.require_finite(data)
             return data.dot(coef) + self.intercept_  # type: ignore[no-any-return]
         with np.errstate(invalid="ignore"):
             scores = product(data, coef.reshape(len(coef), -1))
@@ -75,7 +77,7 @@ def rounded_model(X: Array, Y: Array | None, coef: Array, intercept: Array, cent
     """
     if X.dtype == np.float64 or coef.dtype == X.dtype:
         return np.ascontiguousarray(coef, X.dtype), intercept.astype(X.dtype)
-    checked = slice(None, None, max(len(X) // _CHECKED_ROWS, 1))
+    checked = slice(None, None, max(X.shape[0] // _CHECKED_ROWS, 1))
     with np.errstate(all="ignore"):
         rounded = np.ascontiguousarray(coef, X.dtype)
         offset = (intercept + (coef - rounded) @ centre).astype(X.dtype)
@@ -113,15 +115,22 @@ def warn_unless_converged(converged: bool, ill_conditioned: bool, max_iter: int)
     warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
-class LinearRegressor(LinearModel):
-    _estimator_type = "regressor"
+class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):
+    """`coef_` has a row for each target, or is 1-D for one target."""
+
+    _keeps_column_axis: ClassVar[bool] = False  # of a y of shape (n, 1), as scikit-learn's does
+
+    def _fitted(self, given: Any, columns: int, **attributes: Any) -> Self:
+        if np.shape(attributes.get("coef_", ())) == (1, columns) and not self._keeps_column_axis:
+            attributes["coef_"] = attributes["coef_"][0]
+        return super()._fitted(given, columns, **attributes)
 
     def predict(self, X: ArrayLike) -> Array:
         """Predict the targets.
 
         Parameters
         ----------
-        X : array_like of shape (n_samples, n_features)
+        X : array_like or sparse matrix of shape (n_samples, n_features)
             A row for each sample.
 
         Returns
@@ -131,41 +140,10 @@ class LinearRegressor(LinearModel):
         """
         return self._scores(X)
 
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the coefficient of determination, R^2.
 
-        Parameters
-        ----------
-        X : array_like of shape (n_samples, n_features)
-            A row for each sample.
-        y : array_like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
-        sample_weight : array_like of shape (n_samples,), optional
-            The weight s_i of each row, at least 0. By default all are 1.
-
-        Returns
-        -------
-        float
-            1 - sum s (y - prediction)^2 / sum s (y - mean)^2, averaged over the targets.
-        """
-        predicted = self.predict(X)
-        rows = len(predicted)
-        predicted, actual = predicted.reshape(rows, -1), _inputs.targets(y, rows).reshape(rows, -1)
-        if actual.shape != predicted.shape:
-            raise ValueError(f"y must have {predicted.shape[1]} target(s), not {actual.shape[1]}")
-        weights = None if sample_weight is None else _inputs.sample_weights(sample_weight, rows)
-        residual = np.average((actual - predicted) ** 2, 0, weights)
-        actual = actual - actual[0]  # so that a constant target has no variance at all
-        variance = np.average((actual - np.average(actual, 0, weights)) ** 2, 0, weights)
-        return float(
-            np.mean(1 - np.divide(residual, variance, np.sign(residual), where=variance > 0))
-        )
-
-
-class LinearClassifier(LinearModel):
+class LinearClassifier(ClassifierMixin, LinearModel):
     """`coef_` has one row for two classes, and otherwise a row for each class."""
 
-    _estimator_type = "classifier"
     _zero_is_positive: ClassVar[bool] = False
     classes_: Array
 
@@ -174,7 +152,7 @@ class LinearClassifier(LinearModel):
 
         Parameters
         ----------
-        X : array_like of shape (n_samples, n_features)
+        X : array_like or sparse matrix of shape (n_samples, n_features)
             A row for each sample.
 
         Returns
@@ -190,7 +168,7 @@ class LinearClassifier(LinearModel):
 
         Parameters
         ----------
-        X : array_like of shape (n_samples, n_features)
+        X : array_like or sparse matrix of shape (n_samples, n_features)
             A row for each sample.
 
         Returns
@@ -202,28 +180,6 @@ class LinearClassifier(LinearModel):
         if scores.ndim == 1:
             return self.classes_.take(scores >= 0.0 if self._zero_is_positive else scores > 0.0)
         return np.asarray(self.classes_.take(greatest_columns(scores)))
-
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the accuracy.
-
-        Parameters
-        ----------
-        X : array_like of shape (n_samples, n_features)
-            A row for each sample.
-        y : array_like of shape (n_samples,)
-            The class labels: whole numbers or strings.
-        sample_weight : array_like of shape (n_samples,), optional
-            The weight s_i of each row, at least 0. By default all are 1.
-
-        Returns
-        -------
-        float
-            The weighted share of the rows that are classified correctly.
-        """
-        predicted = self.predict(X)
-        rows = len(predicted)
-        weights = None if sample_weight is None else _inputs.sample_weights(sample_weight, rows)
-        return float(np.average(predicted == _inputs.labels(y, rows), weights=weights))
 
 
 class SoftmaxClassifier(LinearClassifier):
@@ -242,7 +198,7 @@ class SoftmaxClassifier(LinearClassifier):
 
         Parameters
         ----------
-        X : array_like of shape (n_samples, n_features)
+        X : array_like or sparse matrix of shape (n_samples, n_features)
             A row for each sample.
 
         Returns
@@ -266,7 +222,7 @@ class SoftmaxClassifier(LinearClassifier):
 
         Parameters
         ----------
-        X : array_like of shape (n_samples, n_features)
+        X : array_like or sparse matrix of shape (n_samples, n_features)
             A row for each sample.
 
         Returns

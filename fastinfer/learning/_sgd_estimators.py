@@ -200,7 +200,7 @@ class SGDRegressor(SGD, LinearRegressor):
 
 
 def _regression(y: ArrayLike, data: Array, sample_weight: Any, all_zero: bool = False) -> Task:
-    targets = _inputs.targets(y, len(data))
+    targets = _inputs.without_column_axis(_inputs.targets(y, len(data)))
     weights = _inputs.sample_weights(sample_weight, len(data), all_zero=all_zero)
     return Task(targets.ravel(), weights, targets.size // len(data), targets.ndim == 1)
 

@@ -5,21 +5,25 @@ import sys
 
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn import exceptions, linear_model
+from sklearn.base import is_classifier
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+import fastinfer
 from fastinfer import learning
 
 NAMES = ["LinearRegression", "Ridge", "Lasso", "LogisticRegression", "LeastSquaresClassifier"]
 NAMES += ["SGDRegressor", "SGDClassifier"]
 
 
-@pytest.mark.filterwarnings("ignore:Estimator .* does not inherit", "ignore:Skipping check")
+@pytest.mark.filterwarnings("ignore:Skipping check")
 @pytest.mark.parametrize("name", NAMES)
 def test_passes_check_estimator(name):
     results = check_estimator(getattr(learning, name)(), on_fail=None)
@@ -33,7 +37,7 @@ def make(name):
 
 
 def task(problem, name, rows=90):
-    classifies = getattr(learning, name)._estimator_type == "classifier"
+    classifies = is_classifier(make(name))
     return problem(rows, 4, 3 * classifies)[:2]
 
 
@@ -52,7 +56,7 @@ def test_a_grid_search_over_a_pipeline_takes_frames_and_strings():
         assert set(search.predict(X)) == set("abc")
     model = learning.LogisticRegression().fit(X, y)
     assert model.score(X, y) > 0.95
-    with pytest.raises(ValueError, match="column 0 of X is 'even'"):
+    with pytest.raises(ValueError, match="same order"):
         model.predict(X[X.columns[::-1]])
     assert not hasattr(model.fit(X.to_numpy(float), y), "feature_names_in_")
 
@@ -139,18 +143,53 @@ def test_sizes_that_cannot_fit_are_refused():
             make(name).fit(np.ones((200_000, 1)), np.arange(200_000))
 
 
-def test_scikit_learn_is_not_needed(python):
-    script = """
-import sys
-sys.modules["sklearn"] = None
-from fastinfer.learning import SGDRegressor
-model = SGDRegressor(alpha=0)
-try:
-    model.predict([[1]])
-except ValueError as error:
-    print(type(error).__name__, model, model.fit([[0], [1]], [0, 2]).predict([[2]]).round(3))
-"""
-    assert python("-c", script).strip() == "NotFittedError SGDRegressor(alpha=0) [4.]"
+def test_metadata_routing_reaches_the_fit_and_the_score():
+    X, y = load_iris(return_X_y=True)
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = learning.LogisticRegression().set_fit_request(sample_weight=True)
+        scaler = StandardScaler().set_fit_request(sample_weight=False)
+        pipeline = make_pipeline(scaler, model.set_score_request(sample_weight=True))
+        search = GridSearchCV(pipeline, {"logisticregression__C": [1e-6, 1]}, error_score="raise")
+        search.fit(X, y, sample_weight=1 + y)
+    assert search.best_params_ == {"logisticregression__C": 1}
+    assert search.best_score_ > 0.9
+
+
+@pytest.mark.filterwarnings("ignore:A column-vector y", "ignore:R.2 score is not well-defined")
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "Lasso", "SGDRegressor"])
+def test_one_column_of_targets_and_one_row_to_score(problem, name):
+    X, y = task(problem, name)
+    ours, theirs = make(name).fit(X, y[:, None]), getattr(linear_model, name)().fit(X, y[:, None])
+    assert ours.predict(X).shape == theirs.predict(X).shape
+    assert (ours.coef_.shape, ours.intercept_.shape) == (
+        theirs.coef_.shape,
+        theirs.intercept_.shape,
+    )
+    assert np.isnan(ours.score(X[:1], y[:1]))
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_swapped_columns_of_any_frame_are_refused(library):
+    module = pytest.importorskip(library)
+    frame = module.table if library == "pyarrow" else module.DataFrame
+    a, b = [1.0, 2, 4], [0.0, 1, 0]
+    model = learning.Ridge().fit(frame({"a": a, "b": b}), a)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame({"b": b, "a": a}))
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_transformers_follow_the_configured_output(library):
+    module = pytest.importorskip(library)
+    with sklearn.config_context(transform_output=library):
+        for model in learning.PCA(2), learning.LinearDiscriminantAnalysis():
+            assert isinstance(model.fit_transform(*load_iris(return_X_y=True)), module.DataFrame)
+
+
+@pytest.mark.parametrize("category", [fastinfer.ConvergenceWarning, exceptions.ConvergenceWarning])
+def test_the_warning_is_ours_and_scikit_learns(category):
+    with pytest.warns(category):
+        learning.LogisticRegression(max_iter=1).fit(*load_iris(return_X_y=True))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
