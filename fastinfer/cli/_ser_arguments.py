@@ -39,9 +39,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     stop(
         "--precision",
         type=float,
-        default=0.01,
         metavar="P",
-        help="relative half-width of the SER interval (0.01)",
+        help="relative half-width of the SER interval (0.01), or with --code the FER's (0.1)",
     )
     stop("--symbols", type=float, metavar="N", help="run exactly N symbols a point instead")
     add("--max-symbols", type=float, default=1e9, metavar="N", help="give up on a point here (1e9)")
@@ -58,6 +57,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="awgn",
         help="awgn, rayleigh, rician:K (K linear), nakagami:M, mimo:TxR or multipath:TAP,TAP,...",
     )
+    add("--code", metavar="CODE", help="nr:K,N, conv:171,133[:BITS] or FILE.alist")
     add("--block", type=float, default=1, metavar="N", help="symbols that share a fading gain (1)")
     add("--confidence", type=float, default=0.95, metavar="C", help="of the intervals (0.95)")
     add("--seed", type=int, metavar="S", help="repeat a run; by default a fresh one")

@@ -25,11 +25,13 @@ __all__ = ["configure", "run"]
 def run(arguments: argparse.Namespace) -> None:
     """Simulate a curve for each constellation and rule, print the tables, and write the files."""
     signals = _constellations(arguments)
-    snrs = [_snr.resolve(c, arguments.ebn0, arguments.esn0) for c in signals.values()]
+    for c in signals.values():
+        _snr.resolve(c, arguments.ebn0, arguments.esn0)
     _check_outputs(arguments)
     seed = None if arguments.seed is None else _checks.seed(arguments.seed, "--seed")
     block = _checks.integer(arguments.block, "--block", 1)
     # Numba takes a while to import, so mistakes are caught first.
+    from fastinfer.cli._code_argument import parse_code
     from fastinfer.montecarlo import curves
 
     settings = functools.partial(
@@ -43,10 +45,13 @@ def run(arguments: argparse.Namespace) -> None:
         confidence=arguments.confidence,
     )
     job = {}
-    for (name, c), snr in zip(signals.items(), snrs, strict=True):
+    code_for = None if arguments.code is None else parse_code(arguments.code)
+    for name, c in signals.items():
+        code = code_for(c.bits_per_symbol or 1) if code_for else None
+        snr = _snr.resolve(c, arguments.ebn0, arguments.esn0, code.rate if code else 1.0)
         for rule in arguments.rule:
             title = f"{name} {rule.upper()}" if len(arguments.rule) > 1 else name
-            job[title] = curves.make_curve(c, snr, settings(rule=rule))
+            job[title] = curves.make_curve(c, snr, settings(rule=rule, code=code))
     with _cluster(arguments.scheduler) as client:
         found = curves.simulate_curves(
             list(job.values()),
@@ -77,6 +82,8 @@ def _report(title: str, curve: "Curve", result: "Simulation", axis: str) -> Curv
     link = curve.link
     size, dimensions = link.c.coordinates.shape
     description = f"{size} points in {dimensions}-D, {link.settings.channel or 'AWGN'}"
+    if link.settings.code is not None:
+        description += f", {link.settings.code}"
     exact = link.exact_rates(**{axis: getattr(result, axis)})
     return CurveReport(title, description, result, exact, link.exact_rates)
 

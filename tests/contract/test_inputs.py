@@ -31,6 +31,7 @@ LABELS = (TABLE[:, 0] + X > 0).astype(float)
 SMALL = RNG.integers(-4, 5, (96, 2)).astype(float)
 COV, VECTOR, CROSS = np.array([[9.0, 2], [2, 5]]), np.array([3.0, 1]), np.array([[1.0, 2]])
 SNRS, CHANCES = np.array([0.0, 9]), np.array([0.25, 0.75])
+CHECKS = np.array([[1.0, 1, 1, 0], [0, 1, 1, 1]])
 PLANE = cs.qam(16)
 
 
@@ -47,6 +48,11 @@ def streamed(stream, *blocks):
     return stream
 
 
+def round_trip(H, bits, llr):
+    code = codes.LDPCCode(H)
+    return code.encode(bits), code.decode(llr)
+
+
 # Each entry is a call and the arrays that it takes.
 CALLS = {
     "Constellation": (lambda p, w: cs.Constellation(p, priors=w).energy, COV, CHANCES),
@@ -61,6 +67,8 @@ CALLS = {
     "error_rates": (lambda s: theory.error_rates(PLANE, ebn0_db=s), SNRS),
     "error_bounds": (lambda s: theory.error_bounds(PLANE, esn0_db=s), SNRS),
     "simulate": (lambda s: mc.simulate(PLANE, ebn0_db=s, rng=1), SNRS),
+    "LDPCCode": (round_trip, CHECKS, LABELS[:4].reshape(2, 2), SMALL[:4].reshape(2, 4)),
+    "nr_ldpc": (lambda llr: codes.nr_ldpc(30, 96).decode(llr), X),
     "LMS": (lambda x, d: ad.LMS(4, 1e-6).process(x, d), X, D),
     "NLMS": (lambda x, d: ad.NLMS(4, inputs=3).process(x, d), TABLE, D),
     "RLS": (lambda x, d: ad.RLS(4).process(x, d), X, D),

@@ -7,6 +7,7 @@ import pytest
 
 from fastinfer._parallel import interruptibly
 from fastinfer.adaptive import LMS, RLS, EchoCanceller, Equalizer, learning_curve
+from fastinfer.codes import nr_ldpc
 from fastinfer.constellations import Constellation, psk, qam
 from fastinfer.detection import detect, llr
 from fastinfer.estimation import steepest_descent, wiener_from_data
@@ -29,6 +30,12 @@ LONG = {
     ),
     "user's channel": lambda k: simulate(
         qam(16), ebn0_db=0, symbols=1 + k * 10**14, channel=lambda x, _: x
+    ),
+    "coded link": lambda k: simulate(
+        psk(2), code=nr_ldpc(1000, 2000), ebn0_db=0, symbols=1 + k * 10**14
+    ),
+    "LDPC": lambda k: nr_ldpc(1000, 2000, iterations=1000, method="sum-product").decode(
+        NOISE.reshape(-1, 2000)[: 1 + k * 2000] * 3
     ),
     "error_rates": lambda k: error_rates(FEW, ebn0_db=np.zeros(1 + k * 10**4)),
     "mutual_information": lambda k: mutual_information(
@@ -83,6 +90,7 @@ def test_a_long_library_call_keeps_the_error_state_and_its_errors():
     "call",
     [
         lambda: qam(2**50),
+        lambda: nr_ldpc(100, 10**12),
         lambda: LMS(10**12, 0.1),
         lambda: RLS(10**6),
         lambda: LMS(10**5, 0.1, bank=10**4),

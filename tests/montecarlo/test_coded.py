@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from fastinfer import plot, theory
 from fastinfer.codes.code import Code
 from fastinfer.constellations import Constellation, orthogonal, pam, psk, qam
-from fastinfer.montecarlo import Rayleigh, load, simulate
+from fastinfer.montecarlo import Nakagami, Rayleigh, Rician, load, simulate
 
 
 class Repetition(Code):
@@ -65,6 +65,12 @@ def test_copies_in_different_fading_blocks_give_diversity(block, branches):
     snr = 10**0.8 / branches
     p = (1 - np.sqrt(snr / (1 + snr))) / 2
     assert covers(r.ber_interval, p if branches == 1 else p * p * (3 - 2 * p))
+
+
+@pytest.mark.parametrize("channel", [Rician(3), Nakagami(0.7), Nakagami(2.5)])
+def test_every_flat_fading(channel):
+    exact = theory.error_rates(psk(2), ebn0_db=4, channel=channel)
+    assert covers(run(psk(2), Repetition(50), channel=channel).ber_interval, exact.ber[0])
 
 
 @pytest.mark.parametrize("channel", [None, Rayleigh()])

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fastinfer._kernels.core import jit, machine, random, simd
-from fastinfer._kernels.montecarlo.parameters import FADING, NOISE
+from fastinfer._kernels.montecarlo import gains
+from fastinfer._kernels.montecarlo.parameters import NOISE, LinkParameters
 
 MESSAGE, PADDING = np.uint64(16), np.uint64(17)  # more streams of `random.draw`
 
@@ -21,7 +22,7 @@ _LANES = 64
 # The items that one vector of draws gives.
 _BIT_GROUP, _NOISE_GROUP, _GAIN_GROUP = 128 * _LANES, 4 * _LANES, 2 * _LANES
 
-_KEY, _INDEX, _REAL = jit.scalar(np.uint64), jit.scalar(np.int64), jit.scalar(np.float32)
+_KEY, _INDEX = jit.scalar(np.uint64), jit.scalar(np.int64)
 _BITS, _FLOATS_OUT = jit.array(np.uint8, 2), jit.array(np.float32, writable=True)
 
 
@@ -82,26 +83,22 @@ def _noise_source() -> Callable[..., None]:
     return draw_normals
 
 
-def noise_gains(key: np.uint64, fading: Any, frames: range, length: int) -> NDArray[np.float32]:
-    """Return (frames, length) values of 1 / |h|, for independent gains h."""
-    k = fading.k
-    fill = functools.partial(_gain_source(), key, (k / (k + 1)) ** 0.5, (0.5 / (k + 1)) ** 0.5)
-    return _stretch(fill, _GAIN_GROUP, np.float32, frames, length)
+def power_gains(link: LinkParameters, frames: range, length: int) -> NDArray[np.float32]:
+    """Return (frames, length) independent values of |h|^2, with a mean of 1."""
+    return _stretch(
+        functools.partial(_gain_source(), link), _GAIN_GROUP, np.float32, frames, length
+    )
 
 
 @functools.cache
 def _gain_source() -> Callable[..., None]:
-    @jit.kernel(_KEY, _REAL, _REAL, _INDEX, _FLOATS_OUT, borrows=True)
-    def draw_gains(
-        key: np.uint64, line_of_sight: float, sigma: float, first: int, out: NDArray[np.float32]
-    ) -> None:
+    @jit.kernel(jit.type_of(LinkParameters()), _INDEX, _FLOATS_OUT, borrows=True)
+    def draw_gains(link: LinkParameters, first: int, out: NDArray[np.float32]) -> None:
         machine.align_frame()
         for group in range(len(out) // _GAIN_GROUP):
-            drawn = random.draw_gaussians(key, _counters(first + group), 0, FADING)
+            drawn = gains.any_model(link, _counters(first + group), 0)
             for part in range(2):
-                x, y = simd.fma(drawn[2 * part], sigma, line_of_sight), drawn[2 * part + 1] * sigma
-                power = simd.fma(x, x, simd.fma(y, y, np.float32(1e-22)))
-                simd.store(out, group * _GAIN_GROUP + part * _LANES, 1 / simd.sqrt(power))
+                simd.store(out, group * _GAIN_GROUP + part * _LANES, drawn[part])
 
     return draw_gains
 
@@ -110,17 +107,17 @@ def _gain_source() -> Callable[..., None]:
 def modulator(label_bits: int, dimensions: int, dtype: Any, fading: bool) -> Callable[..., None]:
     """Return the kernel that turns standard normals into received samples, in place.
 
-    Symbol i becomes ``points[label] + sigmas[i] * normals``. Without `fading` there is one sigma.
+    Symbol i becomes ``points[label] + sqrt(n0[i] / 2) normals``. Without `fading` there is one n0.
     """
-    reals = jit.array(dtype)
+    reals, half = jit.array(dtype), dtype(0.5)
 
     @jit.kernel(jit.array(np.uint8), reals, reals, jit.array(dtype, writable=True), borrows=True)
     def modulate(
-        bits: NDArray[np.uint8], points: NDArray[Any], sigmas: NDArray[Any], samples: NDArray[Any]
+        bits: NDArray[np.uint8], points: NDArray[Any], n0: NDArray[Any], samples: NDArray[Any]
     ) -> None:
-        common_sigma, low, high = sigmas[0], points[0], points[1]
+        common_sigma, low, high = np.sqrt(n0[0] * half), points[0], points[1]
         for i in range(len(bits) // label_bits):
-            sigma = sigmas[i] if fading else common_sigma
+            sigma = np.sqrt(n0[i] * half) if fading else common_sigma
             if label_bits == 1:  # two points lie on a line; a choice is quicker than a table
                 samples[i] = (high if bits[i] else low) + sigma * samples[i]
                 continue

@@ -9,13 +9,16 @@ import numpy as np
 
 from fastinfer import _parallel
 from fastinfer._checks import Array
+from fastinfer._fading import gain_law
 from fastinfer._kernels.montecarlo import coded
+from fastinfer._kernels.montecarlo.parameters import LinkParameters
 from fastinfer.codes.code import Code
 from fastinfer.constellations import Constellation
 from fastinfer.constellations.geometry import geometry
 from fastinfer.detection import llr
 from fastinfer.montecarlo._engine.sampler import Sampler
 from fastinfer.montecarlo._engine.tally import Sums, Tally
+from fastinfer.montecarlo._links.direct import Fading, gain_parameters
 from fastinfer.montecarlo._links.fading import FadingLink
 from fastinfer.montecarlo._links.link import Link, NoiseLevel, Settings, stream_key
 
@@ -23,7 +26,7 @@ _LANES = 64  # frames that the widest decoder takes side by side
 _BLOCK_BITS = 1 << 20  # code bits at a time: more hide Python's overhead, fewer stay in the cache
 _CHECK_BITS = 1 << 16  # code bits between two stopping checks
 _SECONDS_PER_BIT = 2e-8  # a guess, which only sizes the first task
-_SIGMA_RANGE = 1e-12, 1e6  # beside points of size 1; past it no rate changes, but LLRs overflow
+_N0_RANGE = 1e-24, 1e12  # beside points of size 1; past it no rate changes, but LLRs overflow
 _MIN_FLOAT32_DISTANCE = 1e-3  # points that are closer, beside their size, are sent in float64
 
 
@@ -62,10 +65,12 @@ class CodedLink(Link):
 
     def sampler(self, seed: int, noise: NoiseLevel, method: str) -> Sampler:
         signals, unit = self._signal_space
-        sigma = float(np.clip(noise.sigma / unit, *_SIGMA_RANGE))
-        fading = self.settings.channel
+        law = gain_law(self.settings.channel)
+        fading = Fading(law, self.settings.channel.block) if law else None
+        # Gains are drawn with a mean of 1, so several antennas' mean goes into the noise.
+        n0 = float(np.clip(2 * (noise.sigma / unit) ** 2 / (law.mean if law else 1), *_N0_RANGE))
         key = stream_key(seed, noise, method)
-        return CodedSampler(self.settings.code, signals, key, sigma, fading)
+        return CodedSampler(self.settings.code, signals, key, n0, fading)
 
     @functools.cached_property
     def _signal_space(self) -> tuple[Constellation, float]:
@@ -87,13 +92,13 @@ class CodedSampler(Sampler):
         code: Code,
         signals: Constellation,
         key: np.uint64,
-        sigma: float,
-        fading: Any,
+        n0: float,
+        fading: Fading | None,
     ) -> None:
         self._code = code
         self._signals = signals
         self._key = key
-        self._sigma = sigma
+        self._n0 = n0
         self._fading = fading
         self._label_bits = len(signals).bit_length() - 1
         far_apart = signals.min_distance > _MIN_FLOAT32_DISTANCE
@@ -134,14 +139,15 @@ class CodedSampler(Sampler):
         """Return a row of coordinates for each symbol, and its N0 or the common one."""
         symbols, dtype = self.trial_length, self._dtype
         dimensions = self._signals.coordinates.shape[1]
-        sigmas = np.full(1, self._sigma, dtype)
+        n0 = np.full(1, self._n0, dtype)
         if fading := self._fading:
-            gains = coded.noise_gains(self._key, fading, frames, -(-symbols // fading.block))
+            link = LinkParameters(self._key, **gain_parameters(fading.law))
+            n0 = n0 / coded.power_gains(link, frames, -(-symbols // fading.block))
             if fading.block > 1:
-                gains = np.repeat(gains, min(fading.block, symbols), axis=1)[:, :symbols]
-            sigmas = (gains * sigmas).ravel()
+                n0 = np.repeat(n0, min(fading.block, symbols), axis=1)[:, :symbols]
+            n0 = n0.ravel()
         samples = coded.normals(self._key, frames, symbols * dimensions).astype(dtype, copy=False)
         points = self._signals.coordinates.astype(dtype).ravel()
         modulate = coded.modulator(self._label_bits, dimensions, dtype, fading is not None)
-        modulate(sent.ravel(), points, sigmas, samples.ravel())
-        return samples.reshape(-1, dimensions), 2 * np.square(sigmas)
+        modulate(sent.ravel(), points, n0, samples.ravel())
+        return samples.reshape(-1, dimensions), n0
