@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -30,3 +31,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             scratch.unlink()
+
+
+def remove_scratch(path: PathLike) -> None:
+    """Remove what `replacing` left in a process that was killed. No other may be writing `path`."""
+    target = Path(path).resolve()
+    pattern = rf"\.{re.escape(target.stem)}\.[0-9a-f]{{8}}{re.escape(target.suffix)}"
+    with contextlib.suppress(OSError):
+        for name in os.listdir(target.parent):
+            if re.fullmatch(pattern, name):
+                target.with_name(name).unlink()

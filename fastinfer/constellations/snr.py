@@ -50,9 +50,11 @@ def resolve(
 
 
 def _decibels(value: ArrayLike, name: str) -> Array:
+    if isinstance(value, range) or (isinstance(value, np.ndarray) and value.ndim == 1):
+        value = value[: MAX_SNR_POINTS + 1]  # all of it may not fit in memory
     values = _checks.array(value, name, ndim=(0, 1), dtype=np.float64).reshape(-1)
     if not 1 <= len(values) <= MAX_SNR_POINTS:
-        count = len(values) or "an empty list"
+        count = "more" if len(values) else "an empty list"
         raise ValueError(f"{name} must hold from 1 to {MAX_SNR_POINTS} values, not {count}")
     if (beyond := np.abs(values) > MAX_DECIBELS).any():
         raise ValueError(f"{name} must be within ±{MAX_DECIBELS} dB, not {values[beyond][0]:g}")

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._files import PathLike
 from fastinfer._results import Result
 from fastinfer.montecarlo._engine import documents
+from fastinfer.montecarlo._estimates import Estimates, crossing
 
 _COUNTS = ["symbols", "symbol_errors", "bit_errors"]
 
@@ -71,6 +73,31 @@ class Simulation(Result):
     frames: Array | None = None
     frame_errors: Array | None = None
 
+    def crossing(self, rate: str, level: float) -> Estimates:
+        """Find the Eb/N0 in dB at which a rate crosses a level.
+
+        It is interpolated on a logarithmic scale between the points on either side. A rate of zero
+        counts as its upper limit. Of several crossings the least is taken.
+
+        Parameters
+        ----------
+        rate : {"ser", "ber", "fer"}
+            One of the rates that this result has.
+        level : float
+            The level, such as 1e-3.
+
+        Returns
+        -------
+        Estimates
+            Three scalars, which are NaN if the curve does not cross. The limits are where the
+            confidence limits cross, and are infinite if the SNRs end first. They do not include
+            the error of interpolating.
+        """
+        rates = [name for name in ("ser", "ber", "fer") if getattr(self, name) is not None]
+        _checks.choice(rate, "rate", rates)
+        curve = Estimates(getattr(self, rate), *getattr(self, f"{rate}_interval").T)
+        return crossing(self.ebn0_db, curve, level, is_rate=True)
+
     def to_dict(self) -> dict[str, list[Any]]:
         """Return the result as flat columns, ready for `pandas.DataFrame` or `csv`.
 
@@ -112,46 +139,8 @@ def save_curves(path: PathLike, curves: Mapping[str, Simulation]) -> None:
     documents.write(path, "results", {"curves": columns})
 
 
-def load(path: PathLike, *, name: str | None = None) -> Simulation:
-    """Read a result that `Simulation.save` or ``fastinfer ser --output`` wrote as JSON.
-
-    Parameters
-    ----------
-    path : path-like
-        The file.
-    name : str, optional
-        The curve to read, such as "16-QAM", from a file that holds several.
-
-    Returns
-    -------
-    Simulation
-        The result, exactly as it was saved.
-
-    Examples
-    --------
-    >>> import pathlib, tempfile
-    >>> from fastinfer.constellations import qam
-    >>> from fastinfer.montecarlo import load, simulate
-    >>> r = simulate(qam(16), ebn0_db=[0, 5], rng=1)
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     r.save(pathlib.Path(folder, "16qam.json"))
-    ...     load(pathlib.Path(folder, "16qam.json")) == r
-    True
-    """
-    curves = documents.read(path, "results").get("curves")
-    if not isinstance(curves, dict) or not curves:
-        raise ValueError(f"{path} is damaged: it holds no curves")
-    if name is None and len(curves) == 1:
-        (name,) = curves
-    if name not in curves:
-        raise ValueError(f"name must be one of {', '.join(map(repr, curves))}, not {name!r}")
-    try:
-        return _from_columns(curves[name])
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged: {error!r}") from None
-
-
-def _from_columns(columns: Mapping[str, list[Any]]) -> Simulation:
+def from_columns(columns: Mapping[str, list[Any]]) -> Simulation:
+    """Return the result whose `to_dict` gave these columns."""
     if len({len(values) for values in columns.values()}) != 1:
         raise ValueError("its columns differ in length")
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,17 +10,18 @@ import numpy as np
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Rng
 from fastinfer._files import PathLike
-from fastinfer._progress import Progress
 from fastinfer.constellations import Constellation
 from fastinfer.constellations.constellation import require_distinguishable
 from fastinfer.constellations.snr import Snr
-from fastinfer.montecarlo._engine import documents, schedule
-from fastinfer.montecarlo._engine.checkpoint import Checkpoint, TallyFields
+from fastinfer.montecarlo._engine import documents
+from fastinfer.montecarlo._engine.checkpoint import Job, TallyFields
+from fastinfer.montecarlo._engine.identity import identify
+from fastinfer.montecarlo._engine.job import run_job
 from fastinfer.montecarlo._engine.point import Outcome, Point
-from fastinfer.montecarlo._engine.pool import open_pool
 from fastinfer.montecarlo._engine.tally import Tally
 from fastinfer.montecarlo._links import link_type, parse_channel
 from fastinfer.montecarlo._links.direct import require_gpu
+from fastinfer.montecarlo._links.function import FunctionLink
 from fastinfer.montecarlo._links.link import Link, NoiseLevel, Settings
 from fastinfer.montecarlo._simulation import Simulation, save_curves
 
@@ -95,27 +95,20 @@ def simulate_curves(
     progress: bool | None,
 ) -> list[Simulation]:
     """Run curves of one kind of link with one seed, progress bar and checkpoint."""
-    first_link = curves[0].link
-    bar = Progress(progress, "simulating")
-    if first_link.settings.device == "cuda" and executor is None:
+    if curves[0].link.settings.device == "cuda" and executor is None:
         require_gpu()
         workers = min(_parallel.worker_count(workers), 1)  # one thread keeps a GPU busy
-    given_seed = None if rng is None else _checks.seed(rng)
-    file = None
-    if checkpoint is not None:
-        fields = TallyFields("symbols", first_link.rates)
-        file = Checkpoint(checkpoint, _describe_job(curves), given_seed, fields)
-    seed = file.seed if file else _checks.seed(given_seed)
-    points_by_curve = [_points(curve, seed) for curve in curves]
-    points = list(itertools.chain.from_iterable(points_by_curve))
-    if file:
-        file.restore(points)
-    with bar, open_pool(executor, workers) as pool:
-        outcomes = iter(schedule.run(points, pool, bar, file))
-    return [
-        _result(curve, [p.method for p in own], [next(outcomes) for _ in own], seed)
-        for curve, own in zip(curves, points_by_curve, strict=True)
-    ]
+    seed, outcomes = run_job(
+        lambda seed: [point for curve in curves for point in _points(curve, seed)],
+        lambda: _describe_job(curves),
+        rng=rng,
+        workers=workers,
+        executor=executor,
+        checkpoint=checkpoint,
+        progress=progress,
+    )
+    rest = iter(outcomes)
+    return [_result(curve, [next(rest) for _ in curve.snr.sigma], seed) for curve in curves]
 
 
 def shortfall(result: Simulation, settings: Settings) -> str | None:
@@ -132,14 +125,18 @@ def shortfall(result: Simulation, settings: Settings) -> str | None:
     )
 
 
-def _describe_job(curves: Sequence[Curve]) -> dict[str, Any]:
+def _describe_job(curves: Sequence[Curve]) -> Job:
+    first = curves[0].link
+    # Before `describe`, which calls the function and so may change what it has captured.
+    function = identify(first.settings.channel) if isinstance(first, FunctionLink) else None
     rules = [curve.link.settings.rule for curve in curves]
-    return {
+    settings = {
         "constellations": [_fingerprint(curve.link.c) for curve in curves],
-        "esn0_db": [np.round(curve.snr.esn0_db, 9).tolist() for curve in curves],
         "rule": rules[0] if len(set(rules)) == 1 else rules,
         "channel": [curve.link.describe() for curve in curves],
     }
+    levels = [np.round(curve.snr.esn0_db, 9).tolist() for curve in curves]
+    return Job(settings, "esn0_db", levels, TallyFields("symbols", first.rates), function)
 
 
 def _fingerprint(c: Constellation) -> str:
@@ -156,7 +153,7 @@ def _points(curve: Curve, seed: int) -> list[Point]:
     ]
 
 
-def _result(curve: Curve, methods: list[str], outcomes: list[Outcome], seed: int) -> Simulation:
+def _result(curve: Curve, outcomes: list[Outcome], seed: int) -> Simulation:
     link, snr = curve
     # A rate that the link does not report stays None, with its interval and its count.
     fields: dict[str, Any] = dict.fromkeys(field.name for field in dataclasses.fields(Simulation))
@@ -170,7 +167,7 @@ def _result(curve: Curve, methods: list[str], outcomes: list[Outcome], seed: int
         ebn0_db=snr.ebn0_db,
         esn0_db=snr.esn0_db,
         symbols=np.array([outcome.tally.observations for outcome in outcomes], np.int64),
-        method=np.array(methods),
+        method=np.array([outcome.method for outcome in outcomes]),
         converged=np.array([outcome.converged for outcome in outcomes]),
         confidence=link.settings.confidence,
         seed=seed,

@@ -8,6 +8,7 @@ from fastinfer.plot._error_rates import error_rates
 from fastinfer.plot._estimation import covariance_ellipse, descent_path
 from fastinfer.plot._learning import loss_curve
 from fastinfer.plot._roc import roc
+from fastinfer.plot._sweep import sweep
 
 __all__ = [
     "constellation",
@@ -20,4 +21,5 @@ __all__ = [
     "learning_curve",
     "loss_curve",
     "roc",
+    "sweep",
 ]

@@ -43,6 +43,10 @@ def fitted(model, y):
     return call, TABLE, y
 
 
+def coin(rng, n, *, p):
+    return {"heads": rng.random(n) < abs(p)}
+
+
 def streamed(stream, *blocks):
     stream.update(*blocks)
     return stream
@@ -69,6 +73,8 @@ CALLS = {
     "simulate": (lambda s: mc.simulate(PLANE, ebn0_db=s, rng=1), SNRS),
     "LDPCCode": (round_trip, CHECKS, LABELS[:4].reshape(2, 2), SMALL[:4].reshape(2, 4)),
     "nr_ldpc": (lambda llr: codes.nr_ldpc(30, 96).decode(llr), X),
+    "sweep": (lambda p: mc.sweep(coin, {"p": p}, rng=1)["heads"], CHANCES),
+    "noise": (lambda n0: mc.noise(1, 2, n0), VECTOR),
     "LMS": (lambda x, d: ad.LMS(4, 1e-6).process(x, d), X, D),
     "NLMS": (lambda x, d: ad.NLMS(4, inputs=3).process(x, d), TABLE, D),
     "RLS": (lambda x, d: ad.RLS(4).process(x, d), X, D),

@@ -13,7 +13,7 @@ from fastinfer.detection import detect, llr
 from fastinfer.estimation import steepest_descent, wiener_from_data
 from fastinfer.information import mutual_information
 from fastinfer.learning import SGDRegressor, polynomial_features
-from fastinfer.montecarlo import Rayleigh, simulate
+from fastinfer.montecarlo import Rayleigh, noise, simulate, sweep
 from fastinfer.roc import roc_band
 from fastinfer.theory import error_rates
 
@@ -37,6 +37,7 @@ LONG = {
     "LDPC": lambda k: nr_ldpc(1000, 2000, iterations=1000, method="sum-product").decode(
         NOISE.reshape(-1, 2000)[: 1 + k * 2000] * 3
     ),
+    "sweep": lambda k: sweep(lambda rng, n: {"x": rng.random(n) < 0.5}, {}, trials=1 + k * 10**14),
     "error_rates": lambda k: error_rates(FEW, ebn0_db=np.zeros(1 + k * 10**4)),
     "mutual_information": lambda k: mutual_information(
         FEW, ebn0_db=np.linspace(0, 9, 1 + k * 50_000)
@@ -101,6 +102,10 @@ def test_a_long_library_call_keeps_the_error_state_and_its_errors():
         lambda: roc_band([0, 0, 1, 1], [1, 2, 3, 4], resamples=10**12),
         lambda: simulate(qam(16), ebn0_db=np.zeros(10**6)),
         lambda: simulate(qam(16), ebn0_db=0, symbols=10**30),
+        lambda: simulate(qam(16), ebn0_db=range(10**10)),
+        lambda: sweep(print, {"x": range(10**30)}),
+        lambda: sweep(print, dict.fromkeys("abcdefghij", range(10))),
+        lambda: noise(1, (10**6, 10**6), 1),
         lambda: Rayleigh(block=10**12),
         lambda: wiener_from_data(NOISE, NOISE, 10**6),
         lambda: steepest_descent([[1]], [1], 0.1, iterations=10**12),

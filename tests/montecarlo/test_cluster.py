@@ -10,20 +10,31 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import pytest
 from distributed import Client, LocalCluster
 
+import fastinfer
 from fastinfer.cli import main
 from fastinfer.constellations import qam
-from fastinfer.montecarlo import simulate
+from fastinfer.montecarlo import Errors, simulate, sweep
+from fastinfer.montecarlo._engine import pool as pools
+from fastinfer.montecarlo._engine import schedule
+
+LOCAL = {
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+}
+
+
+def closure_sweep(scale=3, **options):
+    def trial(rng, n, *, p):
+        return {"ber": Errors(rng.binomial(9, p, n), 9), "mean": scale * rng.random(n) / scale}
+
+    return sweep(trial, {"p": [0.001, 0.1]}, rng=1, **options)
 
 
 @pytest.fixture(scope="module")
 def client():
-    options = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=1, **LOCAL) as cluster,
         Client(cluster) as c,
     ):
         yield c
@@ -32,6 +43,36 @@ def client():
 def test_dask_gives_the_local_result(client):
     options = {"ebn0_db": [0, 5, 20], "precision": 0.002, "rng": 1}
     assert simulate(qam(16), **options, executor=client) == simulate(qam(16), **options)
+
+
+def test_dask_runs_a_closure(client):
+    assert closure_sweep(executor=client) == closure_sweep()
+    with pytest.raises(RuntimeError, match=r"p=0\.001 raised TypeError"):
+        closure_sweep(None, executor=client)
+
+
+def test_a_worker_of_another_version_is_refused(client, monkeypatch):
+    monkeypatch.setattr(fastinfer, "__version__", "9.9")
+    for executor in client, client.get_executor():
+        with pytest.raises(RuntimeError, match=r"worker.* version .* the caller has 9\.9"):
+            closure_sweep(executor=executor)
+
+
+def test_a_cluster_that_is_empty_or_gone_is_named_and_the_work_is_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr(schedule, "_RECOUNT_SECONDS", 0.05)
+    with (
+        LocalCluster(n_workers=0, processes=False, protocol="tcp://", **LOCAL) as cluster,
+        Client(cluster.scheduler_address, timeout=2, set_as_default=False) as own,
+    ):
+        job = {"trials": 10**15, "executor": own, "checkpoint": tmp_path / "run.json"}
+        with monkeypatch.context() as patch:
+            patch.setattr(pools, "_NO_WORKERS_SECONDS", 0.1)
+            with pytest.raises(RuntimeError, match="has had no workers"):
+                closure_sweep(**job)
+        threading.Timer(0.3, cluster.sync, [cluster.scheduler.close]).start()
+        with pytest.raises(ConnectionError, match="lost the connection to the Dask scheduler"):
+            closure_sweep(**job)
+    assert [file.name for file in tmp_path.iterdir()] == ["run.json"]
 
 
 def test_a_worker_may_die_mid_run(client, tmp_path):
@@ -70,6 +111,7 @@ def test_process_pools_work():
     local = simulate(qam(16), **options)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert simulate(qam(16), **options, executor=pool) == local
+        assert closure_sweep(executor=pool) == closure_sweep()
 
 
 def test_few_tasks_are_in_flight():

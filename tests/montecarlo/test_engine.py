@@ -5,13 +5,11 @@ import threading
 
 import pytest
 
-from fastinfer._progress import Progress
 from fastinfer.constellations import qam
 from fastinfer.montecarlo import _links, curves, simulate
-from fastinfer.montecarlo._engine import schedule
-from fastinfer.montecarlo._engine.checkpoint import Checkpoint, TallyFields
+from fastinfer.montecarlo._engine.checkpoint import Job, TallyFields
+from fastinfer.montecarlo._engine.job import run_job
 from fastinfer.montecarlo._engine.point import Point, StoppingRule
-from fastinfer.montecarlo._engine.pool import open_pool
 from fastinfer.montecarlo._engine.sampler import Sampler
 from fastinfer.montecarlo._engine.tally import Sums, Tally
 from fastinfer.montecarlo._links.link import Link
@@ -42,11 +40,9 @@ def finish(sampler, watched, precision, *, workers=1, path=None):
     stopping = StoppingRule(watched, precision, 10**6, False, 0.95)
     points = [Point(lambda _: sampler, stopping, "auto", Tally.empty(sampler.full_scale))]
     fields = TallyFields("trials", {name: f"{name}_count" for name in sampler.full_scale})
-    checkpoint = path and Checkpoint(path, {"periods": sampler.periods}, 1, fields)
-    if checkpoint:
-        checkpoint.restore(points)
-    with open_pool(None, workers) as pool:
-        (outcome,) = schedule.run(points, pool, Progress(False, ""), checkpoint)
+    job = Job({"periods": sampler.periods}, "positions", [[0]], fields)
+    options = {"rng": 1, "workers": workers, "executor": None, "progress": False}
+    _, (outcome,) = run_job(lambda _: points, lambda: job, checkpoint=path, **options)
     return outcome
 
 

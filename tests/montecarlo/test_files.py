@@ -97,7 +97,6 @@ simulate(qam(16), ebn0_db=[0, 6], symbols=10**15, rng=5, workers=1, checkpoint="
     "change",
     [
         {"c": psk(16)},
-        {"ebn0_db": 1},
         {"rng": 2},
         {"rule": "ml"},
         {"symbols": 10},

@@ -90,6 +90,15 @@ def test_coverage_when_a_few_blocks_hold_most_errors(level, symbols):
     assert coverage(r.ber_interval, (1 - (1 + 10 ** (-level / 10)) ** -0.5) / 2) >= 0.9
 
 
+def test_a_function_runs_thousands_of_blocks_unless_the_distribution_free_bound_is_met():
+    r = simulate(psk(2), ebn0_db=[-10, 4], channel=lambda x, rng: x, precision=0.02, rng=1)
+    early, late = r.symbols // 16384
+    assert early < 512
+    assert late == 4096
+    # An outage in one block of a hundred would not have shown yet.
+    assert r.ber_interval[0, 1] > 0.99 * r.ber[0] + 0.01 * 0.5
+
+
 def test_a_run_does_not_stop_before_it_has_met_an_outage():
     r = repeated(psk(2), 4, 20, channel=lambda x, rng: x * (rng.random() > 0.03), precision=0.8)
     assert coverage(r.ber_interval, 0.97 * q(np.sqrt(2 * 10**0.4)) + 0.03 / 2) >= 0.9

@@ -18,7 +18,7 @@ class Estimate(NamedTuple):
 
     @property
     def relative_half_width(self) -> float:
-        return (self.high - self.low) / (2 * self.value) if self.value else math.inf
+        return (self.high - self.low) / (2 * abs(self.value)) if self.value else math.inf
 
 
 class BoundedSample(NamedTuple):

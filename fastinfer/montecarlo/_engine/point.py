@@ -20,16 +20,20 @@ AUTO = "auto"  # the method of a point whose sampler is still to be chosen
 # Plan at most this many times the trials done. More keeps workers busy, but wastes their work when
 # the early estimate of what is needed was too high.
 _MAX_GROWTH = 16
+# A rate just over the floor gets many checks at which to seem under it. So those checks together
+# may miss no more often than one limit does, each takes this share of the tail.
+_FLOOR_TAIL_SHARE = 0.1
 
 
 class StoppingRule(NamedTuple):
     """Stop at `limit`, or when the half-width of `quantity` is `precision` times its value."""
 
-    quantity: str
+    quantity: str | None  # None for the first that the trials give
     precision: float
     limit: int  # in observations
     fixed: bool  # run to the limit, whatever the precision
     confidence: float
+    floor: float = -math.inf  # also stop when the upper limit is under this
 
     @property
     def tail(self) -> float:
@@ -43,6 +47,7 @@ class Outcome(NamedTuple):
     tally: Tally
     estimates: dict[str, Estimate]  # by quantity
     converged: bool
+    method: str
 
 
 class Point:
@@ -70,6 +75,9 @@ class Point:
         self.sampler = self._make_sampler(self.method)
         self.method = self.sampler.method
         self.seconds_per_trial = self.sampler.seconds_per_trial
+        if self.tally.observations:  # the sampler may refuse what a checkpoint held
+            self.tally = self.sampler.merge(Tally.empty(()), self.tally)
+        self.least_seconds_per_trial = math.inf
         limit, length = self.stopping.limit, self.sampler.trial_length
         self._whole_trials, self._short_length = divmod(limit, length)
         self._claimed = self._trials
@@ -109,7 +117,7 @@ class Point:
             self._finish(self.tally.merged(_as_part_of_a_trial(short, self.sampler.trial_length)))
             return
         for tally in tallies:
-            self.tally = self.tally.merged(tally)
+            self.tally = self.sampler.merge(self.tally, tally)
             if self._should_stop():
                 self._finish(self.tally)
                 return
@@ -132,11 +140,16 @@ class Point:
             return True
         if stopping.fixed or trials == 0 or self._next_check(trials - 1) != trials:
             return False
+        sample = self.sampler.sample(self.tally, self._watched(self.tally))
+        if stopping.floor > -math.inf:
+            # With no events at all, there is only one check at which the limit crosses the floor.
+            tail = stopping.tail * (_FLOOR_TAIL_SHARE if sample.squares else 1)
+            if self._trusted_estimate(tail).high < stopping.floor:
+                return True
         # The normal interval is much cheaper than the real one, so it is asked first.
-        sample = self.sampler.sample(self.tally, stopping.quantity)
         if self._z * sample.relative_standard_error() > stopping.precision:
             return False
-        return self._relative_half_width() <= stopping.precision
+        return self._trusted_estimate(stopping.tail).relative_half_width <= stopping.precision
 
     def _plan(self) -> None:
         """Set how many trials the point is expected to need, and how many to hand out for now."""
@@ -146,22 +159,43 @@ class Point:
             return
         trials = self._trials
         if trials:
-            # The half-width falls as 1 / sqrt(trials). The cap keeps the square finite.
-            too_wide = min(self._relative_half_width() / self.stopping.precision, 1e15)
-            self._expected = int(min(trials * too_wide**2, most))
-        goal = max(min(self._expected, _MAX_GROWTH * trials), trials)
-        self._planned = min(self._next_check(goal), most)
+            self._expected = int(min(trials * self._growth_needed(), most))
+        goal = min(self._expected, _MAX_GROWTH * trials)
+        if trials < self.sampler.min_trials:  # the interval narrows at a stroke there
+            goal = min(goal, self.sampler.min_trials - 1)
+        self._planned = min(self._next_check(max(goal, trials)), most)
 
-    def _relative_half_width(self) -> float:
-        estimate = self.sampler.estimate(self.tally, self.stopping.quantity, self.stopping.tail)
-        return estimate.relative_half_width
+    def _growth_needed(self) -> float:
+        """Guess by what factor the trials must grow before the point stops."""
+        stopping = self.stopping
+        estimate = self._trusted_estimate(stopping.tail)
+        # The half-width falls as 1 / sqrt(trials). The cap keeps the square finite.
+        growth = min(estimate.relative_half_width / stopping.precision, 1e15) ** 2
+        if estimate.value < stopping.floor:  # with few events, the upper limit falls as 1 / trials
+            return min(growth, (estimate.high - estimate.value) / (stopping.floor - estimate.value))
+        return growth
+
+    def _watched(self, tally: Tally) -> str:
+        quantity = self.stopping.quantity
+        return next(iter(tally.sums)) if quantity is None else quantity
+
+    def _trusted_estimate(self, tail: float) -> Estimate:
+        sampler = self.sampler
+        is_early = self._trials < sampler.min_trials
+        estimate = sampler.distribution_free_estimate if is_early else sampler.estimate
+        return estimate(self.tally, self._watched(self.tally), tail)
 
     def _finish(self, tally: Tally) -> None:
         sampler, stopping = self.sampler, self.stopping
         shares = {name: sampler.estimate(tally, name, stopping.tail) for name in tally.sums}
-        converged = shares[stopping.quantity].relative_half_width <= stopping.precision
+        if tally.observations < stopping.limit and self._trials < sampler.min_trials:
+            for name in self._watched(tally), *sampler.linked_quantities:
+                shares[name] = sampler.distribution_free_estimate(tally, name, stopping.tail)
+        watched = shares[self._watched(tally)]
+        is_precise = watched.relative_half_width <= stopping.precision
+        converged = is_precise or watched.high < stopping.floor
         estimates = {name: sampler.rescale(share) for name, share in shares.items()}
-        self.outcome = Outcome(tally, estimates, converged)
+        self.outcome = Outcome(tally, estimates, converged, self.method)
         del self.sampler
 
 

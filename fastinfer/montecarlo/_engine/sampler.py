@@ -6,6 +6,10 @@ from collections.abc import Sequence
 from fastinfer.montecarlo._engine.intervals import BoundedSample, Estimate
 from fastinfer.montecarlo._engine.tally import Tally
 
+# The fewest trials whose own spread may end a run. An event that spoils one trial in a thousand
+# has then shown itself 98 times in 100.
+TRUSTED_TRIALS = 4096
+
 
 class Sampler(abc.ABC):
     """Runs any range of one point's trials.
@@ -20,6 +24,8 @@ class Sampler(abc.ABC):
     full_scale: dict[str, int]  # for each quantity, the value of a trial in which its rate is 1
     trial_length = 1  # observations in a trial
     check_interval = 1  # the fewest trials before, and between, two stopping checks
+    min_trials = 0  # with fewer, only `distribution_free_estimate` can stop a point
+    linked_quantities: tuple[str, ...] = ()  # after such a stop, these report that estimate too
 
     # These only size and place the tasks.
     seconds_per_trial: float  # a guess, which sizes the first task; later ones are timed
@@ -34,10 +40,21 @@ class Sampler(abc.ABC):
 
         Each trial has `length` observations. That is `trial_length`, except for one short last
         trial where the point's limit is not a multiple of it.
+
+        An error may carry, as its attribute `tallies`, those of the trials before the one that
+        failed. They are kept, and the error is dropped if the point stops within them.
         """
+
+    def merge(self, tally: Tally, later: Tally) -> Tally:
+        """Add the next trials to a point's tally, or refuse them."""
+        return tally.merged(later)
 
     def estimate(self, tally: Tally, quantity: str, tail: float) -> Estimate:
         """Estimate a quantity as a share of its full scale. The stopping rule looks at this."""
+        return self.distribution_free_estimate(tally, quantity, tail)
+
+    def distribution_free_estimate(self, tally: Tally, quantity: str, tail: float) -> Estimate:
+        """Like `estimate`, with limits that hold whatever the trials not yet seen may bring."""
         return self.sample(tally, quantity).estimate(tail)
 
     def rescale(self, estimate: Estimate) -> Estimate:

@@ -4,7 +4,7 @@ Python's integers neither round nor overflow, so any split of the trials gives t
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Sums(NamedTuple):
@@ -14,6 +14,7 @@ class Sums(NamedTuple):
     total: int = 0  # the sum of the values
     squares: int = 0  # the sum of their squares
     largest: int = 0  # the largest value; 0 from a sampler whose intervals do not need it
+    smallest: int = 0  # likewise
 
     @classmethod
     def of_counts(cls, counts: Sequence[int]) -> "Sums":
@@ -27,6 +28,7 @@ class Sums(NamedTuple):
             self.total + other.total,
             self.squares + other.squares,
             max(self.largest, other.largest),
+            min(self.smallest, other.smallest),
         )
 
 
@@ -35,11 +37,14 @@ class Tally(NamedTuple):
 
     observations: int
     sums: dict[str, Sums]  # by the name of the quantity
+    kinds: Any = None  # what the quantities are, from a sampler that learns it by running
 
     @classmethod
     def empty(cls, quantities: Iterable[str]) -> "Tally":
         return cls(0, dict.fromkeys(quantities, Sums()))
 
     def merged(self, other: "Tally") -> "Tally":
+        if not self.sums:  # the quantities are not known before the first trial
+            return other
         sums = {name: own.merged(other.sums[name]) for name, own in self.sums.items()}
-        return Tally(self.observations + other.observations, sums)
+        return Tally(self.observations + other.observations, sums, self.kinds)

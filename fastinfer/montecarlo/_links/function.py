@@ -1,14 +1,12 @@
 """The link through a user's own channel function, of which the receiver knows nothing."""
 
 import functools
-import hashlib
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.random.bit_generator import ISpawnableSeedSequence
 from numpy.typing import ArrayLike
 from scipy import special
 
@@ -16,9 +14,9 @@ from fastinfer import _checks, detection
 from fastinfer._checks import Array
 from fastinfer._kernels.montecarlo import stages
 from fastinfer.constellations import Constellation
-from fastinfer.montecarlo._engine import documents
+from fastinfer.montecarlo._engine import documents, generators
 from fastinfer.montecarlo._engine.intervals import BoundedSample, Estimate
-from fastinfer.montecarlo._engine.sampler import Sampler
+from fastinfer.montecarlo._engine.sampler import TRUSTED_TRIALS, Sampler
 from fastinfer.montecarlo._engine.tally import Sums, Tally
 from fastinfer.montecarlo._links.link import Link, NoiseLevel, Settings, stream_key
 from fastinfer.montecarlo._links.signal_tables import SignalTables
@@ -40,11 +38,11 @@ class FunctionLink(Link):
         return callable(settings.channel) and not isinstance(settings.channel, type)
 
     def describe(self) -> dict[str, Any]:
-        """Identify the function by what it does to one block; its name would hide its settings."""
+        """Return what the function does to one block. A checkpoint also knows it by its code."""
         c = self.c
         n = np.arange(_block_length(c))
         probe = c.points[n * n // 97 % len(c)]  # a chirp, so that runs of every length occur
-        output = _apply(self.settings.channel, probe, seed=0)
+        output = _apply(self.settings.channel, probe, generators.generator(0, 0))
         return {"function": documents.array_digest(output / np.abs(c.points).max())}
 
     def sampler(self, seed: int, noise: NoiseLevel, method: str) -> Sampler:
@@ -60,7 +58,9 @@ class FunctionSampler(Sampler):
     """Calls the function once for each block."""
 
     method = "direct"
-    check_interval = 128  # enough blocks to meet an event that spoils one in forty
+    check_interval = 128
+    min_trials = TRUSTED_TRIALS
+    linked_quantities = ("ser", "ber")
     max_task_trials = 4096
     seconds_per_trial = 1.0  # unknown, so the first task is one block
     min_threaded_seconds = 1e-4  # or threads spend longer handing over the GIL than they save
@@ -95,7 +95,7 @@ class FunctionSampler(Sampler):
             for block in range(start, stop):
                 signals = np.empty_like(received)  # the function may keep or change its input
                 transmit(self._parameters, block, sent, _as_reals(signals))
-                output = _apply(self._channel, signals, seed=int(key) << 64 | block)
+                output = _apply(self._channel, signals, generators.generator(int(key), block))
                 add_noise(key, block, self._sigma, _as_reals(output), _as_reals(received))
                 counts.append(count_errors(sent, self._detect(received)))
             symbol_errors, bit_errors = zip(*counts, strict=True)
@@ -124,29 +124,10 @@ def _as_reals(values: Array) -> Array:
     return values.reshape(-1).view(np.float64)
 
 
-class _BlockSeed(ISpawnableSeedSequence):
-    """Seeds a block's generator by one hash. The hash is part of the checkpoint's format."""
-
-    def __init__(self, seed: int) -> None:
-        self._seed = seed
-
-    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
-        digest = hashlib.shake_128(self._seed.to_bytes(16, "little"))
-        return np.frombuffer(digest.digest(n_words * np.dtype(dtype).itemsize), dtype)
-
-    def spawn(self, n_children: int) -> Any:
-        return self._parent.spawn(n_children)
-
-    @functools.cached_property
-    def _parent(self) -> np.random.SeedSequence:
-        return np.random.SeedSequence(self._seed)
-
-
-def _apply(channel: ChannelFunction, signals: Array, seed: int) -> Array:
+def _apply(channel: ChannelFunction, signals: Array, rng: np.random.Generator) -> Array:
     """Call the function, and return its output with the shape and dtype of `signals`."""
     shape, dtype = signals.shape, signals.dtype
-    bit_generator = np.random.PCG64(_BlockSeed(seed))  # type: ignore[arg-type]
-    output = channel(signals, np.random.Generator(bit_generator))
+    output = channel(signals, rng)
     if output is None:
         raise TypeError("channel must return the symbols, not None")
     output = _checks.array(output, "channel's output", allow_complex=True, scan=False)
