@@ -7,6 +7,7 @@ or one value per sample. `z` has one sample a row, shaped like a row of ``c.poin
 from fastinfer import _stored
 from fastinfer.detection._bayes_risk import bayes_decide
 from fastinfer.detection._hard import detect
+from fastinfer.detection._mimo import detect_mimo
 from fastinfer.detection._minimax import Minimax, minimax
 from fastinfer.detection._soft import llr, posterior_mean, posteriors
 from fastinfer.detection._sufficient_statistics import sufficient_statistics
@@ -15,6 +16,7 @@ __all__ = [
     "Minimax",
     "bayes_decide",
     "detect",
+    "detect_mimo",
     "llr",
     "minimax",
     "posterior_mean",

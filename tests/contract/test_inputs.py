@@ -85,6 +85,12 @@ CALLS = {
     "Equalizer": (lambda z: ad.Equalizer(cs.pam(4), 3).process(z, training=[0, 1, 2]), X),
     "EchoCanceller": (lambda far, mic: ad.EchoCanceller(8000).process(far, mic), X, D),
     "detect": (lambda z, n0: de.detect(PLANE, z, n0), SMALL[:, 0], abs(X) + 1),
+    "detect_mimo": (
+        lambda z, H, n0: de.detect_mimo(PLANE, z, H, n0, rule="mmse"),
+        SMALL,
+        COV,
+        abs(X) + 1,
+    ),
     "posteriors": (lambda z: de.posteriors(PLANE, z, 2), SMALL[:, 0]),
     "posterior_mean": (lambda z: de.posterior_mean(PLANE, z, 2), SMALL[:, 0]),
     "llr": (lambda z, n0: de.llr(PLANE, z, n0), SMALL[:, 0], abs(X) + 1),

@@ -9,7 +9,7 @@ from fastinfer._parallel import interruptibly
 from fastinfer.adaptive import LMS, RLS, EchoCanceller, Equalizer, learning_curve
 from fastinfer.codes import nr_ldpc
 from fastinfer.constellations import Constellation, psk, qam
-from fastinfer.detection import detect, llr
+from fastinfer.detection import detect, detect_mimo, llr
 from fastinfer.estimation import steepest_descent, wiener_from_data
 from fastinfer.information import mutual_information
 from fastinfer.learning import SGDRegressor, polynomial_features
@@ -54,6 +54,9 @@ LONG = {
         *[NOISE[: 1 + k * 4_000_000]] * 2
     ),
     "detect": lambda k: detect(CLOUD, NOISE[: 200 + k * 4_000_000] + 0j, 1, workers=1),
+    "detect_mimo": lambda k: detect_mimo(  # one vector, far from every H s
+        qam(16), 1e6 * NOISE[:16], NOISE[: 16 + 240 * k].reshape(16, -1) + 0j, 1
+    ),
     "llr": lambda k: llr(CLOUD, NOISE[: 200 + k * 10**6] + 0j, 1),
     "roc_band": lambda k: roc_band(
         NOISE[: 10**5] > 0, NOISE[-(10**5) :], resamples=10 + k * 900_000

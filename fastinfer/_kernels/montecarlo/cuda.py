@@ -47,12 +47,17 @@ def _compiled(variant: Variant) -> Any:
     return cuda.jit(kernel_source(variant))
 
 
+def on_device(parameters: Any) -> Any:
+    """Return a named tuple with its arrays copied to the GPU."""
+    arrays = {name: x for name, x in parameters._asdict().items() if isinstance(x, np.ndarray)}
+    return parameters._replace(**{name: cuda.to_device(x) for name, x in arrays.items()})
+
+
 def run(
     variant: Variant, link: LinkParameters, bounds: Any, length: int, scratch_per_lane: int
 ) -> Any:
     """Return the sums that `direct.compiled` would give: (len(bounds) - 1, 4)."""
-    arrays = {name: x for name, x in link._asdict().items() if isinstance(x, np.ndarray)}
-    link = link._replace(**{name: cuda.to_device(x) for name, x in arrays.items()})
+    link = on_device(link)
     counts = np.diff(bounds)
     block_scratch = max(scratch_per_lane, 1) * THREADS_PER_BLOCK
     # A thread takes two trials at a time.

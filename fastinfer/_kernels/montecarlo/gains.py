@@ -4,6 +4,8 @@ Each generator takes the `counter` and `step` of `random.draw` and returns two i
 none of which is 0. It reads the key and the three fields that `direct.gain_parameters` sets.
 """
 
+from typing import Any
+
 import numpy as np
 
 from fastinfer._kernels.core import elementary, random, simd
@@ -37,37 +39,47 @@ def rician(link: LinkParameters, counter: Lanes, step: int) -> tuple[Lanes, Lane
     return _rician_power(link, u, a), _rician_power(link, v, b)
 
 
+@inline
+def squared_radius(u: Lanes) -> Lanes:
+    """Return -2 ln(1 - u), Box-Muller's squared radius with the finest values of u in deep fades.
+
+    For a small u, 1 - u would round them away, so the series 2 u + u^2 stands in.
+    """
+    return select(u < np.float32(2.0**-10), fma(u, u, u + u), random.minus_two_log(_ONE - u))
+
+
 @borrowing
 def _rician_power(link: LinkParameters, u: Lanes, word: Lanes) -> Lanes:
-    # Box-Muller with -2 ln(1 - u) rather than -2 ln u: deep fades cause the errors, and need u's
-    # finest values. For a small u, 1 - u would round them away, so the series 2 u + u^2 stands in.
-    square = select(u < np.float32(2.0**-10), fma(u, u, u + u), random.minus_two_log(_ONE - u))
-    x, y = random.on_circle(simd.sqrt(square) * link.scatter_sigma, word)
+    x, y = random.on_circle(simd.sqrt(squared_radius(u)) * link.scatter_sigma, word)
     x = x + link.line_of_sight
     return fma(x, x, fma(y, y, _DEEPEST_FADE))
 
 
 @borrowing
 def gamma(link: LinkParameters, counter: Lanes, step: int) -> tuple[Lanes, Lanes]:
-    """Draw from the gamma law of shape m, by rejection (Marsaglia and Tsang, 2000).
-
-    That needs a shape of 1 or more. Below it, Gamma(m) = Gamma(m + 1) u^(1 / m).
-    """
+    """Draw from the gamma law of shape m. Below 1, Gamma(m) = Gamma(m + 1) u^(1 / m)."""
     m = link.gamma_shape
-    d = (m + _ONE if m < _ONE else m) - np.float32(1 / 3)
-    first = second = simd.splat_like(counter, _ZERO)  # 0 until a lane has accepted a draw
-    stream = GAMMA
-    while simd.any_lane(simd.minimum(first, second) == _ZERO):
-        radius, angle, u, word = random.draw_polar(link.key, counter, step, stream)
-        x, y = random.gaussian_pair(radius, angle)
-        first = select(first == _ZERO, _gamma_attempt(d, x, u), first)
-        second = select(second == _ZERO, _gamma_attempt(d, y, random.uniform(word)), second)
-        stream += np.uint64(1)
+    first, second = standard_gamma(link.key, counter, step, m + _ONE if m < _ONE else m)
     if m < _ONE:
         u, _, v, _ = random.draw_polar(link.key, counter, step, FADING)
         first = first * elementary.exp(random.minus_two_log(u) * (-_HALF / m))
         second = second * elementary.exp(random.minus_two_log(v) * (-_HALF / m))
-    return fma(first, d / m, _DEEPEST_FADE), fma(second, d / m, _DEEPEST_FADE)
+    return fma(first, _ONE / m, _DEEPEST_FADE), fma(second, _ONE / m, _DEEPEST_FADE)
+
+
+@inline
+def standard_gamma(key: np.uint64, counter: Lanes, step: int, shape: Any) -> tuple[Lanes, Lanes]:
+    """Draw twice at a `shape` of 1 or more, by rejection (Marsaglia and Tsang, 2000)."""
+    d = shape - np.float32(1 / 3)
+    first = second = simd.splat_like(counter, _ZERO)  # 0 until a lane has accepted a draw
+    stream = GAMMA
+    while simd.any_lane(simd.minimum(first, second) == _ZERO):
+        radius, angle, u, word = random.draw_polar(key, counter, step, stream)
+        x, y = random.gaussian_pair(radius, angle)
+        first = select(first == _ZERO, _gamma_attempt(d, x, u), first)
+        second = select(second == _ZERO, _gamma_attempt(d, y, random.uniform(word)), second)
+        stream += np.uint64(1)
+    return first * d, second * d
 
 
 @inline

@@ -49,6 +49,9 @@ class Sampler(abc.ABC):
         """Add the next trials to a point's tally, or refuse them."""
         return tally.merged(later)
 
+    def cancel(self) -> None:  # noqa: B027
+        """Cut short any `run` under way, whose result is not wanted. Only long trials need this."""
+
     def estimate(self, tally: Tally, quantity: str, tail: float) -> Estimate:
         """Estimate a quantity as a share of its full scale. The stopping rule looks at this."""
         return self.distribution_free_estimate(tally, quantity, tail)

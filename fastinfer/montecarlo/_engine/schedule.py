@@ -103,6 +103,8 @@ class _Scheduler:
     def cancel(self) -> None:
         for task in self._tasks:
             task.future.cancel()
+        for point in self._active:
+            point.sampler.cancel()
 
     def _start(self, point: Point) -> None:
         point.start()

@@ -7,12 +7,14 @@ from fastinfer.montecarlo._links.coded import CodedLink
 from fastinfer.montecarlo._links.fading import FadingLink
 from fastinfer.montecarlo._links.function import FunctionLink
 from fastinfer.montecarlo._links.link import OWN_LINK_HINT, Link, Settings
+from fastinfer.montecarlo._links.mimo import MimoLink
 
 # The first that serves a call runs it.
 LINKS: list[type[Link]] = [
     CodedLink,
     AwgnLink,
     FadingLink,
+    MimoLink,
     FunctionLink,
 ]
 

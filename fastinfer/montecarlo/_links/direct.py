@@ -95,16 +95,7 @@ class DirectSampler(Sampler):
             self.task_seconds = _GPU_TASK_SECONDS
 
     def run(self, bounds: Sequence[int], length: int) -> list[Tally]:
-        rows = self._count_errors(np.array(bounds), length).tolist()
-        tallies = []
-        for (start, stop), row in zip(itertools.pairwise(bounds), rows, strict=True):
-            errors, error_squares, bits, bit_squares = row
-            sums = {
-                "ser": Sums(errors, errors, error_squares),
-                "ber": Sums(bits, bits, bit_squares),
-            }
-            tallies.append(Tally((stop - start) * length, sums))
-        return tallies
+        return tallies_of(self._count_errors(np.array(bounds), length), bounds, length)
 
     def _count_errors(self, bounds: Array, length: int) -> Array:
         variant, parameters = self._variant, self._parameters
@@ -119,6 +110,16 @@ class DirectSampler(Sampler):
             scratch = np.empty(self._scratch_per_lane * direct.LANES, variant.scratch_dtype)
             direct.compiled(variant)(parameters, bounds, length, scratch, sums)
         return sums
+
+
+def tallies_of(rows: Array, bounds: Sequence[int], length: int) -> list[Tally]:
+    """Return what `Sampler.run` does, from a kernel's rows of sums of e, e^2, b and b^2."""
+    tallies = []
+    for (start, stop), row in zip(itertools.pairwise(bounds), rows.tolist(), strict=True):
+        errors, error_squares, bits, bit_squares = row
+        sums = {"ser": Sums(errors, errors, error_squares), "ber": Sums(bits, bits, bit_squares)}
+        tallies.append(Tally((stop - start) * length, sums))
+    return tallies
 
 
 def require_gpu() -> Any:

@@ -122,16 +122,17 @@ class SignalTables:
             spacings[spacings == 0] = np.inf  # PAM has one row, which no noise can leave
             column_sigma, row_sigma = (d_min / spacings).astype(np.float32)
             column_bits = grid.labels.shape[1].bit_length() - 1
-            parameters = self._labelled(grid.labels)._replace(
+            parameters = self.labelled(grid.labels)._replace(
                 sigma=column_sigma, row_sigma=row_sigma, column_bits=np.uint32(column_bits)
             )
             return Slicer(slicers.on_grid, parameters, 0.7)
         if ring:
             sigma = np.float32(d_min / abs(ring.first))
-            return Slicer(slicers.on_ring, self._labelled(ring.labels)._replace(sigma=sigma), 0.9)
+            return Slicer(slicers.on_ring, self.labelled(ring.labels)._replace(sigma=sigma), 0.9)
         return None
 
-    def _labelled(self, labels: Array) -> LinkParameters:
+    def labelled(self, labels: Array) -> LinkParameters:
+        """Return the source's parameters and the bits, for the rows at each position."""
         parameters = self._in_order(labels.reshape(-1))
         mask = gray_mask(labels) if self._c.bits_per_symbol else 0
         if mask is None:
