@@ -5,9 +5,10 @@ code to `fastinfer.montecarlo.simulate` for its frame and bit error rates.
 """
 
 from fastinfer import _stored
+from fastinfer.codes._convolutional import ConvolutionalCode
 from fastinfer.codes._ldpc import LDPCCode
 from fastinfer.codes._nr import nr_ldpc
 
-__all__ = ["LDPCCode", "nr_ldpc"]
+__all__ = ["ConvolutionalCode", "LDPCCode", "nr_ldpc"]
 
 _stored.publish(__name__)

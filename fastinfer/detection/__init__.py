@@ -9,6 +9,7 @@ from fastinfer.detection._bayes_risk import bayes_decide
 from fastinfer.detection._hard import detect
 from fastinfer.detection._mimo import detect_mimo
 from fastinfer.detection._minimax import Minimax, minimax
+from fastinfer.detection._sequence import detect_sequence
 from fastinfer.detection._soft import llr, posterior_mean, posteriors
 from fastinfer.detection._sufficient_statistics import sufficient_statistics
 
@@ -17,6 +18,7 @@ __all__ = [
     "bayes_decide",
     "detect",
     "detect_mimo",
+    "detect_sequence",
     "llr",
     "minimax",
     "posterior_mean",

@@ -3,6 +3,7 @@
 from fastinfer import _stored
 from fastinfer._fading import MIMO, Nakagami, Rayleigh, Rician
 from fastinfer.montecarlo._estimates import Estimates
+from fastinfer.montecarlo._links.multipath import Multipath
 from fastinfer.montecarlo._load import load
 from fastinfer.montecarlo._noise import noise
 from fastinfer.montecarlo._simulate import simulate
@@ -15,6 +16,7 @@ __all__ = [
     "MIMO",
     "Errors",
     "Estimates",
+    "Multipath",
     "Nakagami",
     "Rayleigh",
     "Rician",

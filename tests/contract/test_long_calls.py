@@ -7,13 +7,13 @@ import pytest
 
 from fastinfer._parallel import interruptibly
 from fastinfer.adaptive import LMS, RLS, EchoCanceller, Equalizer, learning_curve
-from fastinfer.codes import nr_ldpc
+from fastinfer.codes import ConvolutionalCode, nr_ldpc
 from fastinfer.constellations import Constellation, psk, qam
-from fastinfer.detection import detect, detect_mimo, llr
+from fastinfer.detection import detect, detect_mimo, detect_sequence, llr
 from fastinfer.estimation import steepest_descent, wiener_from_data
 from fastinfer.information import mutual_information
 from fastinfer.learning import SGDRegressor, polynomial_features
-from fastinfer.montecarlo import Rayleigh, noise, simulate, sweep
+from fastinfer.montecarlo import Multipath, Rayleigh, noise, simulate, sweep
 from fastinfer.roc import roc_band
 from fastinfer.theory import error_rates
 
@@ -37,6 +37,13 @@ LONG = {
     "LDPC": lambda k: nr_ldpc(1000, 2000, iterations=1000, method="sum-product").decode(
         NOISE.reshape(-1, 2000)[: 1 + k * 2000] * 3
     ),
+    "Viterbi": lambda k: ConvolutionalCode((0o46321, 0o51271), 986).decode(
+        np.tile(NOISE[:2000].astype(np.float32), (1 + k * 8000, 1)), workers=1
+    ),
+    "multipath": lambda k: simulate(
+        psk(2), channel=Multipath(NOISE[:15]), ebn0_db=0, symbols=1 + k * 10**14
+    ),
+    "detect_sequence": lambda k: detect_sequence(psk(2), NOISE[: 20 + k * 10**7], NOISE[:15], 1),
     "sweep": lambda k: sweep(lambda rng, n: {"x": rng.random(n) < 0.5}, {}, trials=1 + k * 10**14),
     "error_rates": lambda k: error_rates(FEW, ebn0_db=np.zeros(1 + k * 10**4)),
     "mutual_information": lambda k: mutual_information(
@@ -95,6 +102,8 @@ def test_a_long_library_call_keeps_the_error_state_and_its_errors():
     [
         lambda: qam(2**50),
         lambda: nr_ldpc(100, 10**12),
+        lambda: ConvolutionalCode((7, 5), 10**12),
+        lambda: simulate(qam(16), channel=Multipath(np.ones(1000)), ebn0_db=0),
         lambda: LMS(10**12, 0.1),
         lambda: RLS(10**6),
         lambda: LMS(10**5, 0.1, bank=10**4),

@@ -8,6 +8,7 @@ from fastinfer.montecarlo._links.fading import FadingLink
 from fastinfer.montecarlo._links.function import FunctionLink
 from fastinfer.montecarlo._links.link import OWN_LINK_HINT, Link, Settings
 from fastinfer.montecarlo._links.mimo import MimoLink
+from fastinfer.montecarlo._links.multipath import MultipathLink
 
 # The first that serves a call runs it.
 LINKS: list[type[Link]] = [
@@ -15,6 +16,7 @@ LINKS: list[type[Link]] = [
     AwgnLink,
     FadingLink,
     MimoLink,
+    MultipathLink,
     FunctionLink,
 ]
 
