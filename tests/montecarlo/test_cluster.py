@@ -69,7 +69,7 @@ def test_a_cluster_that_is_empty_or_gone_is_named_and_the_work_is_saved(tmp_path
             patch.setattr(pools, "_NO_WORKERS_SECONDS", 0.1)
             with pytest.raises(RuntimeError, match="has had no workers"):
                 closure_sweep(**job)
-        threading.Timer(0.3, cluster.sync, [cluster.scheduler.close]).start()
+        threading.Timer(0.3, cluster.close).start()
         with pytest.raises(ConnectionError, match="lost the connection to the Dask scheduler"):
             closure_sweep(**job)
     assert [file.name for file in tmp_path.iterdir()] == ["run.json"]

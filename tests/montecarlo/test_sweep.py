@@ -101,7 +101,7 @@ def test_a_point_stops_at_its_precision_its_floor_or_its_limit():
     with pytest.warns(ConvergenceWarning, match=r"at p=0\.0002; raise max_trials"):
         r = sweep(coin, {"p": [0.5, 0.01, 2e-4, 0]}, floor=1e-4, max_trials=10**5, rng=1)
     assert r.converged.tolist() == [True, True, False, True]
-    assert r.trials[[0, 2, 3]].tolist() == [1024, 100_352, 40_960]
+    assert r.trials[[0, 2, 3]].tolist() == [1024, 100_352, 45_056]
     assert 1 < r.trials[1] / (19.6**2 * 99) < 1.3
     assert r["heads"].high[3] < 1e-4
 

@@ -20,9 +20,9 @@ AUTO = "auto"  # the method of a point whose sampler is still to be chosen
 # Plan at most this many times the trials done. More keeps workers busy, but wastes their work when
 # the early estimate of what is needed was too high.
 _MAX_GROWTH = 16
-# A rate just over the floor gets many checks at which to seem under it. So those checks together
-# may miss no more often than one limit does, each takes this share of the tail.
-_FLOOR_TAIL_SHARE = 0.1
+# A rate just over the floor gets many checks at which to seem under it, so they share one tail. A
+# run with no events can pass the floor only once, and takes half; each other check takes little.
+_FLOOR_SHARE_WITHOUT_EVENTS, _FLOOR_SHARE_WITH_EVENTS = 0.5, 0.05
 
 
 class StoppingRule(NamedTuple):
@@ -142,9 +142,8 @@ class Point:
             return False
         sample = self.sampler.sample(self.tally, self._watched(self.tally))
         if stopping.floor > -math.inf:
-            # With no events at all, there is only one check at which the limit crosses the floor.
-            tail = stopping.tail * (_FLOOR_TAIL_SHARE if sample.squares else 1)
-            if self._trusted_estimate(tail).high < stopping.floor:
+            share = _FLOOR_SHARE_WITH_EVENTS if sample.squares else _FLOOR_SHARE_WITHOUT_EVENTS
+            if self._trusted_estimate(share * stopping.tail).high < stopping.floor:
                 return True
         # The normal interval is much cheaper than the real one, so it is asked first.
         if self._z * sample.relative_standard_error() > stopping.precision:

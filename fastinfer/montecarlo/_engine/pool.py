@@ -15,6 +15,8 @@ from fastinfer import _parallel
 T = TypeVar("T")
 
 _NO_WORKERS_SECONDS = 15.0  # long enough for a worker to start or restart
+_SILENT_SECONDS = 30.0  # after which a scheduler that does not answer counts as lost
+_QUESTION_SECONDS = 1.0  # a longer wait for one answer would hold up the checkpoint
 
 
 class Pool(NamedTuple):
@@ -51,6 +53,10 @@ def open_pool(executor: Any, workers: int | None) -> Iterator[Pool]:
         raise TypeError(f"executor must be an Executor or a Dask Client, not {executor!r}")
 
 
+class _SchedulerLost(Exception):
+    """The client has no connection, or gets no answer."""
+
+
 class _Cluster:
     """Watches a Dask client for the faults that Dask answers with silence."""
 
@@ -58,26 +64,36 @@ class _Cluster:
         self._client = client
         self._threads = threads
         self._address = getattr(client.scheduler, "address", "its address")
-        self._empty_since = math.inf
+        self._cluster_threads = 0
+        self._empty_since = self._silent_since = math.inf
         self._versions_checked = False
 
     def count_workers(self) -> int:
-        if self._client.status != "running":  # any question would wait for it to reconnect
-            raise ConnectionError
-        threads: int = sum(self._client.nthreads().values())
-        self._empty_since = math.inf if threads else min(self._empty_since, time.monotonic())
+        now = time.monotonic()
+        if self._client.status != "running" or now - self._silent_since > _SILENT_SECONDS:
+            raise _SchedulerLost
+        try:
+            threads = sum(self._client.nthreads(callback_timeout=_QUESTION_SECONDS).values())
+        except TimeoutError:
+            self._silent_since = min(self._silent_since, now)
+        else:
+            self._silent_since, self._cluster_threads = math.inf, threads
+            self._empty_since = math.inf if threads else min(self._empty_since, now)
+            self._check_workers()
+        return self._threads or self._cluster_threads
+
+    def _check_workers(self) -> None:
         if time.monotonic() - self._empty_since > _NO_WORKERS_SECONDS:
             raise RuntimeError(
                 f"the Dask scheduler at {self._address} has had no workers for "
                 f"{_NO_WORKERS_SECONDS:g} s; start some with: dask worker {self._address}"
             )
-        if threads and not self._versions_checked:
+        if self._cluster_threads and not self._versions_checked:
             # A lambda travels whole, so it runs whatever fastinfer the worker has.
             versions = self._client.run(lambda: __import__("fastinfer").__version__)
             for address, version in versions.items():
                 _require_same_version(f"the worker at {address}", version, fastinfer.__version__)
             self._versions_checked = True
-        return self._threads or threads
 
     @contextlib.contextmanager
     def naming_its_loss(self) -> Iterator[None]:
@@ -86,7 +102,7 @@ class _Cluster:
         except Exception as error:
             from distributed.comm import CommClosedError
 
-            is_lost = isinstance(error, CancelledError | CommClosedError)
+            is_lost = isinstance(error, _SchedulerLost | CancelledError | CommClosedError)
             if is_lost or self._client.status != "running":
                 message = f"lost the connection to the Dask scheduler at {self._address}"
                 raise ConnectionError(message) from None
