@@ -25,7 +25,7 @@ def packets(rng, n, *, esn0_db, training):
 
 
 grid = {"esn0_db": range(8, 17, 2), "training": [16, 24, 64]}
-r = sweep(packets, grid, precision=0.25, floor=0.02, batch=32, rng=1)
+r = sweep(packets, grid, trials=192, batch=32, rng=1)
 
 ax = plot.sweep(r, "per")
 ax.set(ylabel="Packet error rate", title="QPSK through echoes, with an RLS equaliser of 11 taps")

@@ -27,7 +27,7 @@ def symbols(rng, n, *, esn0_db, sigma):
 
 
 grid = {"esn0_db": range(12, 28, 2), "sigma": [0, 0.03, 0.05]}
-r = sweep(symbols, grid, floor=1e-4, batch=4096, rng=1)
+r = sweep(symbols, grid, precision=0.15, floor=2e-4, batch=4096, rng=1)
 x = r.crossing("ber", 1e-3)
 for sigma, value, low, high in zip(grid["sigma"], x.value, x.low, x.high, strict=True):
     print(f"sigma = {sigma}: a BER of 1e-3 at {value:.2f} dB ({low:.2f} to {high:.2f})")

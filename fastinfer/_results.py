@@ -47,4 +47,4 @@ def _show(value: object, indent: int) -> str:
             threshold=64,
             prefix=" " * indent,
         )
-    return f"{value:.6g}" if isinstance(value, float) else repr(value)
+    return f"{value:.6g}" if isinstance(value, float) else repr(value).replace("\n", "\n    ")

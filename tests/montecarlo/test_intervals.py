@@ -1,11 +1,15 @@
 """95% intervals cover. Each SNR has its own stream, so SNRs 1e-6 dB apart are separate runs."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from fastinfer.constellations import Constellation, psk, qam
 from fastinfer.montecarlo import Rayleigh, simulate
+from fastinfer.montecarlo._engine.tally import Sums, Tally
+from fastinfer.montecarlo._links.function import FunctionSampler
 from fastinfer.theory import error_rates, q
 
 SCRAMBLED = Constellation(np.random.default_rng(0).permutation(qam(64).points))
@@ -97,6 +101,24 @@ def test_a_function_runs_thousands_of_blocks_unless_the_distribution_free_bound_
     assert late == 4096
     # An outage in one block of a hundred would not have shown yet.
     assert r.ber_interval[0, 1] > 0.99 * r.ber[0] + 0.01 * 0.5
+
+
+@pytest.mark.parametrize(("outage", "precision"), [(1 / 200, 0.1), (1e-3, 0.1), (1e-3, 0.02)])
+def test_coverage_with_rare_outages(outage, precision, monkeypatch):
+    def draw_counts(sampler, bounds, length):  # the errors of BPSK at 4 dB, without its symbols
+        tallies = []
+        for start, stop in itertools.pairwise(bounds):
+            is_out = rng.random(stop - start) < outage
+            counts = rng.normal(np.where(is_out, 8192, 205), np.where(is_out, 64, 14))
+            sums = Sums.of_counts(counts.round().astype(int).tolist())
+            tallies.append(Tally((stop - start) * length, {"ser": sums, "ber": sums}))
+        return tallies
+
+    rng = np.random.default_rng(1)
+    monkeypatch.setattr(FunctionSampler, "run", draw_counts)
+    monkeypatch.setattr(FunctionSampler, "seconds_per_trial", 1e-6)
+    r = repeated(psk(2), 4, 100, channel=lambda x, rng: x, precision=precision)
+    assert coverage(r.ber_interval, (205 + (8192 - 205) * outage) / 16384) >= 0.93
 
 
 def test_a_run_does_not_stop_before_it_has_met_an_outage():

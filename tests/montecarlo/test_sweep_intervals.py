@@ -33,8 +33,8 @@ def hits(rng, n):
     return np.arange(n) < rng.binomial(n, 0.01)
 
 
-def repeated(trials, runs, **options):
-    trial = lambda rng, n: {"y": trials(rng, n)}  # noqa: E731
+def repeated(draw, runs, **options):
+    trial = lambda rng, n: {"y": draw(rng, n)}  # noqa: E731
     found = [sweep(trial, {}, rng=seed, workers=1, **options)["y"] for seed in range(runs)]
     return np.array([(y.value, y.low, y.high) for y in found]).T
 
@@ -49,7 +49,11 @@ CASES = {
     "few failures": (frames(0.003, lambda rng, n: rng.geometric(0.02, n)), 15e-5, {"trials": 1}),
     "negative mean": (lambda rng, n: rng.normal(-1, 3, n), -1, {}),
     "skewed mean": (lambda rng, n: rng.lognormal(0, 2, n), np.e**2, {"precision": 0.3}),
-    "rarely nonzero": (rarely(0.005, lambda rng, n: rng.exponential(9, n)), 0.045, {"precision": 0.4}),
+    "rarely nonzero": (
+        rarely(0.005, lambda rng, n: rng.exponential(9, n)),
+        0.045,
+        {"precision": 0.4},
+    ),
     "nearly constant": (lambda rng, n: 6 - rarely(1e-4, lambda rng, n: 6)(rng, n), 5.9994, {}),
 }
 
@@ -61,7 +65,9 @@ def test_coverage(name):
     assert np.mean((low <= truth) & (truth <= high)) >= 0.93
 
 
-@pytest.mark.parametrize("sizes", [lambda rng, n: 1 + rng.poisson(9, n), lambda rng, n: rng.geometric(0.1, n)])
+@pytest.mark.parametrize(
+    "sizes", [lambda rng, n: 1 + rng.poisson(9, n), lambda rng, n: rng.geometric(0.1, n)]
+)
 def test_a_hundred_failed_frames_bound_the_rate_within_1_7(sizes):
     def trials(rng, n):
         return Errors(np.append(sizes(rng, 100), np.zeros(n - 100)), out_of=1000)

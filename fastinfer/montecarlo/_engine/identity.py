@@ -24,7 +24,7 @@ from fastinfer.montecarlo._engine.libraries import Libraries
 
 _PLAIN = frozenset({type(None), type(...), bool, float, complex, str})
 _FINDS_BY_TEXT = frozenset({"eval", "exec", "globals", "__import__"})
-_READS_ANY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__"})
+_READS_ANY_ATTRIBUTE = frozenset({"getattr", "attrgetter", "vars", "__dict__"})
 _CACHED_FUNCTION = type(functools.cache(print))
 
 
@@ -208,7 +208,7 @@ def _nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
 def _can_matter(name: str, member: Any) -> bool:
     """Tell a class's methods and constants from Python's own bookkeeping."""
     if _is_dunder(name):
-        return isinstance(member, types.FunctionType | staticmethod | classmethod)
+        return callable(member) or isinstance(member, classmethod)
     return name != "_abc_impl" and not inspect.ismemberdescriptor(member)
 
 
