@@ -19,8 +19,8 @@ MAX_BITS = 1 << 24
 MAX_TRELLIS_NODES = 1 << 30  # states times bits; six of them take a byte
 
 _TASK_NODES = 1 << 27  # a few milliseconds, for one thread
-_MAX_LANE_NODES = 1 << 20  # longer frames side by side would overflow the cache, so they are split
-_SPLIT_SLOWDOWN = 3  # a short frame's segments take so many passes
+_LANES = 16  # the most frames that are decoded side by side
+_MAX_LANE_NODES = 1 << 23  # so many frames of this size take 22 MB
 
 
 class ConvolutionalCode(Code):
@@ -120,30 +120,36 @@ class ConvolutionalCode(Code):
 
     def _decode(self, llr: Array, bits: Array, workers: int) -> bool:
         def decode_rows(rows: slice) -> bool:
-            failed = self._viterbi(llr[rows], bits[rows], np.int32) + rows.start
+            failed = self._viterbi(llr[rows], bits[rows], np.int32)
             if not len(failed):
                 return True
+            failed += rows.start
             redone = np.empty((len(failed), self._k), np.uint8)
             has_nan = len(self._viterbi(llr[failed], redone, np.float64)) > 0
             bits[failed] = redone
             return not has_nan
 
-        frames = max(_TASK_NODES // ((self._k + self._memory) * max(1 << self._memory, 64)), 1)
-        frames = -(-frames // 16) * 16 if self._is_short else frames
+        frames = -(-_TASK_NODES // ((self._k + self._memory) << max(self._memory, 6)))
+        if len(llr) <= frames:
+            return decode_rows(slice(0, frames))
+        frames += 0 if self._is_long else -frames % _LANES
         return all(_parallel.run(decode_rows, _parallel.spans(len(llr), frames), workers))
 
     @property
-    def _is_short(self) -> bool:
-        return self._k << self._memory <= _MAX_LANE_NODES or self._k < 64 * self._memory
+    def _is_long(self) -> bool:
+        """Whether frames are too long to lie side by side, or gain too little by it."""
+        warm_ups = self._k / (_LANES * convolutional.WARM_UP_PER_MEMORY * self._memory)
+        return warm_ups > 8 or (self._k << self._memory > _MAX_LANE_NODES and warm_ups > 0.2)
 
     def _viterbi(self, llr: Array, bits: Array, metric_dtype: Any) -> Array:
         """Fill `bits`, and return the frames whose LLRs do not suit such metrics."""
         decoder, tables = self._plans[metric_dtype]
-        split = not self._is_short or len(llr) * _SPLIT_SLOWDOWN < decoder.trellis.lanes
+        steps_if_split = self._k / decoder.trellis.lanes
+        steps_if_split += convolutional.WARM_UP_PER_MEMORY * self._memory
+        split = len(llr) * steps_if_split < self._k or self._is_long
         failed = np.empty(len(llr), np.intp)
-        return failed[
-            : convolutional.compiled(decoder, llr.dtype)(*tables, llr, split, bits, failed)
-        ]
+        decode = convolutional.compiled(decoder, llr.dtype)
+        return failed[: decode(*tables, llr, split, bits, failed)]
 
     @functools.cached_property
     def _plans(self) -> dict[Any, tuple[convolutional.Decoder, convolutional.Tables]]:

@@ -46,6 +46,16 @@ def count_true(_: Any, mask: Any) -> Any:
 
 
 @intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    """Return the greatest lane of a vector of floats."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return call_llvm(builder, "llvm.vector.reduce.fmax.{}", values[0].type.element, values[0])
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
 def shift_up(_: Any, vector: Any) -> Any:
     """Move each lane's value to the next lane. Lane 0 keeps its own."""
     order = constant([0, *range(vector.lanes - 1)])

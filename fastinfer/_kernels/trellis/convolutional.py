@@ -15,7 +15,7 @@ from fastinfer._kernels.core.simd import Lanes, load_like, store
 from fastinfer._kernels.core.workspace import LINE, aligned_zeros, padded
 from fastinfer._kernels.trellis import soft_bits, viterbi
 
-_WARM_UP_PER_MEMORY = 20  # steps; survivors merge within about five constraint lengths
+WARM_UP_PER_MEMORY = 20  # steps, within which survivors nearly always merge
 
 
 class Decoder(NamedTuple):
@@ -52,7 +52,7 @@ def plan(generators: tuple[int, ...], sent_places: Any, dtype: Any) -> tuple[Dec
 
     # Two states' metrics differ by at most 2 m n levels, since m steps lead anywhere. Within the
     # padding they differ by m + 1 times as much, and drift by half as much in each step.
-    spread = 2 * memory * outputs + 1
+    spread = 2 * memory * outputs + 2  # even, so that half of `impossible` has no tag
     drift = viterbi.INTEGER_BLOCKS * trellis.block_steps // 2
     levels = (1 << 31 - viterbi.TAG_BITS) // (spread * (memory + 2 + drift))
     impossible = spread * levels << viterbi.TAG_BITS if dtype is np.int32 else soft_bits.IMPOSSIBLE
@@ -70,7 +70,10 @@ def plan(generators: tuple[int, ...], sent_places: Any, dtype: Any) -> tuple[Dec
 def _branch_costs(
     decoder: Decoder, line_items: int
 ) -> tuple[Callable[..., None], Callable[..., Lanes]]:
-    """Return `prepare` and `cost` for a source of (LLRs by lane, costs, `cost_places`)."""
+    """Return `prepare` and `cost` for a source of (LLRs by lane, costs, `cost_places`, next LLRs).
+
+    The next frames' LLRs, of which a cache line holds `line_items`, are fetched meanwhile.
+    """
     (dtype, _, depth, lanes), outputs, antipodal = decoder
 
     @jit.borrowing
@@ -79,7 +82,7 @@ def _branch_costs(
         """Sum the cost of each of the 2^n outputs, doubling the table for each bit."""
         llr, costs, _, upcoming = source
         for line in range(-(-depth * outputs * lanes // line_items)):
-            simd.prefetch_far(upcoming, step * outputs * lanes + line * line_items)
+            simd.prefetch(upcoming, step * outputs * lanes + line * line_items)
         zero = simd.splat_like(simd.iota(dtype, lanes), dtype(0))
         for stage in range(depth):
             first = (stage << outputs) * lanes
@@ -104,6 +107,38 @@ def _branch_costs(
     return prepare, cost
 
 
+class _Layout(NamedTuple):
+    """Where the frames that share the lanes lie, in an array with a row of LLRs for each lane."""
+
+    frames: int  # at a time: 1, or one for each lane
+    padding: int  # steps before a frame's first
+    length: int  # a frame's LLRs, with the padding's and the punctured ones
+    stride: int  # from one row to the next
+
+
+def _frame_loader(decoder: Decoder) -> Callable[..., bool]:
+    dtype, outputs = decoder.trellis.dtype, decoder.outputs
+    convert = soft_bits.as_integers if dtype is np.int32 else soft_bits.as_doubles
+
+    @jit.borrowing
+    @jit.specialised
+    def load(code: Tables, layout: _Layout, llr: Any, frame: int, rows: Any, row: int) -> bool:
+        """Convert a frame into a row, after its padding and with zeros for punctured bits."""
+        n, places, start = llr.shape[1], code.sent_places, row * layout.stride
+        to = start + layout.padding * outputs
+        for i in range(start, start + layout.length if len(places) else to):
+            rows[np.uint64(i)] = 0
+        for i in range(start + code.leading_output, to, outputs):
+            rows[np.uint64(i)] = -code.impossible / 2
+        spare = len(rows) - len(places) - soft_bits.WINDOW  # a punctured frame waits here
+        fits = convert(llr, frame * n, n, code.levels, rows, spare if len(places) else to)
+        for i in range(len(places)):
+            rows[np.uint64(to + places[i])] = rows[np.uint64(spare + i)]
+        return fits
+
+    return load
+
+
 @functools.cache
 def compiled(decoder: Decoder, llr_dtype: np.dtype[Any]) -> Callable[..., int]:
     """Return the kernel ``decode(*tables, llr, split, bits, failed)``.
@@ -113,14 +148,15 @@ def compiled(decoder: Decoder, llr_dtype: np.dtype[Any]) -> Callable[..., int]:
     """
     trellis, outputs, _ = decoder
     dtype, _, depth, lanes = trellis
-    storage, block_steps = trellis.storage, trellis.block_steps
-    convert_frame = soft_bits.as_integers if dtype is np.int32 else soft_bits.as_doubles
+    storage, block_steps, itemsize = trellis.storage, trellis.block_steps, np.dtype(dtype).itemsize
+    load, transpose = _frame_loader(decoder), local.transposer(dtype, lanes)
     forward = viterbi.forward_pass(trellis, *_branch_costs(decoder, LINE // llr_dtype.itemsize))
-    trace, transpose = viterbi.traceback(trellis), local.transposer(dtype, lanes)
+    trace = viterbi.traceback(trellis)
     index = jit.scalar(np.intp)
     tables = index, jit.array(np.uint32), jit.array(np.int32), index, index, jit.scalar(np.float64)
     results = jit.array(np.uint8, 2, writable=True), jit.array(np.intp, writable=True)
 
+    # `Tables` is passed item by item, since Numba takes microseconds to recognise a named tuple.
     @jit.kernel(*tables, jit.array(llr_dtype, 2), jit.scalar(np.bool_), *results)
     def decode(
         memory: int,
@@ -135,61 +171,53 @@ def compiled(decoder: Decoder, llr_dtype: np.dtype[Any]) -> Callable[..., int]:
         failed: Any,
     ) -> int:
         machine.align_frame()
-        (frames, n), k, states = llr.shape, bits.shape[1], 1 << memory
-        segments = lanes if split else 1
+        code = Tables(memory, cost_places, sent_places, leading_output, levels, impossible)
+        k, states, segments = bits.shape[1], 1 << memory, lanes if split else 1
         blocks = -(-(k + memory) // (segments * block_steps))
-        steps = blocks * block_steps  # in a lane
-        padding = segments * steps - (k + memory)
-        warm_up = _WARM_UP_PER_MEMORY * memory // block_steps if split else 0
+        steps, warm_up = blocks * block_steps, WARM_UP_PER_MEMORY * memory // block_steps * split
         stride = steps * outputs if split else padded(steps * outputs + soft_bits.WINDOW)
-        compact = lanes * stride + soft_bits.WINDOW  # where a punctured frame waits to be spread
+        padding = segments * steps - (k + memory)
+        layout = _Layout(lanes // segments, padding, segments * steps * outputs, stride)
 
-        rows = aligned_zeros(compact + len(sent_places) + soft_bits.WINDOW, dtype)
-        columns = aligned_zeros(padded(stride) * lanes, dtype)
+        # The survivors overwrite the rows, to fit the cache. With the columns they are allocated
+        # at once, since the C library would hand two such arrays back to the system on each call.
+        size = padded(stride + soft_bits.WINDOW) * lanes
+        shared = max(
+            size + len(sent_places) + soft_bits.WINDOW, blocks * states * lanes // itemsize
+        )
+        space = aligned_zeros(size + shared, dtype)
+        columns, rows = space[:size], space[size:]
+        survivors = machine.retyped(rows, 0, np.uint8)
         costs = aligned_zeros((depth << outputs) * lanes, dtype)
         starts = aligned_zeros(states * lanes, storage)
         metrics = aligned_zeros(2 * states * lanes, storage)
-        survivors = aligned_zeros(blocks * states * lanes, np.uint8)
-        pitch = viterbi.GAP + steps
-        inputs = aligned_zeros(pitch * lanes, np.uint8)
-        like = simd.iota(dtype, lanes)
-        barred = simd.reinterpret(simd.splat_like(like, dtype(impossible)), storage)
-        all_llr, all_bits = machine.reals(llr, 0), machine.reals(bits, 0)
-        for row in range(lanes // segments):
-            for step in range(padding):
-                rows[row * stride + step * outputs + leading_output] = -dtype(impossible / 128) * 64
+        inputs = aligned_zeros((viterbi.GAP + steps) * lanes, np.uint8)
+
+        # A frame starts in state 0, and stays there through its padding. Segments start anywhere.
+        lane = simd.iota(dtype, lanes)
+        barred = simd.reinterpret(simd.select(lane < layout.frames, dtype(impossible), 0), storage)
 
         failures = 0
-        for first in range(0, frames, lanes // segments):
-            count = min(lanes // segments, frames - first)
+        for first in range(0, len(llr), layout.frames):
+            count, failed_before = min(layout.frames, len(llr) - first), failures
             for row in range(count):
-                start, to = (first + row) * n, row * stride + padding * outputs
-                target = compact if len(sent_places) else to
-                if not convert_frame(all_llr, start, start + n, levels, rows, target):
+                if not load(code, layout, llr, first + row, rows, row):
                     failed[failures] = first + row
                     failures += 1
-                    if split:
-                        count = 0
-                for i in range(len(sent_places)):
-                    rows[np.uint64(to + sent_places[i])] = rows[np.uint64(compact + i)]
-            if not count:
+            if failures - failed_before == count:
                 continue
             for at in range(0, steps * outputs, lanes):
                 transpose(rows, at, stride, columns, at * lanes, lanes)
-
-            # Every frame starts in state 0. Later segments may start anywhere.
-            others = simd.select(like < lanes // segments, barred, 0)
             for state in range(states):
-                store(starts, state * lanes, others if state else others ^ others)
-            source = columns, costs, cost_places, machine.reals(llr, (first + count) * n)
+                store(starts, state * lanes, barred if state else barred ^ barred)
+            upcoming = machine.reals(llr, (first + count) * llr.shape[1])
+            source = columns, costs, cost_places, upcoming
             forward(source, starts, metrics, survivors, blocks, warm_up)
-
             trace(survivors, states, blocks, split, 0, inputs)
             for row in range(count):
+                start = row * (viterbi.GAP + steps) + viterbi.GAP + padding
                 for i in range(k):
-                    all_bits[np.uint64((first + row) * k + i)] = inputs[
-                        np.uint64(viterbi.GAP + row * pitch + padding + i)
-                    ]
+                    bits[np.uint64(first + row), np.uint64(i)] = inputs[np.uint64(start + i)]
         return failures
 
     return decode

@@ -36,44 +36,39 @@ def _window(llr: Any, at: int, stop: int) -> Lanes:
 
 
 @jit.borrowing
-def as_integers(llr: Any, start: int, stop: int, levels: int, out: Any, to: int) -> bool:
-    """Round llr[start:stop] to whole numbers up to `levels`, shifted past a metric's tag."""
+def as_integers(llr: Any, start: int, count: int, levels: int, out: Any, to: int) -> bool:
+    """Round `count` LLRs to whole numbers up to `levels`, shifted past a metric's tag."""
+    stop = start + count
     peaks = simd.splat_like(simd.iota(np.intp, WINDOW), llr.dtype.type(0))
     for at in range(start, stop, WINDOW):
         peaks = simd.maximum(abs(_window(llr, at, stop)), peaks)
-    peak = _largest(peaks)
+    peak = np.float64(local.largest(peaks))
     scale = llr.dtype.type(levels / peak if peak else 1.0)
     fits = peak < math.inf and scale < math.inf
     for at in range(start, stop, WINDOW):
         x = _window(llr, at, stop)
         scaled = simd.convert(x * scale, np.float32)
-        coarse = ~(abs(scaled) >= _COARSE_LEVELS) & (x != 0)
-        if simd.any_lane(coarse):
-            fits &= local.count_true(coarse) < _COARSE_COUNT and not simd.any_lane(x != x)
+        small = ~(abs(scaled) >= _COARSE_LEVELS)  # or NaN
+        if simd.any_lane(small):
+            fits &= local.count_true(small & (x != 0)) < _COARSE_COUNT
+            fits &= not simd.any_lane(x != x)
         level = simd.to_bits(scaled + ROUNDER32) - simd.to_bits(ROUNDER32)
         simd.store(out, to + at - start, level << TAG_BITS)
     return fits
 
 
 @jit.borrowing
-def as_doubles(llr: Any, start: int, stop: int, levels: int, out: Any, to: int) -> bool:
-    """Scale llr[start:stop] by a power of two, and make infinities finite. Only NaN fails."""
+def as_doubles(llr: Any, start: int, count: int, levels: int, out: Any, to: int) -> bool:
+    """Scale them by a power of two instead, and make infinities finite. Only NaN fails."""
+    stop = start + count
     peaks = simd.splat_like(simd.iota(np.intp, WINDOW), llr.dtype.type(0))
     for at in range(start, stop, WINDOW):
         size = abs(_window(llr, at, stop))
         peaks = simd.maximum(simd.select(size < math.inf, size, 0), peaks)
-    scale = 2.0 ** min(_PEAK_EXPONENT - math.frexp(_largest(peaks))[1], 1000)
+    scale = 2.0 ** min(_PEAK_EXPONENT - math.frexp(np.float64(local.largest(peaks)))[1], 1000)
     fits = True
     for at in range(start, stop, WINDOW):
         x = simd.convert(_window(llr, at, stop), np.float64) * scale
         fits &= not simd.any_lane(x != x)
         simd.store(out, to + at - start, simd.minimum(simd.maximum(x, -_CERTAIN), _CERTAIN))
     return fits
-
-
-@jit.inline
-def _largest(values: Lanes) -> float:
-    largest = 0.0
-    for lane in range(WINDOW):
-        largest = max(largest, simd.lane(values, lane))
-    return largest

@@ -92,12 +92,16 @@ def _arithmetic(trellis: Trellis) -> tuple[Callable[..., Lanes], Callable[..., N
     @jit.borrowing
     @jit.specialised
     def normalise(metrics: Any, start: int) -> None:
-        """Put the half at `start` first, less each lane's least and without tags."""
+        """Put the half at `start` first, without tags and less a common offset in each lane.
+
+        Floats lose their least, so that the best paths keep the most digits. Any will do for
+        integers.
+        """
         width = len(metrics) // 2
         least = load_like(simd.iota(storage, lanes), metrics, start)
-        for at in range(0, width, 2 * lanes):  # two chains, and an odd last state twice
-            other = load_like(least, metrics, start + min(at + lanes, width - lanes))
-            least = minimum(minimum(load_like(least, metrics, start + at), other), least)
+        if floating:
+            for at in range(lanes, width, lanes):
+                least = minimum(load_like(least, metrics, start + at), least)
         offset = reinterpret(least & ~tag_mask, dtype)
         for at in range(0, width, lanes):
             value = reinterpret(load_like(least, metrics, start + at) & ~tag_mask, dtype)
@@ -172,7 +176,7 @@ def forward_pass(
     """Return ``forward(source, starts, metrics, survivors, blocks, warm_up)``, for use in kernels.
 
     It runs `blocks` blocks of steps from the metrics `starts`. `metrics` is twice as long, and its
-    first half ends as the final metrics, of which the least is 0. `survivors` gets a byte for each
+    first half ends as the final metrics, less a constant. `survivors` gets a byte for each
     block, state and lane.
 
     ``prepare(source, step)`` is called before each `depth` steps. Then ``cost(source, step, stage,
