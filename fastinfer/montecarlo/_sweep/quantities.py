@@ -109,7 +109,7 @@ def _one_for_each_trial(values: ArrayLike, size: int, name: str) -> Array:
 
 def _sum_counts(counts: Array, out_of: int, name: str) -> Sums:
     failed, total, squares, largest, smallest = _sum_numbers(counts, name)
-    has_fraction = counts.dtype.kind not in "biu" and (counts % 1).any()
+    has_fraction = counts.dtype.kind not in "biu" and (np.rint(counts) != counts).any()
     if has_fraction or smallest < 0 or largest > out_of << _UNIT_BITS:
         counts = counts.astype(np.float64)
         at = _checks.first_index((counts % 1 != 0) | (counts < 0) | (counts > out_of))

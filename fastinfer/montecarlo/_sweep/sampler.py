@@ -1,5 +1,6 @@
 """Run a user's trial for the engine, to which one batch is one numbered trial."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -52,6 +53,7 @@ class TrialSampler(Sampler):
         self.min_trials = math.ceil(TRUSTED_TRIALS / experiment.batch)
 
     def run(self, bounds: Sequence[int], length: int) -> list[Tally]:
+        _keep_freed_memory()
         rng = generators.generator(self._key, 0)
         tallies: list[Tally] = []
         for start, stop in itertools.pairwise(bounds):
@@ -104,6 +106,16 @@ class TrialSampler(Sampler):
     def _located(self, error: Exception) -> Exception:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         return kind(f"the trial at {grid.describe(self._parameters)} is wrong: {error}")
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning a batch's temporary arrays to the system after every batch.
+
+    Faulting them in again can take longer than the trial. glibc keeps up to twice the largest block
+    under 32 MiB that has been freed (see mallopt(3)), so free one; it is never touched.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def _merged(tally: Tally, later: Tally) -> Tally:
