@@ -21,7 +21,6 @@ from fastinfer.montecarlo._engine.point import Outcome, Point
 from fastinfer.montecarlo._engine.tally import Tally
 from fastinfer.montecarlo._links import link_type, parse_channel
 from fastinfer.montecarlo._links.direct import require_gpu
-from fastinfer.montecarlo._links.function import FunctionLink
 from fastinfer.montecarlo._links.link import Link, NoiseLevel, Settings
 from fastinfer.montecarlo._simulation import Simulation, save_curves
 
@@ -128,7 +127,7 @@ def shortfall(result: Simulation, settings: Settings) -> str | None:
 def _describe_job(curves: Sequence[Curve]) -> Job:
     first = curves[0].link
     # Before `describe`, which calls the function and so may change what it has captured.
-    function = identify(first.settings.channel) if isinstance(first, FunctionLink) else None
+    function = identify(first.settings.channel) if callable(first.settings.channel) else None
     rules = [curve.link.settings.rule for curve in curves]
     settings = {
         "constellations": [_fingerprint(curve.link.c) for curve in curves],

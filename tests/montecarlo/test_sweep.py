@@ -1,5 +1,6 @@
 """What `sweep` promises about grids, stopping, results, crossings and bad trials."""
 
+import dataclasses
 import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -164,6 +165,8 @@ def test_a_simulation_crosses_in_ebn0():
     assert x.low < x.value < x.high
     with pytest.raises(ValueError, match="'ser', 'ber', not 'fer'"):
         r.crossing("fer", 1e-3)
+    coded = dataclasses.replace(r, fer=r.ber, fer_interval=r.ber_interval)
+    assert coded.crossing("fer", 1e-3) == x
 
 
 @pytest.mark.parametrize(

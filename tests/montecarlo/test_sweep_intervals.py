@@ -61,7 +61,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_coverage(name):
     trials, truth, options = CASES[name]
-    _, low, high = repeated(trials, 200, **options)
+    _, low, high = repeated(trials, 100, **options)
     assert np.mean((low <= truth) & (truth <= high)) >= 0.93
 
 

@@ -103,7 +103,7 @@ class Checkpoint:
         self._settings = {**job.settings, "seed": self.seed}
         if saved:
             for name in self._settings | saved:
-                is_setting = name not in (job.axis, "code")
+                is_setting = name not in (job.axis, "function")
                 if is_setting and saved.get(name) != self._settings.get(name):
                     self._refuse(f"it differs in its {name}")
         if job.function:
@@ -144,16 +144,16 @@ class Checkpoint:
             warnings.warn(message, stacklevel=2)
 
     def _check_function(self, function: Identity, saved: Mapping[str, Any]) -> None:
-        # Files of 0.2.0 have no "code": they know a channel function by its settings alone.
-        if function.obstacle and (not saved or "code" in saved):
+        # Files of 0.2.0 have no "function": they know a channel function by its settings alone.
+        if function.obstacle and (not saved or "function" in saved):
             raise ValueError(
                 f"checkpoint {self._path} could not tell this function from another: "
                 f"{function.obstacle}"
             )
-        if "code" in saved and (difference := function.difference(saved["code"])):
+        if "function" in saved and (difference := function.difference(saved["function"])):
             self._refuse(f"its function differs in {difference}")
         if not function.obstacle:
-            self._settings["code"] = function.to_record()
+            self._settings["function"] = function.to_record()
 
     def _write(self, points: Sequence[Point]) -> None:
         for point, key in zip(points, self._keys, strict=True):

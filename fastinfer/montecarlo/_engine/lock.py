@@ -63,6 +63,8 @@ if sys.platform == "win32":
         msvcrt.locking(handle, msvcrt.LK_NBLCK, 1)
 
     def _release(handle: int, lock_path: Path) -> None:
+        with contextlib.suppress(OSError):
+            msvcrt.locking(handle, msvcrt.LK_UNLCK, 1)  # closing alone may free it late
         os.close(handle)
         with contextlib.suppress(OSError):  # Windows refuses if the next run has it open already
             lock_path.unlink()

@@ -104,7 +104,8 @@ class _Scheduler:
         for task in self._tasks:
             task.future.cancel()
         for point in self._active:
-            point.sampler.cancel()
+            if not point.outcome:  # Ctrl-C may come just as a point ends
+                point.sampler.cancel()
 
     def _start(self, point: Point) -> None:
         point.start()
