@@ -10,7 +10,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels.core.workspace import aligned_zeros
 from fastinfer._kernels.mimo import detect, workspace
 from fastinfer.constellations import Constellation
-from fastinfer.detection.antennas import Receiver, stoppably
+from fastinfer.detection.antennas import MimoReceiver, stoppably
 
 _BLOCK_NUMBERS = 1 << 17  # of z and H in one block: about a millisecond, which repays a thread
 _MAX_BLOCK_DISTANCES = 1 << 26  # from an estimate to a point, where there is no grid to round to
@@ -77,19 +77,20 @@ def detect_mimo(
     given_z = _checks.array(z, "z", allow_complex=True, scan=False)
     given_H = _checks.array(H, "H", ndim=(2, 3), allow_complex=True, scan=False)
     receive, transmit = given_H.shape[-2:]
-    receiver = Receiver(c, rule, transmit, receive)
+    receiver = MimoReceiver(c, rule, transmit, receive)
     z = _as_vectors(given_z, given_H)
     n0 = _noise_levels(n0, len(z))
     threads = _parallel.worker_count(workers)
 
     H = given_H.reshape(-1, receive, transmit)
     is_fixed = len(H) == 1
-    if is_fixed:  # with H = Q R, the decisions on Q' z = R s + Q' w are the same and cost less
+    is_reduced = is_fixed and receive > transmit
+    if is_reduced:  # with H = Q R, the decisions on Q' z = R s + Q' w are the same and cost less
         _checks.finite(given_H, "H")
         Q, H = np.linalg.qr(H.astype(np.complex128))
         rotation = Q[0].conj()
-    if not (receiver.regulariser or receiver.uses_priors):
-        n0 = n0[:1]  # it changes nothing, so a fixed H need not be prepared again
+    if is_fixed and not (receiver.regulariser or receiver.uses_priors):
+        n0 = np.full(1, n0.max(initial=0))  # it changes no decision, so H is prepared once
     is_real = given_H.dtype.kind != "c" and not c.coordinates[:, 1:].any()
     frame = detect.Frame(
         inverse_unit=1 / receiver.plane.unit,
@@ -105,12 +106,12 @@ def detect_mimo(
         if stop[0]:
             return
         vectors = z[rows].astype(np.complex128, copy=False)
-        if is_fixed:
+        if is_reduced:
             with np.errstate(all="ignore"):  # the kernel finds what is not finite
                 vectors = vectors @ rotation
         channels = np.ascontiguousarray(H if is_fixed else H[rows], np.complex128)
         memory = aligned_zeros(detect.LANES * workspace.size(transmit, H.shape[1]))
-        problem = vectors, channels, n0 if len(n0) == 1 else n0[rows], is_fixed, frame
+        problem = vectors, channels, n0 if len(n0) == 1 else n0[rows], is_reduced, frame
         fault, at = kernel(*problem, alphabet, receiver.labels, memory, stop, out[rows])
         if fault != detect.DONE:
             _raise(fault, rows.start + at, given_z, given_H)

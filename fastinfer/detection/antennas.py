@@ -8,14 +8,14 @@ from numpy.typing import DTypeLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
+from fastinfer._fading import MAX_RECEIVE, MAX_TRANSMIT
 from fastinfer._kernels.mimo.alphabet import Alphabet
 from fastinfer._kernels.mimo.detectors import DETECTORS, SPHERE
-from fastinfer._kernels.mimo.workspace import MAX_RECEIVE, MAX_TRANSMIT
 from fastinfer.constellations import Constellation
 from fastinfer.constellations.constellation import cached_per_constellation
 from fastinfer.constellations.geometry import EXACT_FIT_ERROR, geometry
 
-__all__ = ["RULES", "Receiver", "stoppably"]
+__all__ = ["RULES", "MimoReceiver", "stoppably"]
 
 R = TypeVar("R")
 
@@ -54,7 +54,7 @@ def _plane_of(c: Constellation) -> _Plane:
     return _Plane(mean, unit, points, float(c.priors @ np.abs(points) ** 2), labels)
 
 
-class Receiver:
+class MimoReceiver:
     """One rule, for a constellation that is sent from `transmit` antennas to `receive`."""
 
     def __init__(self, c: Constellation, rule: str, transmit: int, receive: int) -> None:
@@ -66,7 +66,7 @@ class Receiver:
         self._grid_labels = None if self.uses_priors else self.plane.grid_labels
         # The constellation's index at each position of the alphabet.
         self.labels = np.arange(len(c)) if self._grid_labels is None else self._grid_labels.ravel()
-        # The regulariser of MMSE for each unit of N0. Only a fixed point has no variance.
+        # The regulariser of MMSE for each unit of N0. Extreme priors may leave no variance.
         self.regulariser = 1 / max(self.plane.variance, 1e-50) if rule in ("mmse", "dfe") else 0.0
         self.searches = self.detector is SPHERE
         self.scanned_points = len(c) if self._grid_labels is None else 0  # for each decision
@@ -75,6 +75,7 @@ class Receiver:
         self.operations = decisions * (10 * receive + self.scanned_points)
 
     def alphabet(self, dtype: DTypeLike) -> Alphabet:
+        """Return the points as the kernels take them."""
         points = self.plane.points[self.labels]
         grid = []
         if self._grid_labels is not None:

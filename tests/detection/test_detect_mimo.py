@@ -83,6 +83,15 @@ def test_the_search_finds_the_least_metric_on_hard_channels(name, n0):
             assert (np.sqrt(found) <= np.sqrt(least) + rounding).all()
 
 
+@pytest.mark.parametrize("stated", [5e-324, 0.1, 1e300])
+def test_ml_is_exact_whatever_noise_is_stated(stated):
+    c, rng = qam(16), np.random.default_rng(9)
+    H = gaussians(rng, 37, 3, 3)
+    _, z = receive(rng, c, H, 1)
+    expected = reference.exhaustive(c.points, c.priors, z, H, 1)
+    np.testing.assert_array_equal(detect_mimo(c, z, H, stated, rule="ml"), expected)
+
+
 @pytest.mark.parametrize("rule", RULES)
 def test_no_scale_matters(rule):
     c, rng = CONSTELLATIONS["priors"], np.random.default_rng(3)

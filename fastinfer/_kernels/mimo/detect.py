@@ -9,9 +9,9 @@ import numpy as np
 from fastinfer._kernels.core import jit, machine, simd
 from fastinfer._kernels.core.jit import borrowing
 from fastinfer._kernels.core.simd import Lanes, maximum, minimum, select
-from fastinfer._kernels.mimo import linear
 from fastinfer._kernels.mimo.alphabet import Alphabet
 from fastinfer._kernels.mimo.detectors import Detector
+from fastinfer._kernels.mimo.linear import MAX_REGULARISER, SINGULAR_SHARE, variance
 from fastinfer._kernels.mimo.workspace import (
     CHANNEL,
     DECIDED,
@@ -36,11 +36,6 @@ DONE, OUT_OF_RANGE, SINGULAR = range(3)
 # These bounds hold once H is scaled so that its entries' magnitudes sum to about 1.
 _MAX_SAMPLE = 1e100  # its square leaves room for the sums
 _MAX_N0 = 1e250
-# Past this MMSE is the matched filter to eight digits, and its bias would keep fewer than eight.
-MAX_REGULARISER = 1e8
-# Rounding leaves about 1e-32 of the squared norm of a column that depends on the others. A share
-# not far above that marks H as singular, and a smaller regulariser would divide noise by noise.
-SINGULAR_SHARE = 1e-27
 
 
 class Frame(NamedTuple):
@@ -95,6 +90,7 @@ def _load_received(w: Workspace, z: Any, vectors: Lanes, frame: Frame, scale: La
 
 @borrowing
 def _least_regulariser(w: Workspace) -> Lanes:
+    """Return one that outweighs the rounding in the weakest column, and changes nothing else."""
     weakest = w.zero + 1
     for j in range(w.transmit):
         power = squared_norm(w, column(w, CHANNEL, j), height(w, j))
@@ -107,7 +103,7 @@ def _is_invertible(w: Workspace) -> Lanes:
     """Tell whether zero forcing leaves each antenna more than rounding error of its power."""
     invertible = w.zero == 0
     for j in range(w.transmit):
-        loss = linear.variance(w, j) * squared_norm(w, column(w, CHANNEL, j), height(w, j))
+        loss = variance(w, j) * squared_norm(w, column(w, CHANNEL, j), height(w, j))
         invertible &= (loss < 1 / SINGULAR_SHARE) & (get_real(w, INVERSES, j) > 0)
     return invertible
 

@@ -15,9 +15,9 @@ from fastinfer._kernels.mimo.alphabet import Alphabet, nearest, point_at
 from fastinfer._kernels.mimo.sorted_qr import record_decision, sorted_qr
 from fastinfer._kernels.mimo.workspace import (
     ERROR_BASIS,
+    ERROR_FACTOR,
     ERRORS,
     FACTOR,
-    FEEDBACK,
     GAINS,
     INVERSES,
     NORMS,
@@ -44,7 +44,7 @@ def prepare(w: Workspace, regulariser: Lanes) -> None:
             put(w, column(w, ERROR_BASIS, j), k, (x, -y))
             put(w, column(w, ERROR_BASIS, k), j, (w.zero, w.zero))
         put(w, column(w, ERROR_BASIS, k), k, (w.zero + scale, w.zero))
-    sorted_qr(w, ERROR_BASIS, FEEDBACK, w.transmit)
+    sorted_qr(w, ERROR_BASIS, ERROR_FACTOR, w.transmit)
     for j in range(w.transmit):
         put_real(w, GAINS, j, linear.unbiasing_gain(get_real(w, NORMS, j), regulariser))
 
@@ -56,7 +56,7 @@ def decide(w: Workspace, alphabet: Alphabet, n0: Lanes, stop: Any) -> None:
         x, y = _sorted_entry(w, negated, j)
         estimate = -x, -y
         for earlier in range(j):
-            x, y = get(w, column(w, FEEDBACK, j), earlier)
+            x, y = get(w, column(w, ERROR_FACTOR, j), earlier)
             estimate = less_product(estimate, (x, -y), get(w, ERRORS, earlier))
         position = nearest(w, alphabet, scaled(estimate, get_real(w, GAINS, j)))
         x, y = point_at(w, alphabet, position)

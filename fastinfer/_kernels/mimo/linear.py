@@ -40,6 +40,12 @@ from fastinfer._kernels.mimo.workspace import (
     subtract,
 )
 
+# Past this, beside an H of size 1, MMSE is the matched filter to eight digits, and its
+# bias would keep fewer than eight.
+MAX_REGULARISER = 1e8
+# Rounding leaves about 1e-32 of the squared norm of a column that depends on the others. A share
+# not far above that marks H as singular, and a smaller regulariser would divide noise by noise.
+SINGULAR_SHARE = 1e-27
 _LEAST_BIAS = np.float32(1e-16)  # a smaller one is lost in rounding
 
 

@@ -1,6 +1,7 @@
 """The sorted QR decomposition (Wübben et al., 2001): Gram-Schmidt, shortest column first."""
 
 from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.loops import keep_rolled
 from fastinfer._kernels.core.simd import Lanes, select
 from fastinfer._kernels.mimo.workspace import (
     DECIDED,
@@ -41,14 +42,14 @@ def sorted_qr(w: Workspace, basis: int, factor: int, rows: int) -> None:
         for k in range(j + 1, w.transmit):
             other = column(w, basis, k)
             coefficient = scaled(inner(w, pivot, other, rows), inverse)
-            subtract(w, other, coefficient, pivot, rows)
+            put_real(w, NORMS, k, subtract(w, other, coefficient, pivot, rows))
             put(w, column(w, factor, k), j, coefficient)
-            put_real(w, NORMS, k, squared_norm(w, other, rows))  # a downdate would cancel
 
 
 @borrowing
 def _swap(w: Workspace, mask: Lanes, left: int, right: int, reals: int) -> None:
     for i in range(reals):
+        keep_rolled(w.zero)
         a, b = get_real(w, left, i), get_real(w, right, i)
         put_real(w, left, i, select(mask, b, a))
         put_real(w, right, i, select(mask, a, b))

@@ -78,7 +78,14 @@ def decide(w: Workspace, alphabet: Alphabet, n0: Lanes, stop: Any) -> None:
         target = scaled(inner(w, basis, received(w), w.rows), get_real(w, INVERSES, j))
         subtract(w, received(w), target, basis, w.rows)
         put(w, column(w, FACTOR, w.transmit), j, target)
-    _search(w, alphabet, n0, stop)
+    # A poor first path would leave a wide sphere. So first try one that the noise leaves at most
+    # once in 1,000 times, and then search without a bound in the lanes where that held no path.
+    bound = n0 * w.memory.dtype.type(2 * min(w.transmit, w.rows) + 6)
+    for _ in range(2):
+        missed = _search(w, alphabet, n0, bound, stop) == bound
+        if not any_lane(missed):
+            break
+        bound = select(missed, INFINITY, w.zero)
     grid = alphabet.grid
     for j in range(w.transmit):
         if len(grid):
@@ -89,11 +96,11 @@ def decide(w: Workspace, alphabet: Alphabet, n0: Lanes, stop: Any) -> None:
 
 
 @borrowing
-def _search(w: Workspace, alphabet: Alphabet, n0: Lanes, stop: Any) -> None:
-    """Fill `BEST` with the choices on the cheapest path."""
+def _search(w: Workspace, alphabet: Alphabet, n0: Lanes, bound: Lanes, stop: Any) -> Lanes:
+    """Put the cheapest path under `bound` in `BEST`, and return its cost, or else `bound`."""
     on_grid = len(alphabet.grid) > 0
     depth = 2 * w.transmit if on_grid else w.transmit
-    least = w.zero + INFINITY
+    least = bound
     level, is_new = depth - 1, True
     put_real(w, COSTS, level, w.zero)
     while level < depth and not stop[0]:
@@ -113,6 +120,7 @@ def _search(w: Workspace, alphabet: Alphabet, n0: Lanes, stop: Any) -> None:
             for k in range(depth):
                 put_real(w, BEST, k, select(cheaper, get_real(w, CHOICES, k), get_real(w, BEST, k)))
         level += 1
+    return least
 
 
 @borrowing

@@ -15,13 +15,13 @@ from fastinfer._kernels.core.simd import Lanes, fma
 
 Complex: TypeAlias = tuple[Lanes, Lanes]
 
-MAX_TRANSMIT, MAX_RECEIVE = 16, 64
+_MAX_TRANSMIT = 16
 ONE, HALF = np.float32(1), np.float32(0.5)  # single precision never widens a scalar lane
 INFINITY = np.float32(np.inf)
 
 # Each vector holds a complex number, or two real ones, for each sending antenna. The odd length
 # spreads the vectors over the sets of the cache.
-_VECTOR = 2 * MAX_TRANSMIT + 3
+_VECTOR = 2 * _MAX_TRANSMIT + 3
 (
     SENT,  # the positions that the simulator drew
     DECIDED,  # the positions decided
@@ -41,8 +41,9 @@ _VECTOR = 2 * MAX_TRANSMIT + 3
     BEST,  # its choice on the best path so far
     _MATRICES,
 ) = range(0, 17 * _VECTOR, _VECTOR)
-# Each matrix has T + 1 columns. In `CHANNEL` they are H, then the received vector.
-CHANNEL, BASIS, FACTOR, ERROR_BASIS, FEEDBACK, _MATRIX_COUNT = range(6)
+# Each matrix has T + 1 columns. In `CHANNEL` they are H, then the received vector. The next two
+# hold the orthogonal and the triangular factor of H, and the last two those of the errors.
+CHANNEL, BASIS, FACTOR, ERROR_BASIS, ERROR_FACTOR, _MATRIX_COUNT = range(6)
 
 
 class Workspace(NamedTuple):
@@ -123,11 +124,15 @@ def copy(w: Workspace, target: int, source: int, count: int) -> None:
 
 
 @borrowing
-def subtract(w: Workspace, target: int, factor: Complex, source: int, count: int) -> None:
-    """Take `factor` times the first `count` entries of `source` from those of `target`."""
+def subtract(w: Workspace, target: int, factor: Complex, source: int, count: int) -> Lanes:
+    """Take `factor` times `count` entries of `source` from `target`; return its squared norm."""
+    xx = yy = w.zero
     for i in range(count):
         keep_rolled(w.zero)
-        put(w, target, i, less_product(get(w, target, i), factor, get(w, source, i)))
+        x, y = less_product(get(w, target, i), factor, get(w, source, i))
+        put(w, target, i, (x, y))
+        xx, yy = fma(x, x, xx), fma(y, y, yy)
+    return xx + yy
 
 
 @borrowing

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastinfer._kernels.core import jit, machine, random, simd
+from fastinfer._kernels.core import jit, machine, random, simd, target
 from fastinfer._kernels.core.jit import borrowing, inline
 from fastinfer._kernels.core.simd import Lanes, convert, select
 from fastinfer._kernels.mimo.alphabet import Alphabet, point_at
@@ -34,7 +34,7 @@ from fastinfer._kernels.mimo.workspace import (
     subtract,
 )
 from fastinfer._kernels.montecarlo import gains
-from fastinfer._kernels.montecarlo.direct import LANES, wrong_bits
+from fastinfer._kernels.montecarlo.direct import wrong_bits
 from fastinfer._kernels.montecarlo.parameters import FADING, MORE_NOISE, NOISE, LinkParameters
 
 _ZERO = np.uint32(0)
@@ -51,7 +51,7 @@ class Variant(NamedTuple):
     @property
     def lanes(self) -> int:
         """More lanes hide more latency, but a search waits for the slowest of them."""
-        return 16 if self.detector == SPHERE else LANES * 4 // np.dtype(self.dtype).itemsize
+        return 32 if target.HAS_AVX512 and self.detector != SPHERE else 16
 
 
 class MimoParameters(NamedTuple):

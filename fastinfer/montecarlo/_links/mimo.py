@@ -13,10 +13,10 @@ from fastinfer._checks import Array
 from fastinfer._fading import MIMO
 from fastinfer._kernels.core.workspace import aligned_zeros
 from fastinfer._kernels.mimo import workspace
-from fastinfer._kernels.mimo.detect import MAX_REGULARISER, SINGULAR_SHARE
+from fastinfer._kernels.mimo.linear import MAX_REGULARISER, SINGULAR_SHARE
 from fastinfer._kernels.montecarlo import mimo
 from fastinfer.constellations import Constellation
-from fastinfer.detection.antennas import RULES, Receiver, stoppably
+from fastinfer.detection.antennas import RULES, MimoReceiver, stoppably
 from fastinfer.montecarlo._engine.sampler import Sampler
 from fastinfer.montecarlo._engine.tally import Tally
 from fastinfer.montecarlo._links.direct import require_gpu, tallies_of
@@ -50,7 +50,7 @@ class MimoLink(Link):
         super().__init__(c, settings)
         self.channel: MIMO = settings.channel
         self.frame_symbols = self.channel.transmit
-        self.receiver = Receiver(c, settings.rule, self.channel.transmit, self.channel.receive)
+        self.receiver = MimoReceiver(c, settings.rule, self.channel.transmit, self.channel.receive)
         choices = len(c) ** self.channel.transmit
         if settings.device == "cuda" and self.receiver.searches and choices > _MAX_GPU_SEARCH:
             raise ValueError(
@@ -122,6 +122,7 @@ class MimoSampler(Sampler):
         self.check_interval = max(_CHECK_TRIALS, _CHECK_SYMBOLS // length)
         self.min_task_trials = 1 if self._shared else self._variant.lanes
         self.max_task_trials = _MAX_TASK_SYMBOLS // length
+        # Only a guess, which sizes the first task.
         nanoseconds = (20 if receiver.searches else 1) * transmit + 0.1 * receiver.scanned_points
         self.seconds_per_trial = length * nanoseconds * 1e-9
         if self._on_gpu:
