@@ -21,7 +21,7 @@ def parse_code(text: str) -> Callable[[int], Code]:
     code: Code
     if parts := re.fullmatch(r"conv:([0-7]+(?:,[0-7]+)*)(?::(\d+))?", spelled):
         generators = [int(digits, 8) for digits in parts[1].split(",")]
-        code = vars(codes)["ConvolutionalCode"](generators, int(parts[2] or _CONVOLUTIONAL_BITS))
+        code = codes.ConvolutionalCode(generators, int(parts[2] or _CONVOLUTIONAL_BITS))
     elif spelled.endswith(".alist") or Path(text).is_file():
         code = codes.LDPCCode.from_alist(text)
     else:

@@ -1,7 +1,8 @@
 """Decode LDPC frames: min-sum in bytes and then in floats where that fails, or sum-product."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,91 +12,119 @@ from fastinfer._kernels.codes import check_nodes, layered, quantize
 from fastinfer._kernels.codes.parity_checks import Rows
 
 _BLOCK_LLRS = 1 << 21  # more give the slow frames more company; fewer stay in the cache
-_BLOCK_UPDATES = 5e7  # vectors of messages in a block at worst: a fraction of a second
-_SUM_PRODUCT_TYPICAL = 2.0**60  # LLRs on a larger scale are brought down to it; no decision changes
+_BLOCK_UPDATES = 50_000_000  # vectors of messages in a block at worst: a fraction of a second
+_MIN_BATCHES = 8  # in a block of long frames, if the work allows
+_MAX_NATS = 2.0**60  # sum-product brings a larger scale down to this, which changes no decision
+
+
+class Stage(NamedTuple):
+    """One way to decode: a rule at the checks, the dtype of its messages, and their scale."""
+
+    step: Callable[..., None]
+    dtype: Any
+    places: Array  # of each edge's bit, in the kernel's memory
+    scalings: Array
+    typical: float  # what a frame's typical magnitude becomes
+    max_factor: float = math.inf
 
 
 class Decoder:
+    """Runs a first stage on all frames, and any second on those that it left unsolved."""
+
     def __init__(
         self, H: Any, sent: Array, information: Array, iterations: int, method: str
     ) -> None:
-        self._graph = _tanner_graph(H, sent, information)
+        checks = H[np.flatnonzero(np.diff(H.indptr))]
+        self._graph = _tanner_graph(checks, sent, information)
         self._iterations = iterations
-        self._method = method
-        self._typical = max(26 * len(information) / len(sent), 5)
+        factors = _min_sum_factors(checks)[self._graph.runs[:, 2]]
+        narrow, wide = (
+            self._graph.checks.columns * layered.lanes(t) for t in (np.int8, np.float32)
+        )
+        in_floats = np.float32, wide, check_nodes.float_scalings(factors)
+        in_bytes = np.int8, narrow, check_nodes.byte_scalings(factors)
+        # Where a code begins to work, typical LLRs are about 6 nats times its rate. So this gives
+        # four steps to the nat, which neither rounds nor clips away much.
+        typical = max(26 * len(information) / len(sent), 5)
+        self._retry: Stage | None = None
+        if method == "sum-product":
+            self._first = Stage(check_nodes.sum_product, *in_floats, _MAX_NATS, max_factor=1.0)
+        else:
+            self._first = Stage(check_nodes.byte_min_sum, *in_bytes, typical)
+            self._retry = Stage(check_nodes.float_min_sum, *in_floats, 1.0)
 
     def __call__(self, llr: Array, bits: Array, workers: int) -> bool:
         """Fill `bits`, and return False if an LLR is NaN."""
         if llr.shape[1] < quantize.TILE:
             llr = np.pad(llr, [(0, 0), (0, quantize.TILE - llr.shape[1])])
-        if self._method == "sum-product":
-            scaling = _SUM_PRODUCT_TYPICAL, 1.0
-            return (
-                self._run(check_nodes.sum_product, np.float32, scaling, llr, bits, workers)
-                is not None
-            )
-        solved = self._run(
-            check_nodes.byte_min_sum, np.int8, (self._typical, math.inf), llr, bits, workers
-        )
-        if solved is None:
-            return False
-        if len(again := np.flatnonzero(~solved)):
-            better = bits[again]
-            self._run(
-                check_nodes.float_min_sum, np.float32, (1.0, math.inf), llr[again], better, workers
-            )
-            bits[again] = better
-        return True
-
-    def _run(
-        self,
-        step: Any,
-        dtype: Any,
-        scaling: tuple[float, float],
-        llr: Array,
-        bits: Array,
-        workers: int,
-    ) -> Array | None:
-        graph, lanes = self._graph, 64 // np.dtype(dtype).itemsize
-        places = graph.checks.columns * np.uint32(lanes)
+        first, retry = self._first, self._retry
         solved = np.empty(len(llr), bool)
 
-        def decode_block(rows: slice) -> bool:
-            scaled = np.empty(llr[rows].shape, dtype)
-            if not quantize.quantizer(llr.dtype, dtype)(llr[rows], *scaling, scaled):
-                return False
-            queue = np.zeros(2 * len(scaled) + lanes, np.int64)
-            queue[: len(scaled)] = np.arange(len(scaled))
-            work = layered.workspace(graph, dtype)
-            layered.decoder(step, dtype)(
-                graph, places, scaled, self._iterations, queue, *work, bits[rows], solved[rows]
-            )
-            return True
+        def decode_all(rows: slice) -> bool:
+            return self._decode(first, llr[rows], bits[rows], solved[rows])
 
-        updates = (len(places) + graph.nodes) * self._iterations
-        batches = max(
-            min(max(_BLOCK_LLRS // (lanes * llr.shape[1]), 8), int(_BLOCK_UPDATES / updates)), 1
-        )
-        blocks = _parallel.spans(len(llr), batches * lanes)
-        return solved if all(_parallel.run(decode_block, blocks, workers)) else None
+        if not all(_parallel.run(decode_all, self._blocks(first, len(llr)), workers)):
+            return False
+        if retry and len(failed := np.flatnonzero(~solved)):
+
+            def decode_again(rows: slice) -> None:
+                frames = failed[rows]
+                found = bits[frames]
+                self._decode(retry, llr[frames], found, solved[frames])
+                bits[frames] = found
+
+            _parallel.run(decode_again, self._blocks(retry, len(failed)), workers)
+        return True
+
+    def _blocks(self, stage: Stage, frames: int) -> list[slice]:
+        lanes = layered.lanes(stage.dtype)
+        updates = (len(self._graph.checks.columns) + self._graph.nodes) * self._iterations
+        batches = max(_BLOCK_LLRS // (lanes * self._graph.nodes), _MIN_BATCHES)
+        return _parallel.spans(frames, lanes * max(min(batches, _BLOCK_UPDATES // updates), 1))
+
+    def _decode(self, stage: Stage, llr: Array, bits: Array, solved: Array) -> bool:
+        scaled = np.empty(llr.shape, stage.dtype)
+        rescale = quantize.quantizer(llr.dtype, stage.dtype)
+        if not rescale(llr, stage.typical, stage.max_factor, scaled):
+            return False
+        decode = layered.decoder(stage.step, stage.dtype)
+        decode(self._graph, stage.places, stage.scalings, self._iterations, scaled, bits, solved)
+        return True
 
 
-def _tanner_graph(H: Any, sent: Array, information: Array) -> layered.Graph:
+def _tanner_graph(checks: Any, sent: Array, information: Array) -> layered.Graph:
     """Number the bits in the order in which they are first sent."""
-    node_of = np.full(H.shape[1], -1)
+    node_of = np.full(checks.shape[1], -1)
     columns, first_sent = np.unique(sent, return_index=True)
     node_of[columns] = first_sent
     unsent = node_of < 0
     length = max(len(sent), quantize.TILE)
     node_of[unsent] = length + np.arange(np.count_nonzero(unsent))
     again = np.flatnonzero(node_of[sent] != np.arange(len(sent)))
-    checks = H[np.flatnonzero(np.diff(H.indptr))]
     degrees = np.diff(checks.indptr)
+    bounds = np.flatnonzero(np.diff(degrees, prepend=0, append=0))
+    edges = checks.indptr[bounds]
     return layered.Graph(
         checks=Rows(checks.indptr.astype(np.uint32), node_of[checks.indices].astype(np.uint32)),
-        scales=np.full(len(degrees), 200, np.uint16),
+        leaves=node_of[np.bincount(checks.indices, minlength=len(node_of)) == 1].astype(np.uint32),
+        runs=np.column_stack([edges[:-1], edges[1:], degrees[bounds[:-1]]]).astype(np.int64),
         repeats=np.column_stack([node_of[sent[again]], again]).astype(np.uint32),
         information=node_of[information].astype(np.uint32),
         nodes=length + int(np.count_nonzero(unsent)),
         max_degree=int(degrees.max(initial=0)),
     )
+
+
+def _min_sum_factors(checks: Any) -> Array:
+    """Return the factor for the checks of each degree. It falls as more checks feed a message.
+
+    The slope was fitted to the best factors for the codes of WiMAX, Wi-Fi, CCSDS, 10GBASE-T and 5G,
+    which run from 0.81 to 0.63. With two bits or one, min-sum is exact.
+    """
+    degrees = np.diff(checks.indptr)
+    other_checks = np.bincount(checks.indices, minlength=checks.shape[1]) - 1
+    feeding = checks @ other_checks * (degrees - 1) / degrees
+    mean = np.bincount(degrees, feeding) / np.maximum(np.bincount(degrees), 1)
+    factors = np.maximum(1 - 0.069 * np.log(np.maximum(mean, 1)), 0.5)
+    factors[:3] = 1
+    return np.asarray(factors)

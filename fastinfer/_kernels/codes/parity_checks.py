@@ -91,4 +91,4 @@ def encoder() -> Callable[..., None]:
                 _solve_gap(gap, inverse, unknowns, words, scratch)
                 _substitute(triangle, pivots, words)
 
-    return encode
+    return jit.unchecked(encode)  # to find the type of `Rows` takes longer than a few frames

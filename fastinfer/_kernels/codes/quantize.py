@@ -16,27 +16,30 @@ from fastinfer._kernels.core import jit, machine, shuffle, simd
 TILE = 64  # the shortest row. The last tile of a row overlaps the one before.
 CERTAIN = {np.int8: 127, np.float32: 2.0**120}  # what larger magnitudes become
 
-_OUTLIER_OCTAVES = 8  # a magnitude this far above the typical one says nothing of the scale
-_STEPS = 16  # in an octave
+_STEPS = 16  # levels in an octave
+_OUTLIER = 8 * _STEPS  # a magnitude this far above the typical one says nothing of the scale
+_SAMPLES = 4  # vectors that set the scale of bytes, to about 15%; all would double the time
+_ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
 
 
 @jit.borrowing
-def _log_magnitudes(row: NDArray[Any], whole: Any, shift: int, limit: int) -> tuple[int, int]:
-    """Return the mean and the greatest `level` under `limit`, of the LLRs that are not zero.
+def _mean_level(
+    row: NDArray[Any], step: int, whole: Any, shift: int, limit: int
+) -> tuple[int, bool]:
+    """Return the mean of the levels between 0 and `limit`, and whether one is an outlier.
 
     A level is the top bits of a magnitude, which are close to its logarithm.
     """
     total = count = greatest = simd.splat(whole(0))
-    width = simd.lanes(row)
-    for start in range(0, len(row), width):
-        magnitudes = abs(simd.load(row, min(start, len(row) - width)))
+    for start in range(0, len(row), step):
+        magnitudes = abs(simd.load(row, min(start, len(row) - simd.lanes(row))))
         level = simd.reinterpret(magnitudes, whole) >> shift
         level = simd.select(level < limit, level, 0)
         total += level
         count += simd.minimum(level, 1)
         greatest = simd.maximum(greatest, level)
-    mean = simd.total(simd.convert(total, np.int64)) // max(simd.total(count), 1)
-    return mean, simd.any_lane(greatest > mean + _OUTLIER_OCTAVES * _STEPS)
+    mean = int(simd.total(total) / max(simd.total(count), 1))
+    return mean, simd.any_lane(greatest > mean + _OUTLIER)
 
 
 @functools.cache
@@ -44,42 +47,39 @@ def quantizer(source: Any, dtype: Any) -> Callable[..., bool]:
     """Return the kernel that rescales rows of `source` LLRs as `dtype`; it returns False for NaN.
 
     The geometric mean of a row's magnitudes, without zeros and outliers, becomes `typical` unless
-    that takes a factor over `max_factor`. As int8, no LLR but zero is rounded to zero.
+    that takes a factor over `max_factor`.
     """
     real, info = source.type, np.finfo(source)
     whole = np.int32 if real is np.float32 else np.int64
-    shift = info.nmant - int(math.log2(_STEPS))
-    infinite, bias = (2 * info.maxexp - 1) * _STEPS, (info.maxexp - 1) * _STEPS
-    largest, certain, narrow = float(info.max), real(CERTAIN[dtype]), dtype is np.int8
-    number = jit.scalar(np.float64)
+    shift, infinite = info.nmant - int(math.log2(_STEPS)), (2 * info.maxexp - 1) * _STEPS
+    largest, certain, narrow = float(info.max), np.float32(CERTAIN[dtype]), dtype is np.int8
+    number, rows = jit.scalar(np.float64), jit.array(dtype, 2, writable=True)
 
-    @jit.kernel(
-        jit.array(real, 2), number, number, jit.array(dtype, 2, writable=True), borrows=True
-    )
+    @jit.kernel(jit.array(real, 2), number, number, rows, borrows=True)
     def quantize(llr: NDArray[Any], typical: float, max_factor: float, out: NDArray[Any]) -> bool:
         machine.align_frame()
         length, tile = llr.shape[1], simd.iota(np.int32, TILE)
+        step = max(-(-length // _SAMPLES) if narrow else 0, simd.lanes(llr))
         for frame in range(len(llr)):
             row = llr[frame]
-            level, has_outliers = _log_magnitudes(row, whole, shift, infinite)
+            level, has_outliers = _mean_level(row, step, whole, shift, infinite)
             while has_outliers:
-                limit = level + _OUTLIER_OCTAVES * _STEPS
-                level, has_outliers = _log_magnitudes(row, whole, shift, limit)
-            factor = real(min(typical * np.exp2((bias - level) / _STEPS), max_factor, largest))
+                level, has_outliers = _mean_level(row, step, whole, shift, level + _OUTLIER)
+            magnitude = whole(level << shift).view(real)
+            factor = real(-min(typical / magnitude, max_factor, largest))
             for next_start in range(0, length, TILE):
                 start = min(next_start, length - TILE)
-                simd.prefetch(llr, (frame + 1) * length + start)
-                x = simd.load_like(tile, row, start)
+                for line in range(0, TILE, simd.lanes(llr)):
+                    simd.prefetch(llr, (frame + 2) * length + start + line)
+                x = simd.convert(simd.load_like(tile, row, start) * factor, np.float32)
                 if simd.any_lane(x != x):
                     return False
+                x = simd.maximum(simd.minimum(x, certain), -certain)
                 if narrow:
-                    size = simd.minimum(simd.fma(abs(x), factor, real(0.5)), certain)
-                    steps = simd.maximum(simd.convert(simd.convert(size, np.int32), np.int8), 1)
-                    value = simd.select(x > 0, -steps, simd.select(x < 0, steps, 0))
-                    simd.store(out, frame * length + start, simd.convert(value, dtype))
+                    value = simd.convert(simd.to_bits(x + _ROUNDER), dtype)
                 else:
-                    held = simd.maximum(simd.minimum(0 - x * factor, certain), -certain)
-                    simd.store(out, frame * length + start, simd.convert(held, dtype))
+                    value = simd.convert(x + 0, dtype)  # with no negative zeros
+                simd.store(out, frame * length + start, value)
         return True
 
     return quantize
@@ -123,7 +123,6 @@ def bytes_to_lanes(rows: NDArray[Any], frames: Any, lanes: NDArray[Any]) -> None
 def floats_to_lanes(rows: NDArray[Any], frames: Any, lanes: NDArray[Any]) -> None:
     """Like `bytes_to_lanes`, for a vector of wider items. Beside their decoding, this is brief."""
     width = simd.lanes(rows)
-    starts = simd.load_like(simd.iota(np.int32, 16), frames, 0) * rows.shape[1]
-    flat = machine.reals(rows, 0)
     for j in range(rows.shape[1]):
-        simd.store(lanes, j * width, simd.gather(flat, starts + j))
+        for lane in range(width):
+            lanes[j * width + lane] = rows[np.uint64(frames[lane]), j]
