@@ -115,11 +115,12 @@ def _search(w: Workspace, alphabet: Alphabet, n0: Lanes, bound: Lanes, stop: Any
             level -= 1
             put_real(w, COSTS, level, cost)
             continue
-        if any_lane(cheaper):  # a whole path; the later choices at its last level cost more
+        if any_lane(cheaper):  # a whole path
             least = minimum(cost, least)
             for k in range(depth):
                 put_real(w, BEST, k, select(cheaper, get_real(w, CHOICES, k), get_real(w, BEST, k)))
-        level += 1
+        # Only the first choice matters for the last antenna, on either axis: nothing depends on it.
+        level += 2 if on_grid and level == 0 else 1
     return least
 
 
