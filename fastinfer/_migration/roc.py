@@ -1,4 +1,7 @@
-"""0.2.0 pickled a `ROCAccumulator` with the lookup tables of its bin search."""
+"""0.2.0 pickled a `ROCAccumulator` with the lookup tables of its bin search.
+
+Its operating points have no intervals, which is the default of those fields.
+"""
 
 from typing import Any
 
@@ -16,6 +19,8 @@ def _accumulator(_: object, old_state: dict[str, Any]) -> dict[str, Any]:
     state["pos_label"] = state.pop("_pos_label")
     state["labels"] = list(histograms)
     state["counts"] = list(histograms.values())
+    # Whole weights left no trace, and pass for repeated scores.
+    state["weighted"] = any((counts % 1).any() for counts in state["counts"])
     return state
 
 

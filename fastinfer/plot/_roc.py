@@ -40,7 +40,7 @@ def roc(
     y_score : array_like, optional
         A score for each label, higher for the positive class.
     band : bool or ROCBand, default False
-        True adds a bootstrap band. One from `roc_band` is drawn as it is.
+        True adds a 95% band. One from `roc_band` is drawn as it is.
     snr_db : float, optional
         Adds the curve of a known signal in Gaussian noise; see
         `fastinfer.theory.detection_probability`.

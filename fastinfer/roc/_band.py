@@ -1,7 +1,6 @@
 """A bootstrap band around the ROC."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,11 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer._checks import Array, Rng
 from fastinfer._results import Result
-from fastinfer.roc._curve import curve_of, interpolate_tpr
+from fastinfer.roc._curve import interpolate_tpr
 from fastinfer.roc._inputs import LabelledScores
 from fastinfer.roc._partition import Partition
+from fastinfer.roc._resampling import bootstrap_tpr, posterior_tpr
+from fastinfer.roc._sweep import sweep
 
 MAX_RESAMPLES = 1_000_000
 MAX_RATES = 100_000
@@ -55,16 +56,16 @@ def roc_band(
     *,
     resamples: int = 1000,
     confidence: float = 0.95,
+    method: str = "bayesian",
     fpr: ArrayLike | None = None,
     pos_label: Any = None,
     rng: Rng = None,
     workers: int | None = None,
 ) -> ROCBand:
-    """Return the ROC with a pointwise percentile band, by a stratified bootstrap.
+    """Return the ROC with a pointwise confidence band.
 
-    Each class is resampled with replacement. At each false-positive rate the bounds are the
-    (1 - confidence) / 2 and (1 + confidence) / 2 quantiles of the resampled curves' true-positive
-    rates, widened if need be to hold the data's own.
+    At each false-positive rate the bounds are the (1 - confidence) / 2 and (1 + confidence) / 2
+    quantiles of resampled true-positive rates, widened if need be to hold the data's own.
 
     Parameters
     ----------
@@ -76,6 +77,10 @@ def roc_band(
         The number of resampled curves, up to 1,000,000.
     confidence : float, default 0.95
         The nominal coverage at each rate, between 0 and 1.
+    method : {"bayesian", "bootstrap"}, default "bayesian"
+        "bayesian" gives each class random Dirichlet weights, and an imagined score at the extreme
+        on each bound's side. "bootstrap" resamples each class with replacement, as pROC does; it
+        covers too seldom where few false alarms or few misses are expected.
     fpr : array_like of shape (m,), optional
         Up to 100,000 rising rates at which to read the curves. The default runs from 0 to 1 in
         steps of about 0.01, and in ten steps a decade from one false alarm up to 0.05.
@@ -95,6 +100,8 @@ def roc_band(
     ----------
     B. Efron and R. J. Tibshirani, "An Introduction to the Bootstrap", 1993, chapter 13.
 
+    D. B. Rubin, "The Bayesian bootstrap", Annals of Statistics 9, 1981.
+
     Examples
     --------
     >>> from fastinfer.roc import roc_band
@@ -104,82 +111,35 @@ def roc_band(
     """
     resamples = _checks.integer(resamples, "resamples", 1, MAX_RESAMPLES)
     tail = (1 - _checks.number(confidence, "confidence", above=0, below=1)) / 2
+    _checks.choice(method, "method", ("bayesian", "bootstrap"))
     rates = None if fpr is None else _checked_rates(fpr)
     data = LabelledScores(y_true, y_score, None, pos_label)
     partition = Partition(data, workers)
     generator = _checks.generator(rng)
     n0, n1 = partition.n_negatives, partition.n_positives
-    curve_fpr, curve_tpr, _ = curve_of(data, partition, drop_intermediate=True)
+    fp, tp, _ = sweep(data, partition)
+    curve_fpr, curve_tpr = fp / n0, tp / n1
     if rates is None:
         rates = _default_rates(n0)
-    draws = _bootstrap_tpr(curve_fpr, curve_tpr, (n0, n1), rates, resamples, generator)
-    # Linear quantiles. `np.quantile`, called once for each rate, has too much overhead.
-    ranks = np.arange(resamples)
-    quantile_ranks = np.array([tail, 1 - tail]) * (resamples - 1)
-    low, high = np.transpose([np.interp(quantile_ranks, ranks, np.sort(row)) for row in draws])
+    if method == "bootstrap":
+        draws = bootstrap_tpr(curve_fpr, curve_tpr, (n0, n1), rates, resamples, generator)
+        low, high = np.transpose([_quantiles(row, [tail, 1 - tail]) for row in draws])
+    else:
+        limits = [
+            _quantiles(posterior_tpr(fp, tp, rate, is_upper, resamples, generator), level)
+            for is_upper, level in [(False, tail), (True, 1 - tail)]
+            for rate in rates.tolist()
+        ]
+        # The true limits rise with the rate, so sorting only removes noise of the draws.
+        low, high = np.sort(np.reshape(limits, (2, -1)))
     tpr = interpolate_tpr(curve_fpr, curve_tpr, rates)
     auc = float(np.trapezoid(curve_tpr, curve_fpr))
     return ROCBand(rates, tpr, np.minimum(low, tpr), np.maximum(high, tpr), auc)
 
 
-def _bootstrap_tpr(
-    fpr: Array,
-    tpr: Array,
-    class_sizes: tuple[int, int],
-    rates: Array,
-    resamples: int,
-    rng: np.random.Generator,
-) -> Iterator[Array]:
-    """Yield, for each of `rates`, the true-positive rate there of each resampled curve.
-
-    Resampling the negatives is drawing n0 uniform points on the curve's horizontal axis, and the
-    positives n1 on its vertical one. The TPR at k false positives depends only on the segment that
-    the next negative falls on, and on the counts before and within it. So draw just those: given
-    what is already drawn, that order statistic is a beta variable and the counts are binomial.
-    This is the exact bootstrap, at a cost that does not grow with the number of scores.
-    """
-    n0, n1 = class_sizes
-    # Each resample is drawn as far as (x, y) on the data's curve. Its own last segment runs from
-    # the counts (fp_start, tp_start) to (fp_end, tp_end).
-    x, y, fp_start, tp_start, fp_end, tp_end = np.zeros((6, resamples))
-
-    def count_within(n_points: Array, length: Array, whole_length: Array) -> Array:
-        """Draw how many uniform points on `whole_length` fall within `length` of it."""
-        probability = np.clip(length / np.maximum(whole_length, 1e-300), 0, 1)
-        return rng.binomial(n_points.astype(np.int64), probability)
-
-    for rate in rates:
-        fp = rate * n0
-        if round(fp) / n0 == rate:  # a whole number, but for rounding
-            fp = round(fp)
-        if fp >= n0:
-            yield np.ones(resamples)
-            continue
-        rank = math.floor(fp) + 1
-        is_behind = fp_end < rank
-        behind: Any = slice(None) if is_behind.all() else np.flatnonzero(is_behind)
-        x0, y0, fp0, tp0 = x[behind], y[behind], fp_end[behind], tp_end[behind]
-
-        x1 = x0 + (1 - x0) * rng.beta(rank - fp0, n0 - rank + 1)
-        vertex = np.minimum(fpr.searchsorted(x1, "right"), len(fpr) - 1)  # ends x1's segment
-        bottom, top = tpr[vertex - 1], tpr[vertex]
-        tp_bottom = tp0 + count_within(n1 - tp0, bottom - y0, 1 - y0)
-        tp_top = tp_bottom
-        fp_left, fp_right = np.full(len(x1), rank - 1.0), np.full(len(x1), float(rank))
-        # Only a sloping segment, which is a tie between the classes, needs counts at its ends.
-        if (is_sloping := top > bottom).any():
-            left = np.where(is_sloping, fpr[vertex - 1], x1)
-            right = np.where(is_sloping, fpr[vertex], x1)
-            fp_left -= count_within(fp_left - fp0, x1 - left, x1 - x0)
-            fp_right += count_within(n0 - fp_right, right - x1, 1 - x1)
-            tp_top = tp_bottom + count_within(n1 - tp_bottom, top - bottom, 1 - bottom)
-            x1 = right
-        x[behind], y[behind] = x1, top
-        fp_start[behind], tp_start[behind] = fp_left, tp_bottom
-        fp_end[behind], tp_end[behind] = fp_right, tp_top
-
-        fraction = (fp - fp_start) / (fp_end - fp_start)
-        yield (tp_start + (tp_end - tp_start) * fraction) / n1
+def _quantiles(draws: Array, levels: ArrayLike) -> Any:
+    """Return linear quantiles. `np.quantile`, called once for each rate, has too much overhead."""
+    return np.interp(np.multiply(levels, len(draws) - 1), np.arange(len(draws)), np.sort(draws))
 
 
 def _default_rates(n_negatives: int) -> Array:

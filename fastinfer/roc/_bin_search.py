@@ -1,9 +1,13 @@
 """A fast `searchsorted` for many scores among fixed edges."""
 
+import functools
+
 import numpy as np
 
+from fastinfer import _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.roc import partition
+from fastinfer.roc import _sizes
 from fastinfer.roc._inputs import LabelledScores
 
 # The table has about 8 cells an edge, within these limits. More cells shorten the binary search,
@@ -43,6 +47,30 @@ class BinSearch:
         is_positive = data.labels.is_positive(rows)
         search(scores, is_positive, self.edges, self._edges_below, self._strides, slots)
         return slots
+
+    def histogram(self, data: LabelledScores, threads: int) -> Array:
+        """Return the weight in each slot; it may overflow to infinity."""
+        weights = data.weights
+        add_up = partition.histogram(None if weights is None else weights.dtype)
+
+        def count(chunks: list[slice]) -> Array:
+            counts = np.zeros(self.n_slots)
+            for rows in chunks:
+                scores = data.scores(rows)
+                if data.levels is not None:
+                    scores = data.levels[scores].astype(np.float64)
+                slots = self.slots(data, scores, rows)
+                add_up(slots, None if weights is None else weights[rows], counts)
+            return counts
+
+        chunks = _parallel.spans(data.size, _sizes.CHUNK)
+        # A task is long enough to repay its own histogram.
+        chunks_per_task = max(_sizes.COUNTING_TASK, self.n_slots) // _sizes.CHUNK
+        if len(chunks) < 2 * chunks_per_task:
+            return count(chunks)
+        tasks = [chunks[span] for span in _parallel.spans(len(chunks), chunks_per_task)]
+        with np.errstate(over="ignore"):
+            return functools.reduce(np.add, _parallel.ordered_map(count, tasks, threads))
 
 
 def _logarithmic_grid(edges: Array, bits: int) -> Array:

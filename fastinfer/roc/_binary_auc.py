@@ -5,7 +5,7 @@ import functools
 from fastinfer._kernels.roc import mann_whitney_cells
 from fastinfer.roc import _sizes
 from fastinfer.roc._inputs import LabelledScores
-from fastinfer.roc._mann_whitney import top_twice_u, twice_u, weighted_twice_u
+from fastinfer.roc._mann_whitney import partition_to_count, top_twice_u, twice_u, weighted_twice_u
 from fastinfer.roc._partition import Part, Partition
 
 _MIN_WIDTH = 1e-300  # so that a width cannot underflow to zero
@@ -18,11 +18,11 @@ def binary_auc(data: LabelledScores, max_fpr: float, workers: int | None) -> flo
         auc = mann_whitney_cells.auc(data.dtype)(data.scores(), data.labels.is_positive())
         if auc != mann_whitney_cells.GAVE_UP:
             return auc
-    partition = Partition(data, workers, data.weights)
     if is_plain_count:  # in integers, so it is correctly rounded
+        partition = partition_to_count(data, workers)
         total = sum(partition.map(_twice_u_of_negatives, _sizes.COUNTING_TASK))
         return total / (2 * partition.n_negatives * partition.n_positives)
-    mean_tpr = min(_mean_tpr(data, partition, max_fpr), 1.0)
+    mean_tpr = min(_mean_tpr(data, Partition(data, workers, data.weights), max_fpr), 1.0)
     if max_fpr == 1:
         return mean_tpr
     chance = max_fpr / 2
@@ -62,5 +62,5 @@ def _mean_tpr(data: LabelledScores, partition: Partition, max_fpr: float) -> flo
         fp_above += fp
         tp_above += tp
         n_whole_parts += 1
-    twice_area += sum(partition.map(of_whole_part, task_size, n_whole_parts))
+    twice_area += sum(partition.map(of_whole_part, task_size, slice(n_whole_parts)))
     return twice_area / width / (2 * all_tp)

@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._kernels.roc import curve
-from fastinfer.roc import _sizes
 from fastinfer.roc._inputs import LabelledScores
-from fastinfer.roc._ordering import argsort
-from fastinfer.roc._partition import Part, Partition
+from fastinfer.roc._partition import Partition
+from fastinfer.roc._sweep import Counts, restore_thresholds, shorten, sweep
 
 
 def roc_curve(
@@ -66,56 +65,23 @@ def roc_curve(
     """
     _checks.choice(drop_intermediate, "drop_intermediate", (False, True))
     data = LabelledScores(y_true, y_score, sample_weight, pos_label)
-    return curve_of(data, Partition(data, workers, data.weights), drop_intermediate)
-
-
-def curve_of(
-    data: LabelledScores, partition: Partition, drop_intermediate: bool = False
-) -> tuple[Array, Array, Array]:
-    """Return `roc_curve`, given a partition whose payload is the weights."""
-    weighted = data.weights is not None
-    # The kernel divides counts into rates, unless the totals or the exact counts are yet needed.
-    divide_last = weighted or drop_intermediate
-    divisors = (1, 1) if divide_last else (partition.n_negatives, partition.n_positives)
-    columns = [np.empty(data.size + 1) for _ in range(3)]
-    fpr, tpr, thresholds = columns
-    fpr[0], tpr[0], thresholds[0] = 0.0, 0.0, np.inf
-
-    def write_points(part: Part) -> slice:
-        """Write a part's points where they would belong if no scores were tied."""
-        start = 1 + part.start
-        out = fpr[start:], tpr[start:], thresholds[start:]
-        if weighted:
-            kernel = curve.weighted_points(data.dtype, part.payload.dtype)
-            order, scale = argsort(part.scores), data.weight_scale
-            count = kernel(part.scores, part.n_negatives, order, part.payload, scale, *out)
-        else:
-            above = part.negatives_above, part.positives_above
-            count = curve.points(data.dtype)(*part.sort(), above, divisors, *out)
-        return slice(start, start + count)
-
-    n_points = 1
-    for written in partition.map(write_points, _sizes.SORTING_TASK):
-        rows = slice(n_points, n_points + written.stop - written.start)
-        if rows != written:  # close the gap that ties have left
-            for values in columns:
-                values[rows] = values[written]
-        if weighted and n_points > 1:  # each part's sums start from zero
-            fpr[rows] += fpr[n_points - 1]
-            tpr[rows] += tpr[n_points - 1]
-        n_points = rows.stop
-
-    if drop_intermediate and n_points > 3:
-        n_points = curve.drop_intermediate()(fpr, tpr, thresholds, n_points)
-    for values in columns:
-        values.resize(n_points, refcheck=False)  # no view of it is left
-    if divide_last:
-        data.require_classes(fpr[-1], tpr[-1])
-        fpr /= fpr[-1]
-        tpr /= tpr[-1]
-    if data.levels is not None:
-        thresholds[1:] = data.levels[thresholds[1:].astype(np.intp)]
+    rates = rates_of(data, Partition(data, workers, data.weights), drop_intermediate)
+    restore_thresholds(rates, data)
+    fpr, tpr, thresholds = rates
     return fpr, tpr, thresholds
+
+
+def rates_of(data: LabelledScores, partition: Partition, drop_intermediate: bool = False) -> Counts:
+    """Return the `sweep` as shares of each class."""
+    if data.weights is None and not drop_intermediate:  # the kernel can divide as it goes
+        return sweep(data, partition, (partition.n_negatives, partition.n_positives))
+    counts = fp, tp, _ = sweep(data, partition)
+    data.require_classes(fp[-1], tp[-1])
+    if drop_intermediate and len(fp) > 3:
+        shorten(counts, curve.drop_intermediate()(*counts, len(fp)))
+    fp /= fp[-1]
+    tp /= tp[-1]
+    return counts
 
 
 def interpolate_tpr(fpr: Array, tpr: Array, at: Array) -> Array:

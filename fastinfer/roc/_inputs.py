@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,8 +28,15 @@ _KERNEL_DTYPE: dict[np.dtype[Any], np.dtype[Any]] = {
 }
 
 
+class MissingClassError(ValueError):
+    """A result is undefined, since a class has no samples or no weight."""
+
+
 class LabelledScores:
-    """Labels, scores and optional weights of one length. NaN scores are found as they are read."""
+    """Labels, scores and optional weights of one length. NaN scores are found as they are read.
+
+    Both classes are required, unless `may_lack` names one.
+    """
 
     levels: Array | None = None  # the distinct scores, where ranks into it stand in for them
     weights: Array | None = None
@@ -42,10 +49,11 @@ class LabelledScores:
         sample_weight: ArrayLike | None = None,
         pos_label: Any = None,
         name: str = "y_score",
+        may_lack: Literal["negatives", "positives"] | None = None,
     ) -> None:
         labels, scores = column(y_true, "y_true"), column(exact_array(y_score, name), name)
         self.name, self._scores, self._pos_label = name, scores, pos_label
-        self.size = len(scores)
+        self.size, self._may_lack = len(scores), may_lack
         _checks.same_length(y_true=labels, **{name: scores})
         if not 0 < self.size <= MAX_SAMPLES:
             raise ValueError(f"{name} must hold from 1 to {MAX_SAMPLES} scores, not {self.size}")
@@ -58,6 +66,16 @@ class LabelledScores:
         """Return scores as the kernels take them."""
         return kernel_ready(self._scores[rows], self.dtype)
 
+    def given_score(self, score: Any) -> Any:
+        """Return one of the kernels' scores as it was given, in its own dtype."""
+        return self._scores.dtype.type(score) if self.levels is None else self.levels[int(score)]
+
+    def fit_in_float64(self) -> None:
+        """Rank integers that float64 would round, so that a sweep's thresholds stay exact."""
+        scores = self._scores
+        if self.dtype == np.int64 and max(int(scores.max()), -int(scores.min())) > 2**53:
+            self._rank()
+
     def refuse_nan(self) -> NoReturn:
         """Raise the error that names the first NaN, once a kernel has met one."""
         _checks.finite(self._scores, self.name, allow_inf=True)
@@ -65,11 +83,11 @@ class LabelledScores:
 
     def require_classes(self, negatives: float, positives: float, minimum: int = 1) -> None:
         """Require `minimum` samples of each class, given their counts or their total weights."""
-        if not (negatives and positives):
-            absent = "negatives" if positives else "positives"
+        absent = "positives" if not positives else "negatives" if not negatives else None
+        if absent not in (None, self._may_lack):
             weighted = "" if self.weights is None else " with a sample_weight above zero"
             label = "" if self._pos_label is None else f" (pos_label is {self._pos_label!r})"
-            raise ValueError(
+            raise MissingClassError(
                 f"y_true must hold both classes, but has only one class: "
                 f"no {absent}{weighted}{label}"
             )
@@ -93,10 +111,12 @@ class LabelledScores:
             # No kernel's dtype holds these exactly, so their ranks stand in for them.
             if scores.dtype.kind == "f":
                 _checks.finite(scores, self.name, allow_inf=True)
-            rank = functools.partial(np.unique, scores, return_inverse=True)
-            operations = _OPERATIONS_TO_RANK * len(scores)
-            self.levels, self._scores = _parallel.interruptibly(rank, operations)
+            self._rank()
         return np.dtype(np.int64)
+
+    def _rank(self) -> None:
+        rank = functools.partial(np.unique, self._scores, return_inverse=True)
+        self.levels, self._scores = _parallel.interruptibly(rank, _OPERATIONS_TO_RANK * self.size)
 
 
 def column(value: ArrayLike, name: str) -> Array:

@@ -14,7 +14,10 @@ _KERNEL_DTYPES = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
 
 
 class BinaryLabels:
-    """Which samples are positive: those with `pos_label`, or else the greater of two numbers."""
+    """Which samples are positive: those with `pos_label`, or else the greater of two numbers.
+
+    A number that has no second beside it is positive if it is above zero.
+    """
 
     def __init__(self, values: Array, pos_label: Any) -> None:
         self._values, self._pos_label = values, pos_label
@@ -29,7 +32,9 @@ class BinaryLabels:
             has_kernel = values.dtype in _KERNEL_DTYPES
             self._classes = self._binarize() if has_kernel else _two_numbers(values)
             self._pos_label = self._classes[-1]
-        if values.dtype.kind not in "biuf":
+        if self._classes is not None and len(self._classes) == 1:
+            self._is_positive = np.full(len(values), self._pos_label > 0, np.uint8)
+        elif values.dtype.kind not in "biuf":
             self._is_positive = matches(values, self._pos_label).view(np.uint8)
 
     def is_positive(self, rows: slice = slice(None)) -> Array:

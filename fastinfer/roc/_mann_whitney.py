@@ -7,11 +7,27 @@ AUC = U / (n0 n1). These functions count 2U, which is an integer, and may reorde
 import math
 from typing import Any
 
+import numpy as np
+
 from fastinfer._checks import Array
 from fastinfer._kernels.roc import mann_whitney_cells, mann_whitney_merge
 from fastinfer._kernels.roc.mann_whitney_cells import GAVE_UP
+from fastinfer.roc import _sizes
+from fastinfer.roc._inputs import LabelledScores
 from fastinfer.roc._ordering import argsort
-from fastinfer.roc._partition import EMPTY, Part
+from fastinfer.roc._partition import EMPTY, Part, Partition
+
+
+def partition_to_count(data: LabelledScores, workers: int | None) -> Partition:
+    """Return a partition for counting pairs without weights: one part, if the cells can take it."""
+    if (
+        data.dtype.kind == "f"
+        and _sizes.MAX_SINGLE_PART < data.size <= _sizes.MAX_SINGLE_PART_TO_COUNT
+    ):
+        n_positives = int(np.count_nonzero(data.labels.is_positive()))
+        if min(n_positives, data.size - n_positives) <= mann_whitney_cells.MAX_KEYS:
+            return Partition(data, workers, max_single_part=data.size)
+    return Partition(data, workers)
 
 
 def twice_u(part: Part) -> int:
@@ -60,12 +76,30 @@ def twice_placements(part: Part, out: Array) -> Array:
     return out
 
 
+def twice_negatives_below(part: Part) -> Array:
+    """Return, for each of the part's sorted positives, twice its negatives that are lower."""
+    out = np.empty(len(part.scores), np.int64)
+    negatives, positives = part.scores[: part.n_negatives], part.scores[part.n_negatives :]
+    of_positives = out[part.n_negatives :]
+    if _by_cells(part, placements=out, strict=True) == GAVE_UP:
+        negatives.sort()
+        mann_whitney_merge.twice_u(part.scores.dtype, True, True)(
+            negatives, positives, of_positives
+        )
+    return of_positives
+
+
 def _by_cells(
-    part: Part, weights: Array = EMPTY, scale: float = 1.0, placements: Array = EMPTY
+    part: Part,
+    weights: Array = EMPTY,
+    scale: float = 1.0,
+    placements: Array = EMPTY,
+    strict: bool = False,
 ) -> Any:
     """Return 2U without sorting, or `GAVE_UP`."""
     if part.scores.dtype.kind != "f":
         return GAVE_UP
     weight_dtype = None if weights is EMPTY else weights.dtype
-    kernel = mann_whitney_cells.twice_u(part.scores.dtype, weight_dtype, placements is not EMPTY)
+    with_placements = placements is not EMPTY
+    kernel = mann_whitney_cells.twice_u(part.scores.dtype, weight_dtype, with_placements, strict)
     return kernel(part.scores, part.n_negatives, weights, scale, placements)

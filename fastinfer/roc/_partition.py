@@ -25,6 +25,7 @@ EMPTY = np.empty(0, np.int64)
 _MAX_PARTS = 2048  # each takes two streams of writes, which must all stay in the cache
 _OVERSAMPLING = 16  # scores probed for each splitter: more give evener parts, at a longer sort
 _PAGE_STRIDE = 1 << 14  # in scores; less than a huge page
+_TEMPORARIES = 6  # arrays of float64, as long as the scores, that a call may hold at once
 _OPERATIONS_PER_SCORE = 250  # an upper estimate, for `_parallel.interruptibly`
 
 
@@ -90,7 +91,7 @@ class Part:
 
 
 class Partition:
-    """The `parts` of the data, from the highest scores down. Both classes must be present.
+    """The `parts` of the data, from the highest scores down.
 
     `payload` has a value for each score. The attribute of that name holds the parts' payloads, end
     to end.
@@ -105,6 +106,7 @@ class Partition:
     ) -> None:
         self.workers = _parallel.worker_count(workers)
         if data.size <= (max_single_part or _sizes.MAX_SINGLE_PART):
+            _keep_heap(data.size)
             self.parts = [_split_by_class(data, payload)]
             self.payload = self.parts[0].payload
         else:
@@ -114,10 +116,10 @@ class Partition:
         data.require_classes(self.n_negatives, self.n_positives)
 
     def map(
-        self, work: Callable[[Part], R], task_size: int, stop: int | None = None
+        self, work: Callable[[Part], R], task_size: int, which: slice = slice(None)
     ) -> Iterator[R]:
-        """Yield ``work(part)`` for the parts before `stop`, `task_size` scores to a task."""
-        parts = self.parts[:stop]
+        """Yield ``work(part)`` for `which` parts, `task_size` scores to a task."""
+        parts = self.parts[which]
         if max(len(part.scores) for part in self.parts) > _sizes.MAX_UNINTERRUPTED_PART:
             return (part.interruptibly(work) for part in parts)
         parts_per_task = task_size * len(self.parts) // (self.n_negatives + self.n_positives)
@@ -129,6 +131,15 @@ class Partition:
             return [(part.n_negatives, part.n_positives) for part in self.parts]
         total_weights = class_sums.total_weights(self.payload.dtype)
         return [total_weights(part.payload, part.n_negatives, scale) for part in self.parts]
+
+
+def _keep_heap(n_scores: int) -> None:
+    """Stop glibc from returning a call's temporaries to the system, to fault them in again.
+
+    It trims its heap once that has twice as much free as the largest block that was ever freed. So
+    free one block, untouched, as large as all the temporaries together.
+    """
+    np.empty(min(n_scores, _sizes.MAX_SINGLE_PART) * _TEMPORARIES)
 
 
 def _split_by_class(data: LabelledScores, payload: Array | None) -> Part:

@@ -11,6 +11,8 @@ PART = 1 << 15
 MAX_SINGLE_PART = 1 << 18
 # The same for a selection, which is linear in any case and so gains only on far more data.
 MAX_SINGLE_PART_TO_SELECT = 1 << 24
+# The same for counting pairs, where one class is so small that its table of cells fits the cache.
+MAX_SINGLE_PART_TO_COUNT = 1 << 21
 # A thread's task: a few milliseconds of sorting, or of counting, which repays starting it.
 SORTING_TASK = 3 << 17
 COUNTING_TASK = 1 << 21
@@ -19,3 +21,5 @@ MAX_UNINTERRUPTED_PART = 1 << 23
 # Up to this size one kernel tries the whole AUC. That halves the time of an average over many
 # small problems; on more scores it saves little, and a failed try wastes more.
 MAX_ONE_KERNEL_AUC = 1 << 12
+# Columns up to this long are taken together, as groups, which spares a call for each.
+MAX_SHORT_COLUMN = 1 << 8

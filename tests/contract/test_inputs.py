@@ -110,6 +110,12 @@ CALLS = {
     "minimax": (lambda c: de.minimax(cs.pam(2), 1, costs=c), np.array([[0.0, 1], [3, 0]])),
     "roc_curve": (lambda y, s, w: roc.roc_curve(y, s, sample_weight=w), LABELS, X, abs(D)),
     "roc_auc_score": (roc.roc_auc_score, LABELS, X),
+    "by group": (lambda y, s, g: roc.roc_auc_score(y, s, groups=g), LABELS, X, D // 100),
+    "by column": (lambda y, s: roc.roc_auc_score(y, s, average=None), LABELS, TABLE),
+    "precision_recall_curve": (roc.precision_recall_curve, LABELS, X),
+    "average_precision_score": (roc.average_precision_score, LABELS, X),
+    "det_curve": (lambda y, s, w: roc.det_curve(y, s, sample_weight=w), LABELS, X, abs(D)),
+    "equal_error_rate": (roc.equal_error_rate, LABELS, X),
     "auc_interval": (roc.auc_interval, LABELS, X),
     "compare_auc": (roc.compare_auc, LABELS, X, D),
     "roc_band": (lambda y, s: roc.roc_band(y, s, resamples=50, rng=1), LABELS, X),
@@ -267,7 +273,8 @@ def test_options_are_keyword_only():
         for parameter in inspect.signature(value).parameters.values():
             if parameter.default is not parameter.empty and not dataclasses.is_dataclass(value):
                 keyword = parameter.kind is parameter.KEYWORD_ONLY
-                assert keyword or parameter.name in fixed_by_convention, name
+                as_in_scikit_learn = name == "det_curve"
+                assert keyword or parameter.name in fixed_by_convention or as_in_scikit_learn, name
 
 
 def test_each_public_name_has_one_home_and_a_docstring():

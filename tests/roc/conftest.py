@@ -37,6 +37,7 @@ def cutting(request, monkeypatch):
         monkeypatch.setattr(_sizes, "PART", 32)
         monkeypatch.setattr(_sizes, "MAX_SINGLE_PART", 40)
         monkeypatch.setattr(_sizes, "MAX_SINGLE_PART_TO_SELECT", 40)
+        monkeypatch.setattr(_sizes, "MAX_SINGLE_PART_TO_COUNT", 50)
         monkeypatch.setattr(_sizes, "MAX_ONE_KERNEL_AUC", 0)
         monkeypatch.setattr(_sizes, "SORTING_TASK", 64)
         monkeypatch.setattr(_sizes, "COUNTING_TASK", 100)

@@ -16,7 +16,14 @@ def accumulate(y_true, y_score, pos_label=None, **options):
     )
 
 
-WEIGHTED = [roc.roc_auc_score, roc.roc_curve, roc.cheapest_point, accumulate]
+WEIGHTED = [
+    roc.roc_auc_score,
+    roc.roc_curve,
+    roc.cheapest_point,
+    accumulate,
+    roc.det_curve,
+    roc.equal_error_rate,
+]
 CALLS = [
     *WEIGHTED,
     roc.auc_interval,
@@ -83,9 +90,10 @@ def test_arrays_of_every_kind(call, cutting):
 
 @pytest.mark.parametrize("call", CALLS)
 def test_an_undefined_answer_is_an_error(call, cutting):
+    takes_noise_alone = getattr(call, "func", None) is roc.neyman_pearson
     for labels, scores, message in [
         (np.ones(150), SCORES, "both classes"),
-        (np.zeros(150, int), SCORES, "both classes"),
+        (np.full(150, 7 if takes_noise_alone else 0), SCORES, "both classes"),
         (Y, changed(SCORES, [131, 140], np.nan), "NaN at index 131"),
         (changed(Y, 120, np.nan), SCORES, "y_true has NaN at index 120"),
         (changed(Y, 0, np.nan), SCORES, "y_true has NaN at index 0"),
@@ -132,6 +140,8 @@ def test_bad_weights(call):
         (roc.roc_auc_score, {"max_fpr": 0}),
         (roc.roc_auc_score, {"workers": 0}),
         (roc.auc_interval, {"confidence": 95}),
+        (roc.auc_interval, {"method": "wald"}),
+        (roc.roc_band, {"method": "delong"}),
         (roc.roc_band, {"resamples": 10**9}),
         (roc.roc_band, {"fpr": [0.5, 0.1]}),
         (roc.neyman_pearson, {"pfa": 5}),

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastinfer import plot
-from fastinfer.roc import ROCAccumulator, roc_band, roc_curve
+from fastinfer.roc import ROCAccumulator, det_curve, precision_recall_curve, roc_band, roc_curve
 
 Y = np.arange(200_000) % 2
 SCORES = np.random.default_rng(0).standard_normal(len(Y)) + 2 * Y
@@ -37,3 +37,22 @@ def test_scores_are_needed():
         plot.roc(Y)
     with pytest.raises(ValueError, match="y_score"):
         plot.roc(roc_curve(Y, SCORES), band=True)
+
+
+@pytest.mark.parametrize(
+    ("draw", "curve", "legend"),
+    [
+        (plot.precision_recall, precision_recall_curve, "(AP 0.92"),
+        (plot.det, det_curve, "(EER 0.1"),
+    ],
+)
+def test_the_other_curves_from_every_source(draw, curve, legend):
+    ax = draw(Y, SCORES, sample_weight=np.ones(len(Y)))
+    for source in curve(Y, SCORES), ROCAccumulator(np.linspace(-4, 6, 2000)).update(Y, SCORES):
+        assert draw(source, label="$a^$", ax=ax) is ax
+    ax.figure.canvas.draw()
+    assert [legend in line.get_label() for line in ax.lines] == [True] * 3
+    assert len(ax.lines[0].get_xdata()) < 15_000
+    draw([0, 1], [0, 1]).figure.canvas.draw()
+    with pytest.raises(TypeError, match="y_score"):
+        draw(Y)

@@ -1,4 +1,6 @@
 import pickle
+import re
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -6,7 +8,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from fastinfer.reference import roc as reference
-from fastinfer.roc import ROCAccumulator, cheapest_point, neyman_pearson, roc_auc_score, roc_curve
+from fastinfer.roc import (
+    ROCAccumulator,
+    cheapest_point,
+    equal_error_rate,
+    neyman_pearson,
+    roc_auc_score,
+    roc_curve,
+)
 
 
 def test_neyman_pearson_takes_the_best_allowed_point(samples):
@@ -14,8 +23,110 @@ def test_neyman_pearson_takes_the_best_allowed_point(samples):
         for pfa in 0, 0.1, 0.29, 0.5, 1:
             r = neyman_pearson(y, scores, pfa=pfa)
             assert (r.pfa, r.pd) == reference.neyman_pearson(y, scores, pfa)
-            accepted = (scores >= r.threshold) & (r.threshold != np.inf)
+            accepted = scores >= r.threshold
             assert (r.pfa, r.pd) == (accepted[~y].mean(), accepted[y].mean())
+
+
+def printed(point):
+    text = re.search(r"threshold=(.*),", repr(point))[1]
+    return int(text) if text.lstrip("-").isdigit() else float(text)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        np.float16([0, 1, 2, 3]),
+        np.float16([-65504, 0, 6e-8, 65504]),
+        np.float32([0.1, 0.2, 0.3, 0.7]),
+        1 + np.arange(4) * 2.0**-52,
+        np.array([-np.inf, 0, 1, np.inf]),
+        np.array([0, 1, np.inf, np.inf], np.float32),
+        np.uint8([0, 1, 254, 255]),
+        np.array([False, False, True, True]),
+        2**63 - 4 + np.arange(4),
+        np.arange(4, dtype=np.uint64) + 2**63,
+        np.array([2.0**60, 2**60 + 1, 2**60 + 2, 2**70], object),
+    ],
+    ids=str,
+)
+def test_a_threshold_gives_its_rates_also_as_printed(levels):
+    y, scores = np.arange(9) >= 4, levels[[0, 1, 2, 3, 1, 2, 2, 3, 3]]
+    limited = {pfa: neyman_pearson(y, scores, pfa=pfa) for pfa in (0, 0.1, 0.25, 0.5, 0.8, 1)}
+    assert all(point.pfa <= pfa for pfa, point in limited.items())
+    cheapest = [cheapest_point(y, scores, costs=[[0, cost], [1, 0]]) for cost in (0.1, 1.5, 99)]
+    for point in *limited.values(), *cheapest:
+        for threshold in point.threshold, printed(point):
+            with np.errstate(invalid="ignore"):
+                accepted = scores >= threshold
+            assert (accepted[~y].mean(), accepted[y].mean()) == (point.pfa, point.pd)
+        assert pickle.loads(pickle.dumps(point)) == point
+    assert printed(equal_error_rate(y, scores)) in levels[2:].tolist()
+
+
+def test_a_threshold_stops_at_the_next_exact_score():
+    scores = [Fraction(1, 3), Fraction(1, 3) + Fraction(1, 10**30)]
+    assert neyman_pearson([0, 1], scores, pfa=0).threshold == scores[1]
+
+
+def test_noise_alone_sets_the_threshold(cutting):
+    y, scores = np.arange(700) >= 500, np.random.default_rng(0).random(700)
+    expected, noise = neyman_pearson(y, scores, pfa=0.1), scores[:500]
+    for labels, label in [
+        (None, None),
+        ([0] * 500, None),
+        ([False] * 500, None),
+        ([-1.0] * 500, None),
+        (["noise"] * 500, "target"),
+    ]:
+        stream = ROCAccumulator([0.5, expected.threshold, 1], pos_label=label)
+        for r in (
+            neyman_pearson(labels, noise, pfa=0.1, pos_label=label),
+            stream.update(labels or [0] * 500, noise).neyman_pearson(pfa=0.1),
+        ):
+            assert (r.threshold, r.pfa) == (expected.threshold, 0.1)
+            assert (r.pfa_interval, r.pd_interval) == (expected.pfa_interval, (0, 1))
+            assert np.isnan(r.pd)
+    with pytest.raises(ValueError, match="no negatives"):
+        ROCAccumulator([0.5]).update([1], [0.2]).neyman_pearson(pfa=0.1)
+
+
+@pytest.mark.parametrize("confidence", [None, 0.99])
+def test_both_rates_have_exact_intervals_in_a_stream_too(confidence):
+    y, scores = np.arange(900) % 3 == 0, np.random.default_rng(0).integers(50, size=900)
+    r = neyman_pearson(y, scores, pfa=0.1, confidence=confidence)
+    streamed = ROCAccumulator(range(51)).update(y, scores)
+    streamed = streamed.neyman_pearson(pfa=0.1, confidence=confidence)
+    assert streamed == r
+    for point in r, streamed:
+        for rate, limits, n in (r.pfa, point.pfa_interval, 600), (r.pd, point.pd_interval, 300):
+            test = stats.binomtest(round(rate * n), n)
+            assert_allclose(limits, test.proportion_ci(confidence or 0.95))
+
+
+def test_what_a_stream_cannot_promise():
+    stream = ROCAccumulator([1.5, 2.5]).update([0, 0, 0, 1], [1, 2, 3, 4])
+    with pytest.raises(ValueError, match="no threshold is high enough"):
+        stream.neyman_pearson(pfa=0.1)
+    assert stream.neyman_pearson(pfa=1).threshold == -np.inf
+    weighted = ROCAccumulator([1.5, 2.5]).update([0], [0], sample_weight=[7])
+    stream = pickle.loads(pickle.dumps(stream.merge(weighted)))
+    r = stream.neyman_pearson(pfa=0.1)
+    assert (r.threshold, r.pfa, r.pd, r.pfa_interval) == (2.5, 0.1, 1, None)
+    with pytest.raises(ValueError, match="sample_weight"):
+        stream.neyman_pearson(pfa=0.5, confidence=0.5)
+
+
+def test_a_point_that_was_pickled_without_intervals():
+    # neyman_pearson([0, 0, 1, 1], [1, 4, 3, 8], pfa=0), as 0.2.0 pickled it.
+    old = pickle.loads(
+        b"ccopy_reg\n_reconstructor\np0\n(cfastinfer.roc._thresholds\nOperatingPoint"
+        b"\np1\nc__builtin__\nobject\np2\nNtp3\nRp4\n(dp5\nVthreshold\np6\nI5\nsVpfa\np7\nF0."
+        b"0\nsVpd\np8\nF0.5\nsb."
+    )
+    assert old == neyman_pearson([0, 0, 1, 1], [1, 4, 3, 8], pfa=0)
+    assert old != neyman_pearson([0, 0, 1, 1], [1, 4, 3, 8], pfa=0.5)
+    assert (old.pfa_interval, old.pd_interval) == (None, None)
+    assert repr(old) == "OperatingPoint(\n    threshold=5,\n    pfa=0,\n    pd=0.5,\n)"
 
 
 def test_a_known_signal_in_gaussian_noise():

@@ -3,6 +3,7 @@
 - `partition`, `argsort`: move scores into bins, classes and order.
 - `mann_whitney_cells`, `mann_whitney_merge`: count concordant pairs, without and with sorting.
 - `curve`: sweep a threshold down the sorted scores.
+- `groups`: number the groups, and count the pairs within small ones.
 - `class_sums`: sum over each class.
 
 A pair of a positive and a negative is concordant if the positive scores higher. Mann and Whitney's

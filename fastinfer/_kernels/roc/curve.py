@@ -129,3 +129,39 @@ def drop_intermediate() -> Callable[..., int]:
         return np.int64(n_kept) + 1
 
     return drop_intermediate
+
+
+@functools.cache
+def precision_sum() -> Callable[..., float]:
+    """Return a kernel that sums, along a curve, each step in tp times tp / (tp + fp)."""
+
+    @kernel(array(np.float64), array(np.float64), borrows=True)
+    def precision_sum(fps: NDArray[np.float64], tps: NDArray[np.float64]) -> float:
+        total = 0.0
+        for i in range(_ONE, np.uint64(len(tps))):
+            if tps[i] > 0:
+                total += (tps[i] - tps[i - _ONE]) * (tps[i] / (tps[i] + fps[i]))
+        return total
+
+    return precision_sum
+
+
+@functools.cache
+def precisions_of_positives(dtype: DTypeLike) -> Callable[..., float]:
+    """Return a kernel that sums tp / (tp + fp) with each positive's score as the threshold."""
+
+    @kernel(array(dtype), array(np.int64), scalar(np.int64), scalar(np.int64), borrows=True)
+    def precisions_of_positives(
+        positives: NDArray[Any],  # (n1,) rising, n1 > 0
+        twice_below: NDArray[np.int64],  # (n1,) twice the negatives below each
+        last_fp: int,  # fp and tp at a threshold under all these scores
+        last_tp: int,
+    ) -> float:
+        total, tp, previous = 0.0, last_tp, positives[0]
+        for i in range(len(positives)):
+            tp = last_tp - i if positives[i] != previous else tp
+            total += tp / (tp + last_fp - (twice_below[i] >> 1))
+            previous = positives[i]
+        return total
+
+    return precisions_of_positives

@@ -28,7 +28,7 @@ GAVE_UP = -1
 
 _WINDOW = 8  # keys in one vector comparison
 _TILE = 512  # queries whose cells are found at once: enough for vectors, few enough for L1
-_MAX_KEYS = 1 << 17  # keeps the workspace near 5 MB
+MAX_KEYS = 1 << 17  # keeps the workspace near 5 MB
 _MAX_SCORES = 1 << 24  # keeps the counts within an int32
 _ROWS = 5  # of the workspace; each has a float64 for every key, and `_PADDING` more
 _PADDING = 16  # a whole vector may be stored past the last key
@@ -160,8 +160,11 @@ def _is_tied(table: NDArray[Any], start: Any, stop: Any, cell_states: NDArray[np
 
 
 @functools.cache
-def _pair_counter(real: Any, weighted: bool, with_placements: bool) -> Callable[..., Any]:
+def _pair_counter(
+    real: Any, weighted: bool, with_placements: bool, strict: bool
+) -> Callable[..., Any]:
     """Return the body of `twice_u`, which counts no references to its many views."""
+    tie = 0 if strict else 1
 
     @borrowing
     @specialised
@@ -180,6 +183,7 @@ def _pair_counter(real: Any, weighted: bool, with_placements: bool) -> Callable[
         keys, queries = scores[key_rows], scores[query_rows]
         query_weights, query_placements = weights[query_rows], placements[query_rows]
         n_keys = len(keys)
+        places_queries = with_placements and not (strict and sign < 0)
 
         # `retyped` takes its offset in items of the new type.
         row = n_keys + _PADDING
@@ -225,7 +229,7 @@ def _pair_counter(real: Any, weighted: bool, with_placements: bool) -> Callable[
 
                 if stop > start + np.uint64(_WINDOW) and _is_tied(table, start, stop, cell_states):
                     # Each key of the cell counts the same: 2, 1 or 0.
-                    each = np.int64(table[start] < query) + np.int64(table[start] <= query)
+                    each = 2 * (table[start] < query) + tie * (table[start] == query)
                     placement = (2 - each) * np.int64(start) + each * np.int64(stop)
                     if weighted:
                         settled += weight * (
@@ -254,17 +258,18 @@ def _pair_counter(real: Any, weighted: bool, with_placements: bool) -> Callable[
                         if_tied = simd.select(at_most, products, 0)
                         compared += simd.select(below, products + products, if_tied)
                     else:
-                        counts = simd.select(below, 2, simd.select(at_most, 1, zero))
+                        counts = simd.select(below, 2, simd.select(at_most, tie, zero))
                         compared += counts
                     if with_placements:
                         so_far = simd.load_like(zero, key_counts, start)
                         simd.store(key_counts, start, so_far + counts)
+                    if places_queries:
                         placement += simd.total(counts)
                     start += np.uint64(_WINDOW)
                     if start >= stop:
                         break
                     extra_windows_left -= 1
-                if with_placements:
+                if places_queries:
                     query_placements[index] = placement
                 if extra_windows_left < 0:
                     return GAVE_UP
@@ -283,15 +288,16 @@ def _pair_counter(real: Any, weighted: bool, with_placements: bool) -> Callable[
 
 @functools.cache
 def twice_u(
-    dtype: DTypeLike, weight_dtype: DTypeLike | None, with_placements: bool
+    dtype: DTypeLike, weight_dtype: DTypeLike | None, with_placements: bool, strict: bool = False
 ) -> Callable[..., Any]:
     """Return a kernel that finds 2U for float scores, or returns `GAVE_UP`.
 
     With a `weight_dtype`, a pair counts the product of its weights, and there are no placements.
+    Without one, if `strict`, ties count nothing and only the positives get placements.
     """
     weighted = weight_dtype is not None
     real: Any = np.dtype(dtype).type
-    count_pairs = _pair_counter(real, weighted, with_placements)
+    count_pairs = _pair_counter(real, weighted, with_placements, strict)
 
     @kernel(
         array(dtype),
@@ -308,7 +314,7 @@ def twice_u(
         placements: NDArray[np.int64],  # (n,) out: the doubled placements; or empty
     ) -> Any:
         n_keys = min(n_negatives, len(scores) - n_negatives)
-        if n_keys > _MAX_KEYS or len(scores) > _MAX_SCORES:
+        if n_keys > MAX_KEYS or len(scores) > _MAX_SCORES:
             return GAVE_UP
         workspace = np.empty(_ROWS * (n_keys + _PADDING) + _TILE)
         return count_pairs(scores, n_negatives, weights, scale, placements, workspace)
@@ -323,11 +329,11 @@ def auc(dtype: DTypeLike) -> Callable[..., float]:
     It returns `GAVE_UP` for NaN and for a single class too.
     """
     real: Any = np.dtype(dtype).type
-    count_pairs = _pair_counter(real, False, False)
+    count_pairs = _pair_counter(real, False, False, False)
 
     @kernel(array(dtype), array(np.uint8))
     def auc(
-        scores: NDArray[Any],  # (n,), n <= _MAX_KEYS
+        scores: NDArray[Any],  # (n,), n <= MAX_KEYS
         is_positive: NDArray[np.uint8],  # (n,)
     ) -> Any:
         n = len(scores)

@@ -15,8 +15,8 @@ _BLOCK = 8  # scores of each class in a step of the merge: one vector of float64
 
 
 @functools.cache
-def twice_u(dtype: DTypeLike, with_placements: bool) -> Callable[..., int]:
-    """Return a kernel that sums 2 #{a < x} + #{a = x} over each x in `b`.
+def twice_u(dtype: DTypeLike, with_placements: bool, strict: bool = False) -> Callable[..., int]:
+    """Return a kernel that sums 2 #{a < x} + #{a = x} over each x in `b`; if `strict`, no ties.
 
     It merges blocks: compare a block of each array in all pairs, then leave the block that ends
     lower. The blocks of `a` already left lie wholly below the next block of `b`.
@@ -39,9 +39,9 @@ def twice_u(dtype: DTypeLike, with_placements: bool) -> Callable[..., int]:
                 other = a[np.uint64(i + k)]
                 below = simd.select(block > other, below + 1, below)
                 at_most = simd.select(block >= other, at_most + 1, at_most)
-            block_counts += simd.convert(below + at_most, np.int64)
+            block_counts += simd.convert(below + (below if strict else at_most), np.int64)
             a_last, b_last = a[np.uint64(i + _BLOCK - 1)], b[np.uint64(j + _BLOCK - 1)]
-            if a_last == b_last:  # the tie may run on beyond this block of a
+            if not strict and a_last == b_last:  # the tie may run on beyond this block of a
                 tie_end = max(tie_end, i + _BLOCK)
                 while tie_end < len(a) and a[np.uint64(tie_end)] == b_last:
                     tie_end += 1
@@ -67,7 +67,7 @@ def twice_u(dtype: DTypeLike, with_placements: bool) -> Callable[..., int]:
             while n_below < len(a) and a[np.uint64(n_below)] < score:
                 n_below += 1
             n_at_most = max(n_below, n_at_most)
-            while n_at_most < len(a) and a[np.uint64(n_at_most)] <= score:
+            while not strict and n_at_most < len(a) and a[np.uint64(n_at_most)] <= score:
                 n_at_most += 1
             total += n_below + n_at_most
             if with_placements:
