@@ -1,5 +1,8 @@
 """The sorted QR decomposition (Wübben et al., 2001): Gram-Schmidt, shortest column first."""
 
+import numpy as np
+
+from fastinfer._kernels.core import simd
 from fastinfer._kernels.core.jit import borrowing
 from fastinfer._kernels.core.loops import keep_rolled
 from fastinfer._kernels.core.simd import Lanes, select
@@ -30,14 +33,14 @@ def sorted_qr(w: Workspace, basis: int, factor: int, rows: int) -> None:
     for j in range(w.transmit):
         put_real(w, ORDER, j, w.zero + w.memory.dtype.type(j))
         put_real(w, NORMS, j, squared_norm(w, column(w, basis, j), rows))
+    pitch = column(w, basis, 1) - column(w, basis, 0)
     for j in range(w.transmit):
         pivot = column(w, basis, j)
-        for k in range(j + 1, w.transmit):
-            shorter = get_real(w, NORMS, k) < get_real(w, NORMS, j)
-            _swap(w, shorter, pivot, column(w, basis, k), 2 * rows)
-            _swap(w, shorter, column(w, factor, j), column(w, factor, k), 2 * j)
-            _swap(w, shorter, NORMS + j, NORMS + k, 1)
-            _swap(w, shorter, ORDER + j, ORDER + k, 1)
+        shortest = _shortest(w, j)
+        _swap(w, j, shortest, column(w, basis, 0), pitch, 2 * rows)
+        _swap(w, j, shortest, column(w, factor, 0), pitch, 2 * j)
+        _swap(w, j, shortest, NORMS, 1, 1)
+        _swap(w, j, shortest, ORDER, 1, 1)
         inverse = reciprocal(w, get_real(w, NORMS, j))
         for k in range(j + 1, w.transmit):
             other = column(w, basis, k)
@@ -47,12 +50,26 @@ def sorted_qr(w: Workspace, basis: int, factor: int, rows: int) -> None:
 
 
 @borrowing
-def _swap(w: Workspace, mask: Lanes, left: int, right: int, reals: int) -> None:
+def _shortest(w: Workspace, j: int) -> Lanes:
+    """Return the index of the shortest column from j on."""
+    least, found = get_real(w, NORMS, j), simd.splat_like(w.zero, np.int32(j))
+    for k in range(j + 1, w.transmit):
+        found = select(get_real(w, NORMS, k) < least, np.int32(k), found)
+        least = simd.minimum(get_real(w, NORMS, k), least)
+    return found
+
+
+@borrowing
+def _swap(w: Workspace, j: int, other: Lanes, first: int, pitch: int, reals: int) -> None:
+    """Swap column j with each lane's `other`, among columns `pitch` apart from `first` on."""
     for i in range(reals):
-        keep_rolled(w.zero)
-        a, b = get_real(w, left, i), get_real(w, right, i)
-        put_real(w, left, i, select(mask, b, a))
-        put_real(w, right, i, select(mask, a, b))
+        own = found = get_real(w, first + j * pitch, i)
+        for k in range(j + 1, w.transmit):
+            keep_rolled(w.zero)
+            x = get_real(w, first + k * pitch, i)
+            put_real(w, first + k * pitch, i, select(other == k, own, x))
+            found = select(other == k, x, found)
+        put_real(w, first + j * pitch, i, found)
 
 
 @borrowing
