@@ -107,7 +107,7 @@ def test_the_equalisers_decide_as_the_matrix_formulas_do(c, taps, n0):
     mean = c.priors @ c.points
     variance = c.priors @ abs(c.points - mean) ** 2
     gram, matched, noise = H.conj().T @ H, H.conj().T @ (z - H.sum(axis=1) * mean), n0 / variance
-    if not c.points.imag.any():
+    if not (c.points.imag.any() or H.imag.any()):
         gram, matched, noise = gram.real, matched.real, noise / 2
     loaded = gram + noise * np.eye(count)
     inverse = np.linalg.inv(loaded)

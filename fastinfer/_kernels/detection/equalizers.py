@@ -26,7 +26,6 @@ class Filters(NamedTuple):
     matched: Any = np.empty((0, 2))  # conj(h) / gain
     anticausal: Any = np.empty((0, 2))  # -conj(g)
     causal: Any = np.empty((0, 2))  # -g
-    real_symbols: bool = False  # drop the imaginary part after the matched filter
     feeds_decisions: bool = False
     unbias: float = 1.0
     points: Any = np.empty((0, 2))
@@ -107,7 +106,6 @@ def equalizer(parts: int) -> Callable[..., None]:
             for n in range(length - 1, -1, -1):
                 at = (memory + n) * step
                 x, y = convolve(filters.matched, 0, received, n * step, step, zero, zero)
-                y = zero if filters.real_symbols else y
                 x, y = convolve(filters.anticausal, 1, outputs, at, step, x, y)
                 put(outputs, at, x, y)
             for n in range(length):

@@ -44,7 +44,7 @@ def as_integers(llr: Any, start: int, count: int, levels: int, out: Any, to: int
         peaks = simd.maximum(abs(_window(llr, at, stop)), peaks)
     peak = np.float64(local.largest(peaks))
     scale = llr.dtype.type(levels / peak if peak else 1.0)
-    fits = peak < math.inf and scale < math.inf
+    fits = math.isfinite(peak) and math.isfinite(scale)
     for at in range(start, stop, WINDOW):
         x = _window(llr, at, stop)
         scaled = simd.convert(x * scale, np.float32)

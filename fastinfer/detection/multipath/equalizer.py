@@ -38,16 +38,11 @@ class WienerEqualizer:
         self._channel = channel
         taps, memory = channel.taps, channel.memory
         correlation = np.correlate(taps, taps, "full")[memory:]
-        # Real symbols leave the matched filter's imaginary part to the noise and the interference.
-        self._real_symbols = rule != "zf" and not np.iscomplexobj(channel.points)
-        if self._real_symbols:
-            correlation = correlation.real
         predictor: Array | None
         if rule == "zf":
             self._noise, predictor = 0.0, _inverse_predictor(correlation)
         else:
-            noise = sigma**2 * (1 if self._real_symbols else 2)
-            self._noise = min(max(noise, _MIN_NOISE), _MAX_NOISE)
+            self._noise = min(max(channel.parts * sigma**2, _MIN_NOISE), _MAX_NOISE)
             while (predictor := _predictor(correlation, self._noise)) is None:
                 self._noise *= 4
         self.reach = len(predictor) + memory
@@ -60,7 +55,6 @@ class WienerEqualizer:
             matched=_pairs(taps.conj() / gain),
             anticausal=_pairs(-factor.conj()),
             causal=_pairs(-factor),
-            real_symbols=self._real_symbols,
             feeds_decisions=rule == "dfe",
             unbias=gain / _centre_tap(correlation, factor, rule == "dfe", 2 * self.reach),
         )
@@ -120,7 +114,7 @@ class WienerEqualizer:
         channel, memory = self._channel, self._channel.memory
         seen = memory + min(self.reach, _TAIL_WINDOW)
         response = convolution_matrix(channel.taps, seen + memory)[memory:]
-        if np.iscomplexobj(channel.points):  # then each symbol is two unknowns
+        if channel.parts == 2:  # then each symbol is two unknowns
             response = np.hstack([response, 1j * response])
         past, future = (np.concatenate(channel.split(x)) for x in np.split(response, [seen]))
         covariance = past @ past.T + max(self._noise, _MIN_NOISE) * np.eye(len(past))
