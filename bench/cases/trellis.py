@@ -118,7 +118,7 @@ def viterbi_loop(z, outputs, size):
 
 def multipath_parts(M):
     """Return the constellation, its N0, a transmitter and the loop's table of outputs."""
-    c = constellations.psk(M)
+    c = constellations.qam(M) if M > 2 else constellations.pam(M)
     points, n0 = c.points if M > 2 else c.points.real, 10 ** (-ESN0_DB / 10)
 
     def transmit(symbols):

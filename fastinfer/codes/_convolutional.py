@@ -52,11 +52,11 @@ class ConvolutionalCode(Code):
     Examples
     --------
     >>> from fastinfer.codes import ConvolutionalCode
-    >>> code = ConvolutionalCode((0o7, 0o5), 3)
-    >>> code.encode([1, 0, 1])
-    array([1, 1, 1, 0, 0, 0, 1, 0, 1, 1], dtype=uint8)
-    >>> code.decode([2, -1, 3, -2, 0, -1, 2, -2, 1, 3])
-    array([1, 0, 1], dtype=uint8)
+    >>> code = ConvolutionalCode((0o15, 0o17), 2)
+    >>> code.encode([1, 1])
+    array([1, 1, 0, 0, 1, 0, 1, 0, 1, 1], dtype=uint8)
+    >>> code.decode([2, -1, -3, -2, 0, -1, 2, -2, 1, 3])
+    array([1, 1], dtype=uint8)
     >>> ConvolutionalCode((0o171, 0o133), 1200, puncture=[1, 1, 0, 1, 1, 0]).n
     1608
     """

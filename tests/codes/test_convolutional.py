@@ -10,7 +10,8 @@ from fastinfer.montecarlo import simulate
 from fastinfer.reference import trellis as reference
 
 NASA = 0o171, 0o133
-LOPSIDED = 0o13, 0o6, 0o15  # one generator has neither end bit
+SHORT = 0o15, 0o17
+LOPSIDED = 0o7, 0o2, 0o5  # one generator has neither end bit
 
 
 def received(code, frames, sigma, dtype=np.float32):
@@ -55,14 +56,14 @@ def test_it_equals_the_reference(generators, k, puncture):
 @pytest.mark.parametrize("k", [1, 2, 7, 10])
 @pytest.mark.parametrize("scale", [1, 1e-320, 1e-30, 1e30, 1e306])
 def test_it_equals_exhaustive_search_at_any_scale(k, scale):
-    code = ConvolutionalCode((7, 5), k)
+    code = ConvolutionalCode(SHORT, k)
     llr = received(code, 50, 1.5, np.float64)[1] * scale
     np.testing.assert_array_equal(code.decode(llr), exhaustive(code, llr / scale))
 
 
 @pytest.mark.parametrize("size", [1e3, 1e6, 1e300, np.inf])
 def test_sure_bits_and_erasures_leave_the_others_their_weight(size):
-    code = ConvolutionalCode((7, 5), 10)
+    code = ConvolutionalCode(SHORT, 10)
     bits, llr = received(code, 100, 1.5, np.float64)
     kind = np.random.default_rng(1).random(llr.shape)
     llr = np.where(kind < 0.1, size * (2.0 * code.encode(bits) - 1), llr * (kind < 0.95))
@@ -70,7 +71,7 @@ def test_sure_bits_and_erasures_leave_the_others_their_weight(size):
 
 
 def test_a_short_deep_fade_is_decoded_as_if_it_were_not_there():
-    code = ConvolutionalCode((7, 5), 3000)
+    code = ConvolutionalCode(SHORT, 3000)
     bits, llr = received(code, 3, 0.2, np.float64)
     llr[:, 1003:1030] *= 1e-9
     np.testing.assert_array_equal(code.decode(llr), bits)

@@ -73,7 +73,7 @@ CALLS = {
     "simulate": (lambda s: mc.simulate(PLANE, ebn0_db=s, rng=1), SNRS),
     "LDPCCode": (round_trip, CHECKS, LABELS[:4].reshape(2, 2), SMALL[:4].reshape(2, 4)),
     "ConvolutionalCode": (
-        lambda pattern, llr: codes.ConvolutionalCode((7, 5), 62, puncture=pattern).decode(llr),
+        lambda pattern, llr: codes.ConvolutionalCode((13, 15), 61, puncture=pattern).decode(llr),
         np.array([1.0, 1, 1, 0]),
         X,
     ),

@@ -41,9 +41,9 @@ LONG = {
         np.tile(NOISE[:2000].astype(np.float32), (1 + k * 8000, 1)), workers=1
     ),
     "multipath": lambda k: simulate(
-        psk(2), channel=Multipath(NOISE[:15]), ebn0_db=0, symbols=1 + k * 10**14
+        psk(2), channel=Multipath(NOISE[:3]), ebn0_db=0, symbols=1 + k * 10**14
     ),
-    "detect_sequence": lambda k: detect_sequence(psk(2), NOISE[: 20 + k * 10**7], NOISE[:15], 1),
+    "detect_sequence": lambda k: detect_sequence(psk(3), NOISE[: 20 + k * 10**7], NOISE[:9], 1),
     "sweep": lambda k: sweep(lambda rng, n: {"x": rng.random(n) < 0.5}, {}, trials=1 + k * 10**14),
     "error_rates": lambda k: error_rates(FEW, ebn0_db=np.zeros(1 + k * 10**4)),
     "mutual_information": lambda k: mutual_information(

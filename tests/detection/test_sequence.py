@@ -6,6 +6,7 @@ import pytest
 from scipy.linalg import convolution_matrix
 from scipy.signal import lfilter
 
+from fastinfer import ConvergenceWarning
 from fastinfer.constellations import Constellation, orthogonal, pam, psk, qam
 from fastinfer.detection import detect, detect_sequence
 from fastinfer.reference import trellis as reference
@@ -27,7 +28,7 @@ def received(c, taps, n0, count, seed=0):
     ("c", "taps"),
     [
         (Constellation([0, 1], priors=[0.8, 0.2]), PROAKIS_B),
-        (Constellation([1j, -1j]), [0.2, 1, 0, -0.7, 0]),
+        (Constellation([1j, -1j]), [0.2, 0, -0.7, 0]),
         (SKEWED, [0.5, 1j, 0.3 - 0.4j]),
     ],
 )
@@ -43,7 +44,7 @@ def test_it_equals_exhaustive_search(c, taps, count, rule):
 
 @pytest.mark.parametrize(
     ("c", "taps", "count"),
-    [(psk(2), PROAKIS_B, 33_001), (SKEWED, [1, 0.9j, 0.5], 2000), (psk(2), np.hanning(15), 500)],
+    [(psk(2), PROAKIS_B, 33_001), (SKEWED, [1, 0.9j, 0.5], 2000), (SKEWED, np.hanning(11), 300)],
 )
 def test_long_sequences_equal_the_reference(c, taps, count):
     sent, z = received(c, taps, 1, count)
@@ -63,13 +64,13 @@ def test_the_last_sample_can_decide_the_whole_sequence(last):
 
 
 def test_memory_does_not_grow_with_states_times_length():
-    taps, z = np.hanning(13), np.zeros(400_000)
-    detect_sequence(psk(2), z[:20], taps, 1)
+    taps, z = np.hanning(8), np.random.default_rng(0).standard_normal(400_000)
+    detect_sequence(SKEWED, z[:20], taps, 1)
     tracemalloc.start()
-    detect_sequence(psk(2), np.random.default_rng(0).standard_normal(len(z)), taps, 1)
+    detect_sequence(SKEWED, z, taps, 1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 0.5 * len(z) * 1024 / 6
+    assert peak < 0.5 * len(z) * 3**5 / 3  # half of all the survivors
 
 
 @pytest.mark.parametrize("rule", ["map", "zf", "mmse", "dfe"])
@@ -132,6 +133,14 @@ def test_feedback_carries_its_bursts_through_a_long_sequence():
     for count in 5_000, 40_000:  # these are cut into other segments
         part = detect_sequence(c, z[:count], taps, 0.01, rule="dfe")
         np.testing.assert_array_equal(part[:-200], whole[: count - 200])
+
+
+def test_an_equaliser_that_falls_short_of_infinite_warns_if_it_matters():
+    sent, z = received(psk(2), [1, 2, 1], 0, 500)
+    decided = detect_sequence(psk(2), z, [1, 2, 1], 1e-20, rule="dfe")
+    np.testing.assert_array_equal(decided, sent)
+    with pytest.warns(ConvergenceWarning, match="80 dB"):
+        detect_sequence(pam(16), z, [1, 2, 1], 1e-20, rule="mmse")
 
 
 def test_rows_of_two_reals_and_empty_input():

@@ -43,6 +43,7 @@ class Channel:
             farthest = points[np.abs(points).argmax()]
             scale = scale * farthest / abs(farthest)
         self.points = (points / scale).real if self.geometry.rank == 1 else points / scale
+        self.min_distance = c.min_distance / float(abs(scale))
 
         used = np.flatnonzero(taps)
         taps, self.delay = taps[used[0] : used[-1] + 1], int(used[0])

@@ -6,9 +6,11 @@ with that spectrum gives G, since its error filter is 1 / G.
 """
 
 import functools
+import warnings
 
 import numpy as np
 
+from fastinfer import ConvergenceWarning
 from fastinfer._checks import Array
 from fastinfer._kernels.detection import equalizers
 from fastinfer.constellations.geometry import plane_table
@@ -22,6 +24,7 @@ _MIN_NOISE, _MAX_NOISE = 1e-8, 1e8
 # then about the share squared. At the greatest order, a share that still gives 0.01 dB will do.
 _SETTLED, _NEARLY_SETTLED = 1e-4, 1e-2
 _MAX_ORDER = 1 << 15
+_ERROR_FREE = 200  # d_min^2 over the mean squared error, for an SER under 1e-11
 _TAIL_WINDOW = 128  # samples, beyond the memory, that predict those after a sequence's end
 _MIN_GRID_POINTS = 16  # fewer are searched as fast as they are rounded to
 _SEGMENT = 2048  # the fewest symbols that a lane decides of a long sequence
@@ -38,25 +41,32 @@ class WienerEqualizer:
         self._channel = channel
         taps, memory = channel.taps, channel.memory
         correlation = np.correlate(taps, taps, "full")[memory:]
-        predictor: Array | None
-        if rule == "zf":
-            self._noise, predictor = 0.0, _inverse_predictor(correlation)
-        else:
-            self._noise = min(max(channel.parts * sigma**2, _MIN_NOISE), _MAX_NOISE)
-            while (predictor := _predictor(correlation, self._noise)) is None:
-                self._noise *= 4
+        noise = 0.0 if rule == "zf" else min(channel.parts * sigma**2, _MAX_NOISE)
+        self._noise, predictor = (
+            (0.0, _inverse_predictor(correlation))
+            if rule == "zf"
+            else _loaded_predictor(correlation, noise)
+        )
         self.reach = len(predictor) + memory
 
         # gain g[k] is the correlation of the signal with its innovation k samples earlier.
         noisy = np.r_[correlation[0] + self._noise, correlation[1:]]
         factor = np.correlate(np.pad(noisy, (0, memory)), predictor[: memory + 1], "valid")
         gain, factor = factor[0].real, factor / factor[0]
+        bias = _centre_tap(correlation, factor, rule == "dfe", 2 * self.reach) / gain
+        # The mean squared error is at most 1 - bias, and a wrong decision takes d_min / 2.
+        if self._noise > noise and channel.min_distance**2 < _ERROR_FREE * (1 - bias):
+            message = (
+                f"at this SNR the channel's nulls need a longer {rule!r} equaliser than can be "
+                f"designed; the one for {-10 * np.log10(self._noise):.0f} dB is used, which errs more"
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         self._filters = _slicer(channel, channel.penalties(rule, sigma))._replace(
             matched=_pairs(taps.conj() / gain),
             anticausal=_pairs(-factor.conj()),
             causal=_pairs(-factor),
             feeds_decisions=rule == "dfe",
-            unbias=gain / _centre_tap(correlation, factor, rule == "dfe", 2 * self.reach),
+            unbias=1 / bias,
         )
 
     def decide_frames(self, samples: Array, history: Array | None = None) -> Array:
@@ -133,6 +143,14 @@ def _predictor(correlation: Array, noise: float) -> Array | None:
         if share < _SETTLED or order >= _MAX_ORDER:
             return error_filter if share < _NEARLY_SETTLED else None
         order *= 2
+
+
+def _loaded_predictor(correlation: Array, noise: float) -> tuple[float, Array]:
+    """Return the least noise from `noise` up that has a `_predictor`, and that predictor."""
+    noise = max(noise, _MIN_NOISE)
+    while (predictor := _predictor(correlation, noise)) is None:
+        noise *= 4
+    return noise, predictor
 
 
 def _inverse_predictor(correlation: Array) -> Array:
