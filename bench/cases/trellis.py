@@ -94,20 +94,19 @@ def coded_link(bits):
 
 
 @textbook.compiled
-def viterbi_loop(z, outputs, size):
-    """`outputs[state, symbol]` is the noiseless sample. Every state may begin."""
-    states = len(outputs)
+def viterbi_loop(z, sources, arriving):
+    """Each state's row lists its predecessors, and their outputs. Every state may begin."""
+    states, size = sources.shape
     old, new = np.zeros(states), np.empty(states)
     came_from = np.empty((len(z), states), np.uint8)
-    older, newest = np.arange(states) // size, np.arange(states) % size
+    newest = np.arange(states) % size
     for n in range(len(z)):
         for state in range(states):
-            least, best = np.inf, 0
-            for before in range(older[state], states, states // size):
-                error = z[n] - outputs[before, newest[state]]
-                metric = old[before] + (error * np.conj(error)).real
-                if metric < least:
-                    least, best = metric, before
+            least, best = np.inf, np.uint8(0)
+            for k in range(size):
+                error, before = z[n] - arriving[state, k], sources[state, k]
+                metric = old[before] + error.real**2 + error.imag**2
+                best, least = before if metric < least else best, min(metric, least)
             new[state], came_from[n, state] = least, best
         old, new = new, old
     decided, state = np.empty(len(z), np.int64), old.argmin()
@@ -117,7 +116,7 @@ def viterbi_loop(z, outputs, size):
 
 
 def multipath_parts(M):
-    """Return the constellation, its N0, a transmitter and the loop's table of outputs."""
+    """Return the constellation, its N0, a transmitter and the loop's tables."""
     c = constellations.qam(M) if M > 2 else constellations.pam(M)
     points, n0 = c.points if M > 2 else c.points.real, 10 ** (-ESN0_DB / 10)
 
@@ -128,13 +127,15 @@ def multipath_parts(M):
         return sent, np.convolve(points[sent], TAPS)[:symbols] + np.sqrt(n0 / 2) * noise
 
     digits = np.arange(M**3)[:, None] // M ** np.arange(3) % M
-    return c, n0, transmit, (points[digits] @ TAPS).reshape(-1, M)
+    branches = np.arange(M**3).reshape(M, -1).T.copy()
+    tables = (branches // M).astype(np.uint8), (points[digits] @ TAPS)[branches]
+    return c, n0, transmit, tables
 
 
 @case("Multipath link, ML", "symbol", sizes=[(1 << 22, 2), (1 << 22, 4)])
 def multipath_link(symbols, M):
     """BPSK and QPSK over three taps. NumPy decides 100 frames side by side."""
-    c, _, transmit, outputs = multipath_parts(M)
+    c, _, transmit, tables = multipath_parts(M)
 
     def ours():
         options = {"esn0_db": ESN0_DB, "symbols": symbols, "rule": "ml", "rng": 0, "workers": 1}
@@ -149,7 +150,7 @@ def multipath_link(symbols, M):
 
     def loop():
         sent, z = transmit(RIVAL_SYMBOLS)
-        return np.mean(viterbi_loop(z, outputs, M) != sent)
+        return np.mean(viterbi_loop(z, *tables) != sent)
 
     rivals = {"NumPy": twin, "Numba loop": loop}
     rivals = {name: Rival(call, items=RIVAL_SYMBOLS) for name, call in rivals.items()}
@@ -158,12 +159,12 @@ def multipath_link(symbols, M):
 
 @case("detect_sequence", "symbol", survey=[(1000, 2), (1_000_000, 4)])
 def sequence(symbols, M):
-    c, n0, transmit, outputs = multipath_parts(M)
+    c, n0, transmit, tables = multipath_parts(M)
 
     def agree(ours, theirs):
         np.testing.assert_array_equal(ours[50:], theirs[50:])  # the loop does not know the start
 
-    rivals = {"Numba loop": lambda z: viterbi_loop(np.asarray(z), outputs, M)}
+    rivals = {"Numba loop": lambda z: viterbi_loop(np.asarray(z), *tables)}
     return Match(lambda z: detect_sequence(c, z, TAPS, n0), [transmit(symbols)[1]], rivals, agree)
 
 

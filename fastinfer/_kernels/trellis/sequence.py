@@ -17,6 +17,32 @@ from fastinfer._kernels.core.workspace import aligned_zeros
 from fastinfer._kernels.trellis import viterbi
 
 
+@functools.cache
+def sample_converter(dtype: np.dtype[Any]) -> Callable[..., None]:
+    """Return ``convert(z, limit, factor, offsets, start, out)``, which splits samples into parts.
+
+    Sample n is clipped, multiplied by `factor`, and loses ``offsets[start + n]`` or else the last
+    offset. `out` is (parts, count), and ends in zeros.
+    """
+    scalars = jit.scalar(np.float64), jit.scalar(np.complex128)
+    others = jit.array(np.complex128), jit.scalar(np.intp), jit.array(np.float64, 2, writable=True)
+
+    @jit.kernel(jit.array(dtype), *scalars, *others, borrows=True)
+    def convert(z: Any, limit: float, factor: complex, offsets: Any, start: int, out: Any) -> None:
+        for part in range(len(out)):
+            turn = -1j if part else 1 + 0j  # makes this part the real one
+            weight, offset = turn * factor, (turn * offsets[-1]).real
+            for n in range(len(z)):
+                x, y = min(max(z[n].real, -limit), limit), min(max(z[n].imag, -limit), limit)
+                out[part, n] = x * weight.real - y * weight.imag - offset
+            for n in range(min(len(offsets) - 1 - start, len(z))):
+                out[part, n] += offset - (turn * offsets[start + n]).real
+            for n in range(len(z), out.shape[1]):
+                out[part, n] = 0
+
+    return convert
+
+
 @jit.borrowing
 def _prepare_nothing(source: Any, step: int) -> None:
     pass

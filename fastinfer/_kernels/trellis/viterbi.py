@@ -72,6 +72,7 @@ class Trellis(NamedTuple):
         return np.reshape(state * radix + entering, (-1, radix, radix))
 
 
+@functools.cache
 def _digits_within(limit: int, radix: int) -> int:
     """Return the most digits that have at most `limit` values together, but at least one."""
     return max(digits for digits in range(1, limit) if digits == 1 or radix**digits <= limit)

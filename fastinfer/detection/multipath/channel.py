@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
+from fastinfer._kernels.trellis import sequence
 from fastinfer.constellations import Constellation
 from fastinfer.constellations.geometry import geometry
 
@@ -52,29 +53,18 @@ class Channel:
         self.parts = 2 if np.iscomplexobj(self.points) or np.iscomplexobj(taps) else 1
         self.unit = float(abs(scale) * gain)
         self._factor = complex(1 / (scale * gain))
-        self._offsets = self.split(mean * np.cumsum(taps) * self._factor)  # as the channel fills
+        self._offsets = mean * np.cumsum(taps) * self._factor  # the mean, as the channel fills
 
     def split(self, values: Array) -> Array:
         """Return the real parts, and the imaginary ones where they matter, along a new axis 0."""
         return np.stack([values.real, values.imag][: self.parts])
 
     def samples(self, z: Array, start: int, out: Array) -> None:
-        """Fill the (parts, count) `out` from z[start:], which is past the delay, and then zeros."""
+        """Fill the (parts, count) `out` from z[start:], and then zeros. z has lost its delay."""
         given = z[start : start + out.shape[1]]
-        values = given.astype(np.promote_types(z.dtype, np.float64))
-        limit = _MAX_PEAK * self.unit
-        np.clip(values.view(np.float64), -limit, limit, out=values.view(np.float64))
-        real = out[:, : len(given)]
-        if np.iscomplexobj(values):
-            values *= self._factor
-            for part, coordinate in zip(real, (values.real, values.imag), strict=False):
-                part[:] = coordinate
-        else:
-            np.multiply(self.split(np.array([self._factor])), values, out=real)
-        filling = self._offsets[:, start:-1][:, : len(given)]
-        real[:, : filling.shape[1]] -= filling
-        real[:, filling.shape[1] :] -= self._offsets[:, -1:]
-        out[:, len(given) :] = 0
+        given = given.astype(np.promote_types(z.dtype, np.float64), copy=False)
+        convert = sequence.sample_converter(given.dtype)
+        convert(given, _MAX_PEAK * self.unit, self._factor, self._offsets, start, out)
 
     def penalties(self, rule: str, sigma: float) -> Array:
         """Return N0 ln(max prior / prior) for MAP, and zeros for the other rules."""

@@ -48,6 +48,7 @@ class WienerEqualizer:
             else _loaded_predictor(correlation, noise)
         )
         self.reach = len(predictor) + memory
+        self._tail_window = memory + min(self.reach, _TAIL_WINDOW)
 
         # gain g[k] is the correlation of the signal with its innovation k samples earlier.
         noisy = np.r_[correlation[0] + self._noise, correlation[1:]]
@@ -58,7 +59,7 @@ class WienerEqualizer:
         if self._noise > noise and channel.min_distance**2 < _ERROR_FREE * (1 - bias):
             message = (
                 f"at this SNR the channel's nulls need a longer {rule!r} equaliser than can be "
-                f"designed; the one for {-10 * np.log10(self._noise):.0f} dB is used, which errs more"
+                f"designed; that for {-10 * np.log10(self._noise):.0f} dB is used, which errs more"
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         self._filters = _slicer(channel, channel.penalties(rule, sigma))._replace(
@@ -109,12 +110,13 @@ class WienerEqualizer:
 
     def _predicted_tail(self, z: Array) -> Array:
         """Estimate the m samples after z, in which its last symbols would still have rung."""
-        window = np.zeros(
-            (self._channel.parts, self._tail_predictor.shape[1] // self._channel.parts)
+        parts = self._channel.parts
+        weights = self._tail_predictor.reshape(
+            parts, self._channel.memory, parts, self._tail_window
         )
-        start = len(z) - window.shape[1]
-        self._channel.samples(z, max(start, 0), window[:, max(-start, 0) :])
-        return np.reshape(self._tail_predictor @ window.reshape(-1), (len(window), -1))
+        last = np.empty((parts, min(self._tail_window, len(z))))
+        self._channel.samples(z, len(z) - last.shape[1], last)
+        return np.tensordot(weights[..., -last.shape[1] :], last)
 
     @functools.cached_property
     def _tail_predictor(self) -> Array:
@@ -122,7 +124,7 @@ class WienerEqualizer:
         from scipy.linalg import convolution_matrix
 
         channel, memory = self._channel, self._channel.memory
-        seen = memory + min(self.reach, _TAIL_WINDOW)
+        seen = self._tail_window
         response = convolution_matrix(channel.taps, seen + memory)[memory:]
         if channel.parts == 2:  # then each symbol is two unknowns
             response = np.hstack([response, 1j * response])

@@ -1,6 +1,5 @@
 """The most likely sequence, by the Viterbi algorithm: of many frames, or of one long sequence."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -41,12 +40,15 @@ class ViterbiDetector:
         self._penalties = penalties.astype(dtype)
         self._states = len(channel.points) ** channel.memory
         # Item n holds the output at time n for each n + 1 symbols; the last, for each branch.
-        self._outputs = [channel.taps[0] * channel.points]
+        outputs = [channel.taps[0] * channel.points]
         for tap in channel.taps[1:]:
-            self._outputs.append(np.add.outer(tap * channel.points, self._outputs[-1]).reshape(-1))
+            outputs.append(np.add.outer(tap * channel.points, outputs[-1]).reshape(-1))
+        self._opening_outputs = [channel.split(values) for values in outputs[:-1]]
         self._trellis = viterbi.Trellis.of(dtype, len(channel.points), channel.memory)
-        in_order = self._outputs[-1][self._trellis.branch_order(self._states).reshape(-1)]
+        in_order = outputs[-1][self._trellis.branch_order(self._states).reshape(-1)]
         self._branch_outputs = channel.split(in_order).T.astype(dtype, order="C").reshape(-1)
+        segment = min(max(_SEGMENT_BRANCHES // len(outputs[-1]), _MIN_SEGMENT), _MAX_SEGMENT)
+        self._chunk = (segment - segment % self._trellis.block_steps) * self._trellis.lanes
 
     def decide_frames(self, samples: Array, symbols: int) -> tuple[Array, int]:
         """Decide frames of so many `symbols`, of which the first m and the last m are point 0.
@@ -68,18 +70,19 @@ class ViterbiDetector:
         memory, size = self._channel.memory, len(self._penalties)
         opening = min(memory, len(z))
         metrics = self._opening_metrics(z[:opening])
-        state = self._decide_chunks(z, metrics, out) if len(z) > memory else metrics.argmin()
-        out[:opening] = state // size ** np.arange(opening)[::-1] % size
+        state = self._decide_chunks(z, metrics, out) if len(z) > memory else int(metrics.argmin())
+        for n in reversed(range(opening)):
+            state, out[n] = divmod(state, size)
 
     def _opening_metrics(self, z: Array) -> Array:
         """Return the cost of each choice of the first symbols, which find the channel empty."""
         samples = np.empty((self._channel.parts, len(z)))
         self._channel.samples(z, 0, samples)
         metrics = np.zeros(1)
-        for sample, outputs in zip(samples.T, self._outputs, strict=False):
-            distances = np.square(sample[:, None] - self._channel.split(outputs)).sum(axis=0)
-            metrics = np.add.outer(metrics, self._penalties).reshape(-1) + distances
-        return np.asarray(metrics - metrics.min())
+        for n, outputs in enumerate(self._opening_outputs[: len(z)]):
+            distances = np.square(samples[:, n, None] - outputs).sum(axis=0)
+            metrics = (metrics[:, None] + self._penalties).reshape(-1) + distances
+        return metrics
 
     def _decide_chunks(self, z: Array, metrics: Array, out: Array) -> int:
         """Decide the symbols from m on, and return the state before them.
@@ -87,42 +90,44 @@ class ViterbiDetector:
         Only two chunks' survivors are kept. A chunk is traced from the state in which the next one
         seems to begin. If that proves wrong in the end, it is searched again from its saved start.
         """
-        lanes, block_steps = self._trellis.lanes, self._trellis.block_steps
-        segment = _SEGMENT_BRANCHES // len(self._outputs[-1])
-        segment = min(max(segment, _MIN_SEGMENT), _MAX_SEGMENT) // block_steps * block_steps
-        firsts = range(self._channel.memory, len(z), lanes * segment)
-        checkpoints = [metrics]
-        traced: dict[int, tuple[int, int]] = {}  # a chunk's last state, and its first
-
-        @functools.lru_cache(2)
-        def search(chunk: int) -> tuple[Array, Array]:
-            count = min(firsts.step, len(z) - firsts[chunk])
-            steps = -(-max(count, lanes * lanes) // (lanes * block_steps)) * block_steps
-            samples = np.empty((self._channel.parts, lanes, steps))
-            self._channel.samples(z, firsts[chunk], samples.reshape(len(samples), -1))
-            warm_up = max(steps // 8, _WARM_UP_PER_MEMORY * self._channel.memory) // block_steps
-            ends = checkpoints[chunk].copy()
-            return self._search(samples, 0, steps, count, warm_up, ends), ends
-
-        def trace(chunk: int, end: int) -> int:
-            if chunk not in traced or traced[chunk][0] != end:
-                survivors, _ = search(chunk)
-                decided = np.empty((1, viterbi.GAP + firsts.step), np.uint8)
-                start = sequence.tracer(self._trellis)(survivors, self._states, True, end, decided)
-                part = out[firsts[chunk] : firsts[chunk] + firsts.step]
-                part[:] = decided[0, viterbi.GAP : viterbi.GAP + len(part)]
-                traced[chunk] = end, start
-            return traced[chunk][1]
-
-        for chunk in range(len(firsts)):
-            checkpoints.append(search(chunk)[1])
-            state = trace(chunk, int(checkpoints[-1].argmin()))
-            if chunk:
-                trace(chunk - 1, state)
-            search(chunk)  # the newest is to stay in the cache
-        for chunk in reversed(range(len(firsts) - 1)):
-            state = trace(chunk, state)
+        firsts = range(self._channel.memory, len(z), self._chunk)
+        starts, assumed_ends, first_states = {}, {}, {}
+        earlier = None
+        for first in firsts:
+            starts[first] = metrics
+            survivors, metrics = self._search_chunk(z, first, metrics)
+            state = self._trace_chunk(survivors, int(metrics.argmin()), out[first:])
+            if earlier is not None:
+                before = first - self._chunk
+                assumed_ends[before] = state
+                first_states[before] = self._trace_chunk(earlier, state, out[before:])
+            earlier = survivors
+        for first in reversed(firsts[:-1]):
+            if state == assumed_ends[first]:
+                state = first_states[first]
+            else:
+                survivors, _ = self._search_chunk(z, first, starts[first])
+                state = self._trace_chunk(survivors, state, out[first:])
         return state
+
+    def _search_chunk(self, z: Array, first: int, metrics: Array) -> tuple[Array, Array]:
+        """Return the survivors of the chunk that starts at z[first], and its final metrics."""
+        lanes, block_steps = self._trellis.lanes, self._trellis.block_steps
+        count = min(self._chunk, len(z) - first)
+        steps = -(-max(count, lanes * lanes) // (lanes * block_steps)) * block_steps
+        samples = np.empty((self._channel.parts, lanes, steps))
+        self._channel.samples(z, first, samples.reshape(len(samples), -1))
+        warm_up = max(steps // 8, _WARM_UP_PER_MEMORY * self._channel.memory) // block_steps
+        ends = metrics.copy()
+        return self._search(samples, 0, steps, count, warm_up, ends), ends
+
+    def _trace_chunk(self, survivors: Array, end: int, out: Array) -> int:
+        """Write the symbols of the survivor that ends in `end`, and return its first state."""
+        steps = survivors.size // self._states * self._trellis.block_steps
+        decided = np.empty((1, viterbi.GAP + steps), np.uint8)
+        start = sequence.tracer(self._trellis)(survivors, self._states, True, end, decided)
+        out[:steps] = decided[0, viterbi.GAP :][: len(out)]
+        return start
 
     def _search(
         self, samples: Array, first: int, steps: int, count: int, warm_up: int, metrics: Array
