@@ -9,33 +9,36 @@ from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._numerics.linalg import householder_qr, singular_values
 from fastinfer.learning import _inputs
+from fastinfer.learning._iterative_model import IterativeModel
 from fastinfer.learning._linear_model import LinearClassifier, LinearRegressor, rounded_model
-from fastinfer.learning._solvers.least_squares import LeastSquares
+from fastinfer.learning._losses import Penalty
+from fastinfer.learning._samples import Samples
+from fastinfer.learning._solvers.iterative import Problem
+from fastinfer.learning._solvers.least_squares import MAX_POSITIVE, LeastSquares
 
 
-class _Regression(LinearRegressor):
-    fit_intercept: bool
+class _Regression(IterativeModel, LinearRegressor):
     positive: bool
 
-    def _problem(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
-    ) -> tuple[LeastSquares, Any]:
-        """Return the problem, and the index that gives results the shape that `y` asks for."""
-        self._check_ignored_parameters()
-        data = _inputs.features(X, scan=False, any_order=True)
-        targets = _inputs.targets(y, len(data))
-        weights = _inputs.sample_weights(sample_weight, len(data))
-        intercept = _inputs.flag(self.fit_intercept, "fit_intercept")
-        problem = LeastSquares(data, targets.reshape(len(data), -1), weights, intercept)
-        return problem, 0 if targets.ndim == 1 else slice(None)
+    def _checked(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None) -> Any:
+        """Return X, Y, the weights, and the index that shapes results as `y` asks."""
+        self._check_parameters()
+        data = _inputs.features(X, scan=False, any_order=True, sparse=self._accepts_sparse)
+        rows = data.shape[0]
+        targets, weights = _inputs.targets(y, rows), _inputs.sample_weights(sample_weight, rows)
+        return data, targets.reshape(rows, -1), weights, 0 if targets.ndim == 1 else slice(None)
 
-    def _solve(self, problem: LeastSquares, alpha: float) -> tuple[Array, Array]:
+    def _solve(self, X: Any, Y: Array, weights: Array, alpha: float) -> Any:
+        """Return the coefficients, the intercepts, the steps, and the `LeastSquares` if direct."""
         positive = _inputs.flag(self.positive, "positive")
-        return problem.positive(alpha) if positive else problem.solve(alpha)
-
-
-def _rounded(problem: LeastSquares, coef: Array, intercept: Array) -> Any:
-    return rounded_model(problem.X, problem.Y, coef, intercept, problem.centre)
+        if isinstance(X, np.ndarray) and not (positive and X.shape[1] > MAX_POSITIVE):
+            direct = LeastSquares(X, Y, weights, self.fit_intercept)
+            found = direct.positive(alpha) if positive else direct.solve(alpha)
+            return *rounded_model(X, Y, *found, direct.centre), 1, direct
+        samples = Samples.of(_inputs.features(X, scan=False, sparse=True), Y, weights)
+        penalty = Penalty(l2=alpha / float(weights.sum() or len(Y)))
+        problem = Problem(samples, "squared_error", penalty, self.fit_intercept, positive=positive)
+        return *self._minimise(problem, Y.shape[1]), None
 
 
 class LinearRegression(_Regression):
@@ -49,8 +52,10 @@ class LinearRegression(_Regression):
     fit_intercept : bool, default True
         Whether to fit b, which is never penalised. Otherwise b is 0.
     positive : bool, default False
-        Keep every coefficient at zero or above, for up to 2,000 features.
-    copy_X, tol, n_jobs
+        Keep every coefficient at zero or above.
+    tol : float, default 1e-6
+        As in `Lasso`, for over 500 `positive` coefficients. Other problems are solved directly.
+    copy_X, n_jobs
         Accepted for compatibility with scikit-learn. They are without effect.
 
     Attributes
@@ -112,8 +117,11 @@ class LinearRegression(_Regression):
         self
             The fitted estimator.
         """
-        problem, shape = self._problem(X, y, sample_weight)
-        coef, intercept = _rounded(problem, *self._solve(problem, 0.0))
+        data, Y, weights, shape = self._checked(X, y, sample_weight)
+        coef, intercept, _, problem = self._solve(data, Y, weights, 0.0)
+        if problem is None:  # the rank still needs a factor
+            problem = LeastSquares(data, Y, weights, self.fit_intercept)
+            problem.solve(0)
         factor: Any = problem.factor
         if len(factor) < factor.shape[1]:  # keep nothing as large as wide data
             factor = householder_qr(factor.T)[1]
@@ -139,8 +147,13 @@ class Ridge(_Regression):
     fit_intercept : bool, default True
         Whether to fit b, which is never penalised. Otherwise b is 0.
     positive : bool, default False
-        Keep every coefficient at zero or above, for up to 2,000 features.
-    copy_X, max_iter, tol, solver, random_state
+        Keep every coefficient at zero or above.
+    max_iter : int, optional
+        The most steps, by default 1,000, on sparse data or over 500 `positive` coefficients.
+        Other problems are solved directly.
+    tol : float, default 1e-4
+        Those steps end as `Lasso`'s do, proved within a share tol^2 of the optimum.
+    copy_X, solver, random_state
         Accepted for compatibility with scikit-learn. They are without effect.
 
     Attributes
@@ -150,7 +163,7 @@ class Ridge(_Regression):
     intercept_ : float or ndarray of shape (n_targets,)
         The intercept b.
     n_iter_ : int
-        Always 1, as the solution is direct.
+        The number of steps; 1 for a direct solution.
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray
@@ -168,6 +181,7 @@ class Ridge(_Regression):
     array([0.5])
     """
 
+    _accepts_sparse = True
     alpha: ArrayLike
 
     def __init__(
@@ -189,7 +203,7 @@ class Ridge(_Regression):
 
         Parameters
         ----------
-        X : array_like of shape (n_samples, n_features)
+        X : array_like or sparse matrix of shape (n_samples, n_features)
             A row for each sample.
         y : array_like of shape (n_samples,) or (n_samples, n_targets)
             The targets.
@@ -202,23 +216,21 @@ class Ridge(_Regression):
             The fitted estimator.
         """
         alphas = _checks.array(self.alpha, "alpha", ndim=(0, 1), dtype=np.float64).reshape(-1)
-        problem, shape = self._problem(X, y, sample_weight)
-        outputs = problem.Y.shape[1]
+        data, Y, weights, shape = self._checked(X, y, sample_weight)
+        outputs = Y.shape[1]
         if len(alphas) not in (1, outputs) or alphas.min() < 0:
             raise ValueError(
                 f"alpha must be one number or {outputs}, one for each target, and at least 0, "
                 f"not {self.alpha!r}"
             )
-        coef, intercept = self._solve(problem, float(alphas[0]))
-        for alpha in set(alphas.tolist()) - {alphas[0]}:
-            selected = alphas == alpha
-            subproblem = LeastSquares(
-                problem.X, problem.Y[:, selected], problem.weights, self.fit_intercept
-            )
-            coef[selected], intercept[selected] = self._solve(subproblem, alpha)
-        coef, intercept = _rounded(problem, coef, intercept)
+        if (alphas == alphas[0]).all():
+            coef, intercept, steps, _ = self._solve(data, Y, weights, float(alphas[0]))
+        else:
+            fits = [self._solve(data, Y[:, [k]], weights, alpha) for k, alpha in enumerate(alphas)]
+            coefs, intercepts, counts, _ = zip(*fits, strict=True)
+            coef, intercept, steps = np.vstack(coefs), np.hstack(intercepts), max(counts)
         model = {"coef_": coef[shape], "intercept_": intercept[shape]}
-        return self._fitted(X, coef.shape[1], **model, n_iter_=1)
+        return self._fitted(X, coef.shape[1], **model, n_iter_=steps)
 
 
 class LeastSquaresClassifier(LinearClassifier):
@@ -295,5 +307,5 @@ class LeastSquaresClassifier(LinearClassifier):
         signs = np.where(codes[:, None] == scored_classes, 1.0, -1.0)
         fit_intercept = _inputs.flag(self.fit_intercept, "fit_intercept")
         problem = LeastSquares(data, signs, weights, fit_intercept)
-        coef, intercept = _rounded(problem, *problem.solve(alpha))
+        coef, intercept = rounded_model(data, signs, *problem.solve(alpha), problem.centre)
         return self._fitted(X, data.shape[1], coef_=coef, intercept_=intercept, classes_=classes)

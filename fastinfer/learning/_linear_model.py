@@ -98,21 +98,15 @@ def _rms(values: Array) -> Array:
     return np.asarray(np.sqrt((values * values).mean(axis=0)))
 
 
-def warn_unless_converged(converged: bool, ill_conditioned: bool, max_iter: int) -> None:
-    """Warn the caller of `fit`, from a method that `fit` calls."""
-    if ill_conditioned:
-        message = (
-            "the fit may have stopped short of its optimum, as the columns are too nearly "
-            "dependent for float64; centre a variable before taking powers, or raise the penalty"
-        )
-    elif not converged:
-        message = (
+def warn_unless_converged(converged: bool, warning: str, max_iter: int) -> None:
+    """Give a solver's `warning`, or that of `max_iter`, from a method that `fit` calls."""
+    if not (converged or warning):
+        warning = (
             f"the fit stopped short of its tolerance at max_iter={max_iter}; raise that, or the "
             "penalty if the columns are nearly dependent"
         )
-    else:
-        return
-    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    if warning:
+        warnings.warn(warning, ConvergenceWarning, stacklevel=4)
 
 
 class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):

@@ -9,59 +9,17 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer.learning import _inputs
-from fastinfer.learning._linear_model import (
-    LinearModel,
-    LinearRegressor,
-    SoftmaxClassifier,
-    rounded_model,
-    warn_unless_converged,
-)
+from fastinfer.learning._iterative_model import IterativeModel
+from fastinfer.learning._linear_model import LinearRegressor, SoftmaxClassifier, rounded_model
 from fastinfer.learning._losses import Penalty, loss_for_outputs, output_count
 from fastinfer.learning._samples import Samples
-from fastinfer.learning._solvers.iterative import Problem, Solution, minimise
-from fastinfer.learning._solvers.least_squares import LeastSquares
-from fastinfer.learning._solvers.minimum_norm import may_be_rank_deficient, minimum_norm_model
+from fastinfer.learning._solvers.iterative import Problem
+from fastinfer.learning._solvers.least_squares import MAX_POSITIVE, LeastSquares
 
 _MAX_GRAM_COLUMNS = 300  # past which a working set beats the whole Gram matrix
 
 
-class _IterativeModel(LinearModel):
-    """The parameters and the iteration that both estimators share."""
-
-    fit_intercept: bool
-    max_iter: int
-    tol: float
-    warm_start: bool
-    random_state: Any
-
-    def _settings(self) -> tuple[float, int, int]:
-        _inputs.flag(self.fit_intercept, "fit_intercept")
-        _inputs.flag(self.warm_start, "warm_start")
-        self._check_ignored_parameters()
-        _checks.choice(self.progress, "progress", (None, True, False))
-        seed = 0 if self.random_state is None else _inputs.seed(self.random_state)
-        tol = _checks.number(self.tol, "tol", at_least=0)
-        return tol, _checks.integer(self.max_iter, "max_iter", 1), seed
-
-    def _minimise(
-        self, samples: Samples, loss: str, penalty: Penalty, outputs: int, target_mean: Any = 0
-    ) -> Solution:
-        """Fit to `samples`, from whose targets `target_mean` has been subtracted."""
-        tol, max_iter, seed = self._settings()
-        d, rng = samples.X.shape[1], np.random.default_rng(seed)
-        _inputs.require_model_size(outputs, d)
-        start = None
-        if self.warm_start and np.shape(np.atleast_2d(getattr(self, "coef_", ()))) == (outputs, d):
-            intercept = (self.intercept_ - target_mean) * self.fit_intercept
-            start = self.coef_.reshape(outputs, d), intercept
-        problem = Problem(samples, loss, penalty, self.fit_intercept)
-        with self._progress() as progress:
-            solution = minimise(problem, outputs, start, tol, max_iter, rng, progress.update)
-        warn_unless_converged(solution.converged, solution.ill_conditioned, max_iter)
-        return solution._replace(intercept=solution.intercept + target_mean)
-
-
-class Lasso(_IterativeModel, LinearRegressor):
+class Lasso(IterativeModel, LinearRegressor):
     """The lasso: minimise the weighted mean of (y_i - w'x_i - b)^2 / 2, plus alpha |w|_1.
 
     It is the MAP estimate under a Laplace prior, and its zeros are exact.
@@ -75,8 +33,9 @@ class Lasso(_IterativeModel, LinearRegressor):
     max_iter : int, default 1000
         The most steps. A fit that stops short warns with `fastinfer.ConvergenceWarning`.
     tol : float, default 1e-4
-        The fit ends when it estimates that the objective is within a share tol^2 of its
-        optimum, which puts the coefficients within about `tol`.
+        The fit ends when a duality gap proves that the objective is within a share tol^2 of its
+        optimum, which puts the coefficients within about `tol`. If rounding ends it sooner, the
+        share is proved to be under `tol`, or it warns.
     warm_start : bool, default False
         Start from the last fit's model.
     random_state : int, Generator or RandomState, optional
@@ -84,7 +43,7 @@ class Lasso(_IterativeModel, LinearRegressor):
     progress : bool, optional
         Whether to show a progress bar. By default, only a long interactive fit does.
     positive : bool, default False
-        Keep every coefficient at zero or above, for up to 2,000 features.
+        Keep every coefficient at zero or above.
     copy_X, precompute, selection
         Accepted for compatibility with scikit-learn. They are without effect.
 
@@ -113,8 +72,10 @@ class Lasso(_IterativeModel, LinearRegressor):
     array([2., 0.])
     """
 
+    _accepts_sparse = True
     alpha: float
     positive: bool
+    max_iter: int
     n_iter_: int
 
     def __init__(
@@ -139,7 +100,7 @@ class Lasso(_IterativeModel, LinearRegressor):
 
         Parameters
         ----------
-        X : array_like of shape (n_samples, n_features)
+        X : array_like or sparse matrix of shape (n_samples, n_features)
             A row for each sample.
         y : array_like of shape (n_samples,) or (n_samples, n_targets)
             The targets.
@@ -153,35 +114,38 @@ class Lasso(_IterativeModel, LinearRegressor):
         """
         positive = _inputs.flag(self.positive, "positive")
         alpha = _checks.number(self.alpha, "alpha", at_least=0)
-        self._settings()
-        data = _inputs.features(X, scan=False, any_order=True)
-        targets = _inputs.targets(y, len(data))
-        weights = _inputs.sample_weights(sample_weight, len(data))
-        Y, found, steps = targets.reshape(len(data), -1), None, 1
-        if positive or not alpha or data.shape[1] <= min(len(data) / 2, _MAX_GRAM_COLUMNS):
-            problem = LeastSquares(data, Y, weights, self.fit_intercept)
-            strength = alpha * (weights.sum() or len(Y))
+        self._check_parameters()
+        _checks.integer(self.max_iter, "max_iter", 1)
+        data = _inputs.features(X, scan=False, any_order=True, sparse=True)
+        rows, d = data.shape
+        targets, weights = _inputs.targets(y, rows), _inputs.sample_weights(sample_weight, rows)
+        Y, found, steps = targets.reshape(rows, -1), None, 1
+        is_small = d <= (MAX_POSITIVE if positive else min(rows / 2, _MAX_GRAM_COLUMNS))
+        if isinstance(data, np.ndarray) and (is_small or not (alpha or positive)):
+            direct = LeastSquares(data, Y, weights, self.fit_intercept)
+            strength = alpha * (weights.sum() or rows)
             if positive:
-                found = problem.positive(0, strength)
+                found = direct.positive(0, strength)
             else:
-                found = problem.lasso(strength) if alpha else problem.solve(0)
-            centre = problem.centre
-        if found is None:
-            mean = np.average(Y, 0, weights if len(weights) else None) * self.fit_intercept
-            samples = Samples.of(_inputs.features(data, scan=False), Y - mean, weights)
-            solution = self._minimise(samples, "squared_error", Penalty(alpha), Y.shape[1], mean)
-            found = solution.coef, solution.intercept
-            centre, steps = solution.centre, solution.steps
-        coef, intercept = rounded_model(data, Y, *found, centre)
+                found = direct.lasso(strength, self.tol**2) if alpha else direct.solve(0)
+        if found:
+            coef, intercept = rounded_model(data, Y, *found, direct.centre)
+        else:
+            samples = Samples.of(_inputs.features(data, scan=False, sparse=True), Y, weights)
+            problem = Problem(
+                samples, "squared_error", Penalty(alpha), self.fit_intercept, positive=positive
+            )
+            coef, intercept, steps = self._minimise(problem, Y.shape[1])
         if targets.ndim == 1:
             coef, intercept = coef[0], intercept[0]
         return self._fitted(X, data.shape[1], coef_=coef, intercept_=intercept, n_iter_=steps)
 
 
-class LogisticRegression(_IterativeModel, SoftmaxClassifier):
+class LogisticRegression(IterativeModel, SoftmaxClassifier):
     """Minimise C sum_i s_i (-ln P(y_i | x_i)) + l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2.
 
     P(1 | x) = sigmoid(w'x + b) for two classes, and a softmax for more. The data needs no scaling.
+    Without a penalty, separated classes have no optimum, and the fit warns.
 
     Parameters
     ----------
@@ -196,8 +160,9 @@ class LogisticRegression(_IterativeModel, SoftmaxClassifier):
     max_iter : int, default 1000
         The most steps. A fit that stops short warns with `fastinfer.ConvergenceWarning`.
     tol : float, default 1e-4
-        The fit ends when it estimates that the objective is within a share tol^2 of its
-        optimum, which puts the coefficients within about `tol`.
+        The fit ends when a duality gap proves that the objective is within a share tol^2 of its
+        optimum, which puts the coefficients within about `tol`. If rounding ends it sooner, the
+        share is proved to be under `tol`, or it warns.
     warm_start : bool, default False
         Start from the last fit's model.
     random_state : int, Generator or RandomState, optional
@@ -239,9 +204,11 @@ class LogisticRegression(_IterativeModel, SoftmaxClassifier):
            [0.25, 0.75]])
     """
 
+    _accepts_sparse = True
     C: float
     l1_ratio: float
     class_weight: Any
+    max_iter: int
     n_iter_: Array
 
     def __init__(
@@ -268,7 +235,7 @@ class LogisticRegression(_IterativeModel, SoftmaxClassifier):
 
         Parameters
         ----------
-        X : array_like of shape (n_samples, n_features)
+        X : array_like or sparse matrix of shape (n_samples, n_features)
             A row for each sample.
         y : array_like of shape (n_samples,)
             The class labels: whole numbers or strings.
@@ -283,19 +250,16 @@ class LogisticRegression(_IterativeModel, SoftmaxClassifier):
         unpenalised = isinstance(self.C, float | np.floating) and math.isinf(self.C) and self.C > 0
         strength = 0.0 if unpenalised else 1 / _checks.number(self.C, "C", above=0)
         l1_ratio = _checks.number(self.l1_ratio, "l1_ratio", at_least=0, at_most=1)
-        data = _inputs.features(X, scan=False)
-        classes, codes = _inputs.encode(_inputs.labels(y, len(data)))
+        self._check_parameters()
+        _checks.integer(self.max_iter, "max_iter", 1)
+        data = _inputs.features(X, scan=False, sparse=True)
+        rows, d = data.shape
+        classes, codes = _inputs.encode(_inputs.labels(y, rows))
         weights = _inputs.class_weights(self.class_weight, classes, codes, sample_weight)
         outputs = output_count(classes)
         loss = loss_for_outputs("log_loss", outputs)
-        penalty = Penalty.elastic(strength / float(weights.sum() or len(data)), l1_ratio)
-        samples = Samples.of(data, codes, weights)
-        solution = self._minimise(samples, loss, penalty, outputs)
-        coef, intercept = solution.coef, solution.intercept
-        if not penalty.l1 and may_be_rank_deficient(samples, penalty, solution.mean_squares):
-            coef, intercept = minimum_norm_model(data, weights, coef, intercept, self.fit_intercept)
-        if outputs > 1:  # a softmax ignores a constant added to every score
-            intercept = intercept - intercept.mean()
-        coef, intercept = rounded_model(data, None, coef, intercept, solution.centre)
+        penalty = Penalty.elastic(strength / float(weights.sum() or rows), l1_ratio)
+        problem = Problem(Samples.of(data, codes, weights), loss, penalty, self.fit_intercept)
+        coef, intercept, steps = self._minimise(problem, outputs)
         model = {"coef_": coef, "intercept_": intercept, "classes_": classes}
-        return self._fitted(X, data.shape[1], **model, n_iter_=np.array([solution.steps]))
+        return self._fitted(X, d, **model, n_iter_=np.array([steps]))

@@ -4,10 +4,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastinfer import _checks, _parallel
+from fastinfer import _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.core.workspace import padded
 from fastinfer._kernels.learning.moments import column_moments
+from fastinfer.learning import _inputs
 
 _MAX_FLOPS_PER_CALL = 1 << 25  # of a kernel; Ctrl-C is handled between calls
 
@@ -37,14 +38,8 @@ class Samples(NamedTuple):
 
     @classmethod
     def of(cls, X: Array, y: Array, weights: Array, rows: Array | None = None) -> Self:
-        rows = np.arange(len(X), dtype=np.uint32) if rows is None else rows.astype(np.uint32)
+        rows = np.arange(X.shape[0], dtype=np.uint32) if rows is None else rows.astype(np.uint32)
         return cls(X, np.ascontiguousarray(y, np.float64).ravel(), unit_mean(weights, rows), rows)
-
-    def subsample(self, count: int, rng: np.random.Generator) -> Self:
-        """Draw one row from each of `count` equal strata. Their weights may not average 1."""
-        stride = len(self.rows) // count
-        picked = np.arange(count) * stride + rng.integers(stride, size=count)
-        return self._replace(rows=self.rows[picked])
 
     def moments(self) -> tuple[Array, Array]:
         """Return the weighted mean and variance of each column, or report a NaN."""
@@ -61,5 +56,5 @@ class Samples(NamedTuple):
 
     def raise_not_finite(self) -> None:
         """Raise the error that explains a sum that is not finite."""
-        _checks.finite(self.X, "X")
+        _inputs.require_finite(self.X)
         raise ValueError("X or y has values whose squares overflow float64; rescale them")

@@ -46,7 +46,8 @@ def test_wide_sparse_data_without_a_penalty_is_separated(classes):
         X = rng.standard_normal((18, 24)) * (rng.random((18, 24)) < 0.1)
         y = (X @ rng.standard_normal((24, classes))).argmax(axis=1)
         X *= 10 ** rng.uniform(-3, 3, 24)
-        assert LogisticRegression(C=np.inf).fit(X, y).score(X, y) == 1
+        with pytest.warns(ConvergenceWarning, match="separation"):
+            assert LogisticRegression(C=np.inf).fit(X, y).score(X, y) == 1
 
 
 def test_an_outlier_on_the_right_side_does_not_end_the_fit():

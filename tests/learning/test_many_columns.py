@@ -1,39 +1,16 @@
-"""The float32 shortcuts for many columns lose no digit, and long factorisations hear Ctrl-C."""
+"""The shortcuts for many columns lose no digit, and long factorisations hear Ctrl-C."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from fastinfer.learning import Lasso, LinearRegression, LogisticRegression, Ridge
-from fastinfer.learning._losses import Penalty
-from fastinfer.learning._samples import Samples
-from fastinfer.learning._solvers.float32 import Float32Objective
-from fastinfer.learning._solvers.lbfgs import LBFGSMemory
-from fastinfer.learning._solvers.objective import Objective
 from fastinfer.reference import learning as reference
-
-
-@pytest.mark.parametrize(("loss", "classes"), [("squared_error", 0), ("softmax", 3)])
-def test_a_float32_pass_matches_an_exact_one_in_any_units(problem, loss, classes):
-    rng = np.random.default_rng(0)
-    for rows, columns, unit in (1, 1, 1), (21, 15, 1e60), (40, 37, 1e-60):
-        X, y, Y = problem(rows, columns, classes, targets=2)
-        scale = 1 if classes else unit
-        samples = Samples.of((X + 1e4) * unit, y * scale, rng.uniform(0, 2, rows))
-        exact = Objective.of(samples, loss, Penalty(), True, samples.moments())
-        coarse = Float32Objective(exact, Y.shape[1])
-        for _ in range(3):
-            theta = rng.standard_normal((Y.shape[1], columns + 1)) * scale
-            theta[:, :-1] /= unit
-            ours, theirs = coarse(theta), exact(theta)
-            assert ours.value == pytest.approx(theirs.value, rel=1e-5, abs=0)
-            assert_allclose(ours.gradient, theirs.gradient, atol=1e-5 * abs(theirs.gradient).max())
-            assert_allclose(ours.importance, theirs.importance, rtol=1e-3)
 
 
 @pytest.mark.parametrize("unscaled", [False, True])
 @pytest.mark.parametrize("classes", [0, 2, 3])
-def test_float32_passes_end_at_the_optimum(problem, classes, unscaled):
+def test_many_columns_end_at_the_optimum(problem, classes, unscaled):
     X, y, Y = problem(403, 210, classes, unscaled=unscaled)
     model = LogisticRegression(C=0.1, tol=1e-7) if classes else Lasso(0.1, tol=1e-7)
     coef = np.atleast_2d(model.fit(X, y).coef_)
@@ -51,20 +28,6 @@ def test_a_faint_l1_penalty_is_not_drowned_by_rounding(problem):
     X, y, _ = problem(30, 2200)
     faint, strong = (Lasso(alpha).fit(X, y).coef_ for alpha in (1e-9, 1e-4))
     assert abs(faint).sum() == pytest.approx(abs(strong).sum(), rel=1e-3)
-
-
-def test_the_secants_are_the_updates_of_bfgs():
-    rng = np.random.default_rng(0)
-    root, moves = rng.standard_normal((40, 22)), rng.standard_normal((25, 22))
-    secants, inverse = LBFGSMemory(22), np.eye(22)
-    for k, move in enumerate(moves):
-        change = root.T @ root @ move
-        secants.add(move, change)
-        if k >= 5:  # the others are forgotten
-            turn = np.eye(22) - np.outer(move, change) / (move @ change)
-            inverse = turn @ inverse @ turn.T + np.outer(move, move) / (move @ change)
-    found = secants.solve(root[0].reshape(2, 11), np.copy, False)
-    assert_allclose(found.ravel(), inverse @ root[0], atol=1e-12)
 
 
 @pytest.mark.parametrize("shape", [(3400, 301), (201, 500)])

@@ -8,10 +8,8 @@ from sklearn import datasets, linear_model
 from fastinfer import ConvergenceWarning
 from fastinfer.learning import Lasso, LinearRegression, LogisticRegression
 from fastinfer.learning._losses import Penalty
-from fastinfer.learning._samples import Samples
-from fastinfer.learning._solvers import descent
-from fastinfer.learning._solvers.objective import Objective
-from fastinfer.learning._solvers.quadratic import minimise_l1
+from fastinfer.learning._solvers import steps
+from fastinfer.learning._solvers.active_set import minimise_l1
 from fastinfer.reference import learning as reference
 
 
@@ -24,30 +22,6 @@ def assert_optimal(model, loss, X, Y, l1, l2, weights=None, tolerance=1e-6):
     left = np.where(W == 0, np.maximum(abs(gradient) - l1, 0), gradient + l1 * np.sign(W))
     assert abs(left / (X.std(axis=0) + 1e-3)).max() < tolerance
     assert abs(slopes.sum(axis=0) * model.fit_intercept).max() < tolerance
-
-
-@pytest.mark.parametrize(
-    ("loss", "classes"), [("squared_error", 0), ("log_loss", 2), ("log_loss", 11), ("hinge", 3)]
-)
-def test_a_pass_matches_the_reference(problem, loss, classes):
-    rng = np.random.default_rng(0)
-    for rows, columns in [(1, 1), (17, 7), (33, 8), (50, 16), (40, 41)]:
-        X, y, Y = problem(rows + 3, columns, classes, targets=2)
-        listed = np.sort(rng.permutation(rows + 3)[:rows])
-        samples = Samples.of(X, y, rng.uniform(0.1, 2, rows + 3), listed)
-        X, Y, weights = X[listed], Y[listed], samples.weights[listed]
-        mean, variance = samples.moments()
-        assert_allclose(mean, np.average(X, 0, weights))
-        assert_allclose(variance, np.average((X - mean) ** 2, 0, weights), atol=1e-14)
-        name = "softmax" if classes == 11 else loss
-        objective = Objective.of(samples, name, Penalty(0.1, 0.2), True, (mean, variance))
-        point = objective(rng.standard_normal((Y.shape[1], columns + 1)))
-        coef, intercept = objective.model(point.theta)
-        value = reference.objective(loss, X, Y, coef, intercept, l1=0.1, l2=0.2, weights=weights)
-        slopes = reference.loss_and_slope(loss, X @ coef.T + intercept, Y)[1].T * weights / rows
-        assert point.value == pytest.approx(value)
-        assert_allclose(point.gradient[:, :-1], slopes @ (X - mean) + 0.2 * coef, atol=1e-12)
-        assert_allclose(point.gradient[:, -1], slopes.sum(axis=1), atol=1e-12)
 
 
 def test_the_l1_quadratic_is_solved_even_when_singular():
@@ -97,7 +71,7 @@ def test_logistic_regression_is_optimal(problem, rows, columns, classes, l1_rati
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
 @pytest.mark.parametrize("classes", [2, 4])
 def test_too_many_unknowns_for_a_hessian_still_converge(problem, monkeypatch, classes, l1_ratio):
-    monkeypatch.setattr(descent, "MAX_DENSE", 0)
+    monkeypatch.setattr(steps, "MAX_UNKNOWNS", 0)
     X, y, Y = problem(500, 30, classes)
     model = LogisticRegression(C=0.1, l1_ratio=l1_ratio).fit(X, y)
     assert_optimal(model, "log_loss", X, Y, *Penalty.elastic(10 / 500, l1_ratio))
@@ -120,8 +94,10 @@ def test_a_large_fit_finds_a_feature_that_few_rows_have(problem):
     X[:, 0] = 0
     X[[7, 5001, 90_001], 0], y[[7, 5001, 90_001]] = 1, [1, 1, 0]
     model = LogisticRegression().fit(X, y)
-    expected = np.append(*reference.logistic(X, y))
-    assert_allclose(np.append(model.coef_, model.intercept_), expected, atol=1e-3)
+    fits = (model.coef_, model.intercept_), reference.logistic(X, y)
+    assert_allclose(*(np.append(*fit) for fit in fits), rtol=0.01)
+    ours, best = (reference.objective("log_loss", X, y[:, None], *f, l2=1 / len(X)) for f in fits)
+    assert ours <= (1 + 1e-8) * best
 
 
 def test_without_a_penalty_dependent_columns_share_a_coefficient(problem):
@@ -131,8 +107,9 @@ def test_without_a_penalty_dependent_columns_share_a_coefficient(problem):
     assert_allclose(model.coef_[0], [a / 5, 2 * a / 5, b], rtol=1e-7)
 
 
-def test_separable_classes_without_a_penalty_end_quietly():
-    model = LogisticRegression(C=np.inf).fit([[0], [1], [2], [3]], [0, 0, 1, 1])
+def test_separable_classes_without_a_penalty_warn():
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        model = LogisticRegression(C=np.inf).fit([[0], [1], [2], [3]], [0, 0, 1, 1])
     assert_allclose(model.predict_proba([[1], [2]]), np.eye(2), atol=1e-9)
 
 
@@ -155,7 +132,8 @@ def test_probabilities_do_not_underflow():
 
 def test_without_a_penalty_one_separable_class_does_not_stall_the_rest():
     X, y = datasets.load_iris(return_X_y=True)
-    model = LogisticRegression(C=np.inf).fit(X, y)
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        model = LogisticRegression(C=np.inf).fit(X, y)
     pair = reference.logistic(X[50:], y[50:] - 1, np.inf, 1e-10)[0]
     assert_allclose(model.coef_[2] - model.coef_[1], pair[0], rtol=1e-5)
     assert model.n_iter_ < 100

@@ -87,7 +87,7 @@ def test_bad_data_is_named_and_the_fit_is_kept(problem, name):
         (holed, y, None, r"X has NaN at index \(5, 2\)"),
         (X, np.where(np.arange(90) == 3, np.nan, y), None, "y has NaN at index 3"),
         (np.ma.masked_invalid(holed), y, None, "masked"),
-        (sparse.csr_matrix(X), y, None, "sparse"),
+        (sparse.csr_matrix(holed), y, None, "sparse|NaN"),
         (X, y[1:], None, "90 rows"),
         (X, y, -np.ones(90), "negative"),
     ]:

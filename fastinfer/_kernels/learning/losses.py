@@ -214,16 +214,6 @@ LOSSES = {
 
 
 @inline
-def _smooth_hinge(score: Lanes, target: Lanes, width: Any) -> tuple[Lanes, Lanes, Lanes]:
-    """The hinge with its corner rounded over `width`, so that it has a curvature."""
-    value, slope, curvature = _logistic((_ONE - target - target + score) / width, target, width)
-    return value * width, slope, curvature / width
-
-
-SMOOTH_HINGE = _summed(_smooth_hinge)
-
-
-@inline
 def target_of(y: Any, row: Any, output: int, outputs: int, classifies: bool) -> float:
     """Return the target of an output, from targets or class indices. A lone output is class 1."""
     if classifies:

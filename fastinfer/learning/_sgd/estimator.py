@@ -180,7 +180,7 @@ class SGD(LinearModel):
             stream.set_model(start[0], start[1] * settings.fit_intercept, samples)
         with self._progress() as progress:
             history = train(stream, samples, held_out, stopping, progress.update, bool(start))
-        warn_unless_converged(history.converged, history.ill_conditioned, stopping.max_iter)
+        warn_unless_converged(history.converged, history.warning, stopping.max_iter)
         stream = stream.copy()
         if stream.auto or stopping.early_stopping:
             stream.set_model(history.coef, history.intercept, samples)

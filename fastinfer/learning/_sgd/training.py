@@ -92,12 +92,11 @@ def automatic_epochs(
         loss = mean_loss(samples, settings.loss, coef, intercept)
         yield Estimate(coef, intercept, loss + settings.penalty(coef))
         previous_loss = running_loss
-    moments = stream.moments()
-    if rows and rows < len(order) and not moments[1].all():  # a rare feature may have been missed
-        moments = samples.moments()
-    problem = Problem(samples, settings.loss, settings.penalty, settings.fit_intercept)
-    tol = stopping.tol or 0
-    for epoch in descend(problem, moments, *stream.weights(), tol, stopping.max_iter, rng):
+    problem = Problem(
+        samples, settings.loss, settings.penalty, settings.fit_intercept, settings.epsilon
+    )
+    tol = 1.0 if stopping.tol is None else stopping.tol
+    for epoch in descend(problem, *stream.weights(), tol, stopping.tol or 0, rng):
         yield epoch
         stream.scalars["t"] += 1
 
@@ -110,7 +109,7 @@ class History(NamedTuple):
     training: list[float]
     validation: list[float]
     converged: bool
-    ill_conditioned: bool
+    warning: str
 
 
 def train(
@@ -154,4 +153,4 @@ def train(
         if done or len(training) == stopping.max_iter:
             break
     done = done or stopping.tol is None
-    return History(best.coef, best.intercept, training, held_out, done, best.ill_conditioned)
+    return History(best.coef, best.intercept, training, held_out, done, best.warning)

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastinfer._checks import Array
 from fastinfer._numerics.linalg import product
-from fastinfer.learning._solvers.quadratic import conditioned_cholesky, solve_triangle
+from fastinfer.learning._solvers.cholesky import conditioned_cholesky, solve_triangle
 
 # Condition numbers of the kernel matrix up to which refinement reaches full precision.
 _MAX_CONDITION, _MAX_RIDGE_CONDITION, _MAX_FLOAT32_CONDITION = 1e5, 1e9, 8e4

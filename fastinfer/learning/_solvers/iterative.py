@@ -1,33 +1,47 @@
-"""The way into the iterative solvers, in terms of rows, a loss, a penalty and coefficients."""
+"""The way into the iterative solvers, and the one test that stops them."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from fastinfer._checks import Array
+from fastinfer._kernels.learning.losses import LOSSES
+from fastinfer._numerics.covariance import EPS
+from fastinfer.learning import _inputs
 from fastinfer.learning._losses import Penalty
 from fastinfer.learning._samples import Samples
-from fastinfer.learning._solvers.descent import Descent
-from fastinfer.learning._solvers.float32 import Float32Objective
-from fastinfer.learning._solvers.objective import Iterate, Objective
+from fastinfer.learning._solvers.design import Design
+from fastinfer.learning._solvers.interior_point import interior_point
+from fastinfer.learning._solvers.newton import first_guess, newton
+from fastinfer.learning._solvers.objective import Iterate, Objective, Point
 
-_SMALL = 1 << 15  # items of X, up to which further digits cost next to nothing
-_LARGE = 1 << 21  # from which a first fit to a share of the rows pays
-_PILOT_SHARE, _PILOT_ROWS, _PILOT_STEPS = 16, 40, 12  # the rows are for each coefficient
-_FIRST_WIDTH, _NARROWING = 0.25, 4  # of the smoothed hinge's corner
-_NO_LOSS = 1e-12
+_LEAST_GOAL, _LEAST_TOL = 1e-14, 1e-12
+_NEGLIGIBLE = 1e-12  # a classifier's objective, or a share of the targets' size, that counts as 0
+_SEPARATED = (
+    "the classes are separated, or quasi-separated: the objective has no minimum, and the size of "
+    "the coefficients is arbitrary; add a penalty to end the separation"
+)
+_UNPROVED = (
+    "the fit may have stopped short of its optimum, as the columns are too nearly dependent for "
+    "float64; centre a variable before taking powers, or raise the penalty or tol"
+)
 
 
 class Problem(NamedTuple):
-    """Minimise the weighted mean of `loss` over `samples`, plus `penalty`."""
+    """Minimise the weighted mean of `loss` over `samples`, plus `penalty`.
+
+    `samples.X` is a C-ordered array or a CSR matrix with no repeated entries.
+    """
 
     samples: Samples
     loss: str
     penalty: Penalty
     fit_intercept: bool
     epsilon: float = 0.1  # of the losses that have one
+    positive: bool = False
 
 
 class Estimate(NamedTuple):
@@ -36,165 +50,124 @@ class Estimate(NamedTuple):
     coef: Array  # (outputs, features)
     intercept: Array  # (outputs,)
     objective: float
-    converged: bool = False
-    ill_conditioned: bool = False  # rounding may hide a better model
+    converged: bool = False  # there are no more steps to take
+    warning: str = ""  # why the last model is not proved to be within `tol` of an optimum
 
 
-class Solution(NamedTuple):
-    """The end of `minimise`."""
+def _objectives(problem: Problem, outputs: int) -> list[Objective]:
+    """Return an objective for each output, or one for all those of a softmax."""
+    (X, y, weights, rows), loss = problem.samples, problem.loss
+    y = y.reshape(X.shape[0], -1)
+    if not weights.all():  # rows of no weight are dropped, and no pass would meet their NaN
+        if not _inputs.is_finite(_inputs.stored_values(X)):
+            problem.samples.raise_not_finite()
+        rows = rows[weights[rows] > 0]
+    kept = rows if len(rows) < len(y) else slice(None)
+    rows = rows if len(rows) < len(y) else np.arange(len(y), dtype=np.uint32)
+    weights = (
+        weights[kept] / weights[kept].sum() if len(weights) else np.full(len(rows), 1 / len(rows))
+    )
+    targets = y[kept].T
+    if LOSSES[loss].classifies and outputs > 1:
+        targets = targets == np.arange(outputs)[:, None]
+    targets = np.ascontiguousarray(targets, np.float64)
+    design = Design(X, rows, problem.fit_intercept)
+    options = weights[None], loss, float(problem.epsilon), problem.penalty, problem.positive
+    parts = [targets] if loss == "softmax" else targets[:, None]
+    return [Objective(design, part, *options) for part in parts]
 
-    coef: Array  # (outputs, features)
-    intercept: Array  # (outputs,)
-    steps: int
-    converged: bool
-    ill_conditioned: bool
-    centre: Array  # (features,): near the mean of the rows, or zero without an intercept
-    mean_squares: Array  # (features,): about `centre`
+
+def _thetas(objectives: list[Objective], coef: Array, intercept: Array) -> list[Array]:
+    design = objectives[0].design
+    coef = coef[:, design.used].astype(np.float64)
+    return np.split(np.column_stack([coef, intercept + coef @ design.centre]), len(objectives))
 
 
 def mean_loss(
     samples: Samples, loss: str, coef: Array, intercept: Array, epsilon: float = 0.1
 ) -> float:
     """Return the weighted mean loss of a model, without a penalty."""
-    blank = np.zeros(coef.shape[1])
-    objective = Objective.of(samples, loss, Penalty(), True, (blank, blank)).but(width=epsilon)
-    value = objective(objective.theta(coef.astype(np.float64), intercept)).value
+    objectives = _objectives(Problem(samples, loss, Penalty(), True, epsilon), len(coef))
+    pairs = zip(objectives, _thetas(objectives, coef, intercept), strict=True)
+    value = sum(objective(theta, with_terms=False).value for objective, theta in pairs)
     if not math.isfinite(value):
         samples.raise_not_finite()
     return value
 
 
-def minimise(
-    problem: Problem,
-    outputs: int,
-    start: tuple[Array, Array] | None,
-    tol: float,
-    max_iter: int,
-    rng: np.random.Generator,
-    progress: Callable[[float, float], None],
-) -> Solution:
-    """Go from `start`, or from zero, to within a share `tol`^2 of a smooth loss's optimum."""
-    samples = problem.samples
-    rows, d = samples.X.shape
-    pilot, moments = None, None
-    if rows > _PILOT_SHARE * _PILOT_ROWS * (d + 1) and samples.X.size > _LARGE:
-        pilot = samples.subsample(rows // _PILOT_SHARE, rng)
-        moments = pilot.moments()
-    if moments is None or not moments[1].all():  # the pilot may have missed a rare feature
-        moments = samples.moments()
-    objective = Objective.of(*problem[:4], moments)
-    theta = np.zeros((outputs, d + 1))
-    if start is not None:
-        theta = objective.theta(*start)
-    elif pilot is not None:
-        theta = _pilot_fit(objective.but(samples=pilot), theta, rng)
-    # Draw as many rows for the Hessian as one pass over all of them pays for.
-    drawn = rows * (d + 16) // (d * d // 12 + 400)
-    float32 = (
-        Float32Objective(objective, outputs) if Float32Objective.suits(objective, outputs) else None
-    )
-    descent = Descent(objective, theta, rng, max_iter, drawn, float32)
-    # The gap is the square of the error in the coefficients.
-    tolerance = min(tol**2, 1e-4) * (1 if samples.X.size > _SMALL else 1e-6)
-    steps = 0
-    while not (done := descent.is_within(tolerance)) and steps < max_iter:
-        descent.step()
-        steps += 1
-        progress(steps, max_iter)
-    ill_conditioned = done and descent.is_ill_conditioned()
-    coef, intercept = objective.model(descent.final() if done else descent.theta)
-    return Solution(
-        coef, intercept, max(steps, 1), done, ill_conditioned, objective.centre, objective.squares
-    )
-
-
-def _pilot_fit(objective: Objective, theta: Array, rng: np.random.Generator) -> Array:
-    """Fit a share of the rows to within their own noise; if that is slow, they mislead."""
-    descent = Descent(objective, theta, rng, 4 * _PILOT_STEPS)
-    for _ in range(_PILOT_STEPS):
-        if descent.is_near(theta.size / len(objective.samples.rows) / 4):
-            return descent.final()
-        descent.step()
-    return theta
-
-
 def descend(
     problem: Problem,
-    moments: tuple[Array, Array],
     coef: Array,
     intercept: Array,
     tol: float,
-    max_iter: int,
+    goal: float,
     rng: np.random.Generator,
 ) -> Iterator[Estimate]:
-    """Yield the given model and then that of each full-batch step, without end.
+    """Yield the model after each full-batch step from the given one, and the last without end.
 
-    `moments` are each column's mean and variance, roughly. A model has converged once its
-    objective is within a share `tol` of the optimum.
+    The steps end once the objective is proved to be within a share `goal` of its optimum. If
+    rounding ends them sooner and the share is over `tol`, the last model has a warning.
     """
-    objective = Objective.of(*problem[:4], moments)
-    theta = objective.theta(coef, intercept)
-    if problem.loss == "hinge":
-        runs = [
-            _hinge_steps(part, row[None], tol, max_iter, rng)
-            for part, row in zip(_one_against_rest(objective, len(theta)), theta, strict=True)
-        ]
+    objectives = _objectives(problem, len(coef))
+    design, tol, goal = objectives[0].design, max(tol, _LEAST_TOL), max(goal, _LEAST_GOAL)
+    pairs = zip(objectives, _thetas(objectives, coef, intercept), strict=True)
+    runs = [_run(objective, theta, tol, goal, rng) for objective, theta in pairs]
+    while True:
+        try:
+            with np.errstate(all="ignore"):
+                points, ended, warnings = zip(*map(next, runs), strict=True)
+        except FloatingPointError:
+            problem.samples.raise_not_finite()
+        theta, coef = np.vstack([point.theta for point in points]), np.zeros(coef.shape)
+        coef[:, design.used], value = theta[:, :-1], sum(point.value for point in points)
+        intercept = theta[:, -1] - theta[:, :-1] @ design.centre
+        yield Estimate(coef, intercept, value, all(ended), max(warnings))
+
+
+def _run(
+    objective: Objective, theta: Array, tol: float, goal: float, rng: np.random.Generator
+) -> Iterator[tuple[Point, bool, str]]:
+    """Yield each point of one solver, whether it is the last, and its warning."""
+    loss, is_penalised = LOSSES[objective.loss], any(objective.penalty)
+    ramp = loss.ramp and loss.ramp.given(objective.epsilon)
+    if ramp and ramp.cap:
+        iterates = interior_point(objective, ramp, theta, goal)
     else:
-        runs = [_smooth_steps(objective, theta, tol, max_iter, rng)]
-    for parts in zip(*runs, strict=False):
-        thetas, values, converged, ill_conditioned = zip(*parts, strict=True)
-        coef, intercept = objective.model(np.vstack(thetas))
-        yield Estimate(coef, intercept, sum(values), all(converged), any(ill_conditioned))
+        iterates = newton(
+            objective, theta if theta.any() else first_guess(objective, rng), goal, rng
+        )
+    may_separate = loss.classifies and not (ramp or is_penalised)
+    zero, last, warning = 0.0 if is_penalised else _negligible(objective), np.inf, ""
+    for iterate in iterates:
+        value, receding = iterate.point.value, may_separate and iterate.receding
+        if (may_separate and value <= zero) or (receding and last <= (1 + _NEGLIGIBLE) * value):
+            warning = _SEPARATED
+            break
+        if value <= zero or (value <= (1 + goal) * iterate.bound and not receding):
+            break
+        last = value
+        yield iterate.point, False, ""
+    else:  # rounding has ended the steps
+        exact_fit = 0 if is_penalised else _NEGLIGIBLE * objective.targets.var()
+        if value > max((1 + tol) * iterate.bound, _negligible(objective), exact_fit):
+            warning = _UNPROVED
+    yield from itertools.repeat((_shortest(objective, iterate), True, warning))
 
 
-def _one_against_rest(objective: Objective, outputs: int) -> list[Objective]:
-    if outputs == 1:
-        return [objective]
-    samples = objective.samples
-    return [
-        objective.but(samples=samples._replace(y=(samples.y == c) * 1.0)) for c in range(outputs)
-    ]
+def _shortest(objective: Objective, iterate: Iterate) -> Point:
+    """Return the shortest of the models that dependent columns make equal, if rounding lets it."""
+    point, null_space = iterate.point, iterate.null_space
+    if null_space is None or not null_space.size:
+        return point
+    along = np.linalg.lstsq(null_space[:-1], point.theta[:, :-1].T)[0]
+    shortest = objective(point.theta - (null_space @ along).T, with_terms=False)
+    return shortest if shortest.value <= (1 + _NEGLIGIBLE) * point.value else point
 
 
-def _smooth_steps(
-    objective: Objective, theta: Array, tol: float, max_iter: int, rng: np.random.Generator
-) -> Iterator[tuple[Array, float, bool, bool]]:
-    descent = Descent(objective, theta, rng, max_iter)
-    done = not objective.penalty.l1 and descent.is_within(tol)  # only a step makes zeros exact
-    while True:
-        yield descent.theta, descent.point.value, done, done and descent.is_ill_conditioned()
-        if not done:
-            descent.step()
-            done = descent.is_within(tol) and descent.has_its_zeros()
-
-
-def _hinge_steps(
-    objective: Objective, theta: Array, tol: float, max_iter: int, rng: np.random.Generator
-) -> Iterator[tuple[Array, float, bool, bool]]:
-    """Descend on a rounded hinge, sharpened until it differs too little from the true one."""
-    smooth = objective.but(loss="smooth_hinge", width=_FIRST_WIDTH)
-    descent = Descent(smooth, theta, rng, max_iter)
-    best, done, tol = objective(theta), False, max(tol, 1e-8)
-    while True:
-        yield best.theta, best.value, done, done and descent.is_ill_conditioned()
-        if done:
-            continue
-        descent.step()
-        exact = objective(descent.theta)
-        best = exact if exact.value < best.value else best
-        rounding = 1 - exact.value / descent.point.value if descent.point.value else 0
-        if descent.is_within(max(tol, min(rounding, 0.1)) / 4):
-            if exact.value > _NO_LOSS and (rounding > tol or _hinge_gap(smooth, exact) > 2 * tol):
-                smooth = smooth.but(width=smooth.width / _NARROWING)
-                descent.restart(smooth, exact.theta)
-            elif descent.is_within(tol / 30) and descent.has_its_zeros():
-                best, done = exact, True
-
-
-def _hinge_gap(smooth: Objective, exact: Iterate) -> float:
-    """Return the hinge's duality gap, as a share, where `exact` is at the optimum of `smooth`.
-
-    The dual value is where the tangent to the rounded loss, as a function of the width, meets 0.
-    """
-    value, wider = (smooth.but(width=smooth.width * k)(exact.theta).value for k in (1, 1.1))
-    return 1 - (value - 10 * (wider - value) + _NO_LOSS) / exact.value
+def _negligible(objective: Objective) -> float:
+    """Return the objective that errors of a share `_NEGLIGIBLE` of the targets would leave."""
+    loss, targets = LOSSES[objective.loss], objective.targets
+    if loss.classifies:
+        return _NEGLIGIBLE
+    error = float(_NEGLIGIBLE * targets.std() + 4 * EPS * abs(targets.mean()))
+    return error if loss.ramp and not loss.ramp.softness else error * error

@@ -27,14 +27,12 @@ from fastinfer._numerics.linalg import (
 )
 from fastinfer._numerics.scatter import scatter
 from fastinfer.learning import _inputs
+from fastinfer.learning._solvers.active_set import minimise_l1
+from fastinfer.learning._solvers.cholesky import conditioned_cholesky, solve_triangle
 from fastinfer.learning._solvers.dual import DualLeastSquares
-from fastinfer.learning._solvers.quadratic import (
-    conditioned_cholesky,
-    minimise_l1,
-    solve_triangle,
-)
 
-MAX_RANK, MAX_POSITIVE = 20_000, 2000
+MAX_RANK = 20_000
+MAX_POSITIVE = 500  # columns, up to which `nnls` ends too soon to keep Ctrl-C waiting
 _FLOAT32_EPS = float(np.finfo(np.float32).eps)
 # The relative error of the normal equations' solution is about condition x epsilon. Refinement
 # multiplies the error by that, so it is limited: for a Gram matrix in the data's precision, ...
@@ -118,24 +116,28 @@ class LeastSquares:
             raise ValueError("the coefficients overflow float64; rescale X or y")
         return coef, intercept
 
-    def lasso(self, strength: float) -> tuple[Array, Array] | None:
-        """Like `solve` for a penalty of 2 `strength` |w|_1, if the Gram matrix is good enough."""
+    def lasso(self, strength: float, tol: float) -> tuple[Array, Array] | None:
+        """Like `solve` for a penalty of 2 `strength` |w|_1.
+
+        Return None if the rounding of the Gram matrix could cost a share `tol` of the objective.
+        """
         with np.errstate(all="ignore"):
             normal = self._normal_equations(0.0)
         if normal is None or normal.error > _MAX_LASSO_ERROR * np.finfo(self.X.dtype).eps ** 0.5:
             return None
-        scale = np.sqrt(normal.gram.diagonal())
-        unit, l1_weights = normal.gram / scale / scale[:, None], strength / scale
-        l1_weights[0] = 0
-        start = np.zeros(len(scale))
-        theta = np.array([minimise_l1(unit, l1_weights, start, -b / scale) for b in normal.cross.T])
-        return self._refine(normal.R, np.arange(len(scale) - 1), (theta / scale).T, 0, 0)
+        d = self.X.shape[1]
+        l1, start = np.append(-1, np.full(d, strength)), np.zeros(d + 1)
+        theta = np.array([minimise_l1(normal.gram, l1, start, -b) for b in normal.cross.T])
+        spread = (self.Y - self.target_centre) ** 2
+        total = self.weights @ spread if len(self.weights) else spread.sum(axis=0)
+        objective = total - np.vecdot(theta @ normal.gram, theta)  # at the optimum
+        if (normal.error * total * (normal.error + tol) > tol * objective).any():
+            return None
+        return self._refine(normal.R, np.arange(d), theta.T, 0, 0)
 
     def positive(self, alpha: float, strength: float = 0.0) -> tuple[Array, Array]:
         """Like `solve` with no coefficient below zero, and with the penalty of `lasso` too."""
         d = self.X.shape[1]
-        if d > MAX_POSITIVE:
-            raise ValueError(f"positive=True allows at most {MAX_POSITIVE:,} columns, not {d:,}")
         top, sizes = self._qr_factor(alpha)
         columns = np.vstack([top[1:, 1 : d + 1] / sizes, np.zeros(d)])
         self.rank = int(np.count_nonzero(singular_values(columns) > self._rank_tolerance()))

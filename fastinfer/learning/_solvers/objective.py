@@ -1,113 +1,88 @@
 """The objective that the iterative solvers share: a weighted mean loss plus a penalty."""
 
-import dataclasses
-import math
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastinfer._checks import Array
-from fastinfer._kernels.core.workspace import padded
-from fastinfer._kernels.learning.solvers import passes
 from fastinfer.learning._losses import Penalty
-from fastinfer.learning._samples import Samples, interruptible_spans
+from fastinfer.learning._solvers.design import Design
+
+
+class Point(NamedTuple):
+    """A model, and what one pass over the rows tells about it."""
+
+    theta: Array
+    value: float
+    gradient: Array  # of the mean loss alone
+    terms: Array  # (3, outputs, rows): scores, slopes and curvatures; empty unless asked for
 
 
 class Iterate(NamedTuple):
-    """A model and what one pass over the data tells about it."""
+    """What a solver yields after each step."""
 
-    theta: Array  # (outputs, features + 1): the coefficients, then the score at the centre
-    value: float
-    gradient: Array  # of all but the L1 penalty
-    importance: Array  # of each row: its weight times its curvature times its leverage
+    point: Point
+    bound: float  # the optimum is proved to be no lower
+    receding: bool = False  # the steps do not shrink, as when the optimum is at infinity
+    null_space: Any = None  # columns that change no score, if the solver has found them
 
 
-@dataclass(frozen=True)
-class Objective:
-    samples: Samples
+class Objective(NamedTuple):
+    """It has one output, or those of a softmax."""
+
+    design: Design
+    targets: Array  # (outputs, rows)
+    weights: Array  # (1, rows): above zero, with a sum of 1
     loss: str
+    epsilon: float
     penalty: Penalty
-    fit_intercept: bool
-    frame: Array  # as `passes.gradient` takes it
-    squares: Array  # the mean square of each column about the centre
-    width: float = 1.0  # of the smooth hinge
-
-    @classmethod
-    def of(
-        cls,
-        samples: Samples,
-        loss: str,
-        penalty: Penalty,
-        fit_intercept: bool,
-        moments: tuple[Array, Array],
-    ) -> Self:
-        mean, variance = moments
-        d = len(mean)
-        frame = np.zeros((2, padded(d + 1)))
-        frame[0, :d], frame[0, d], frame[1, d] = mean * fit_intercept, -1, 1
-        squares = variance if fit_intercept else variance + mean**2
-        squares = np.where(squares > 1e-300, squares, 0)
-        np.divide(1 / d, squares, out=frame[1, :d], where=squares > 0)
-        return cls(samples, loss, penalty, fit_intercept, frame, squares)
-
-    def but(self, **changes: object) -> Self:
-        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+    positive: bool  # whether the coefficients must be at least zero
 
     @property
-    def centre(self) -> Array:
-        return self.frame[0, : self.samples.X.shape[1]]
+    def has_corners(self) -> bool:
+        """Whether the penalty or a constraint holds some coefficients at exactly zero."""
+        return bool(self.penalty.l1 or self.positive)
 
-    def theta(self, coef: Array, intercept: Array) -> Array:
-        return np.column_stack([coef, intercept + coef @ self.centre])
+    def __call__(self, theta: Array, with_terms: bool = True) -> Point:
+        terms = np.empty((3 * with_terms, *self.targets.shape))
+        value, gradient = self.design.sweep(
+            self.targets, self.weights, theta, loss=self.loss, epsilon=self.epsilon, out=terms
+        )
+        return Point(theta, value + self.penalty(theta[:, :-1]), gradient, terms)
 
-    def model(self, theta: Array) -> tuple[Array, Array]:
-        """Return the coefficients and intercepts that `theta` stands for."""
-        return theta[:, :-1], theta[:, -1] - theta[:, :-1] @ self.centre
+    def first_point(self, theta: Array, with_terms: bool = True) -> Point:
+        """Like a call, but raise `FloatingPointError` on a NaN in X or a sum that overflows."""
+        point = self(theta, with_terms)
+        if not np.isfinite(point.value + np.vdot(point.gradient, point.gradient)):
+            raise FloatingPointError
+        return point
 
-    def __call__(self, theta: Array) -> Iterate:
-        X, y, weights, rows = self.samples
-        outputs, size = theta.shape
-        shape = outputs, self.frame.shape[1]
-        wide, total = np.zeros(shape), np.zeros(shape)
-        wide[:, :size] = theta
-        importance, value = np.empty(len(rows)), 0.0
-        kernel = passes.gradient(X.dtype, self.loss, outputs == 1)
-        model = self.frame.ravel(), wide.ravel(), self.width, total.ravel()
-        for span in interruptible_spans(len(rows), size, outputs):
-            value += kernel(X, y, rows[span], weights, *model, importance[span])
-        return self.point(theta, value, total[:, :size], importance)
+    def gradient(self, point: Point) -> Array:
+        """Return the gradient of the loss and the L2 penalty."""
+        gradient = point.gradient + self.penalty.l2 * point.theta
+        gradient[:, -1] = point.gradient[:, -1]
+        return gradient
 
-    def point(self, theta: Array, losses: float, slopes: Array, importance: Array) -> Iterate:
-        """Turn sums over the rows into means, and add the penalty."""
-        gradient, coef = slopes / len(importance), theta[:, :-1]
-        if self.penalty.l2:
-            gradient[:, :-1] += self.penalty.l2 * coef
-        if not self.fit_intercept:
-            gradient[:, -1] = 0
-        return Iterate(theta, losses / len(importance) + self.penalty(coef), gradient, importance)
+    def balanced_gradient(self, theta: Array, gradient: Array) -> Array:
+        """Return the gradient of the loss, nearest to `gradient`, that makes `theta` optimal."""
+        result = -self.penalty.l2 * theta
+        if self.has_corners:
+            l1 = self.penalty.l1
+            at_zero = np.clip(gradient, -l1, np.inf if self.positive else l1)
+            result = np.where(theta == 0, at_zero, result - l1 * np.sign(theta))
+        result[:, -1] = 0
+        return result
 
-    def balanced(self, theta: Array) -> Array:
-        """Shift each column to its least penalty: a softmax is blind to what all classes share."""
-        if self.loss != "softmax":
-            return theta
-        (l1, l2), classes = self.penalty, len(theta)
-        shift = theta.mean(axis=0)
-        if l1:  # Li and Osher's median of the corners and of each piece's own minimum
-            l1_weights = np.arange(-classes, classes + 1, 2)[:, None] * (l1 / max(l2, 1e-200 * l1))
-            minima = (shift * bool(l2) + l1_weights / classes)[:, :-1]
-            shift[:-1] = np.median(np.vstack([theta[:, :-1], minima]), axis=0)
-        return np.asarray(theta - shift)
+    def violation(self, theta: Array, gradient: Array) -> Array:
+        """Return the objective's least subgradient, given the loss's: zero at the optimum."""
+        return np.asarray(gradient - self.balanced_gradient(theta, gradient))
 
-    def gap_bound(self, point: Iterate) -> float:
-        """Return a gap that convexity guarantees, given the intercepts: infinite unpenalised."""
-        (l1, l2), value = self.penalty, point.value
-        coef, slope = point.theta[:, :-1], point.gradient[:, :-1]
-        excess, bound = np.maximum(np.abs(slope) - l1, 0), math.inf
-        if l2:
-            least = np.where(coef == 0, excess, slope + l1 * np.sign(coef))
-            bound = float(np.vdot(least, least)) / (2 * l2)
-        if l1:  # at the optimum, l1 |w|_1 is at most the present value
-            tangent = np.vdot(slope, coef) + l1 * np.abs(coef).sum()
-            bound = min(bound, float(tangent) + float(excess.max()) * value / l1)
-        return bound
+    def sample(self, stride: int, rng: np.random.Generator) -> "Objective":
+        """Draw one dense row from each `stride`, to stand for them all."""
+        design, count = self.design, len(self.design.rows) // stride
+        picked = np.arange(count) * stride + rng.integers(stride, size=count)
+        return self._replace(
+            design=Design(design.X, design.rows[picked], design.fit_intercept, design.centre),
+            targets=self.targets.take(picked, axis=1),
+            weights=self.weights.take(picked, axis=1) * stride,
+        )

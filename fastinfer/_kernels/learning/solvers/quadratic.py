@@ -1,7 +1,7 @@
-"""Two ways to minimise a quadratic plus sum l1 |x|: coordinate descent and an active set.
+"""Minimise a quadratic plus a penalty of `above` x for x > 0 and of -`below` x for x < 0.
 
-`hessian` is (n, n) with a unit diagonal. `l1`, `x` and `slope` are (n,); `slope` is the quadratic's
-gradient at `x`, and both are updated in place.
+`hessian` is (n, n) with a unit diagonal, and the rest are (n,). `slope` is the quadratic's gradient
+at `x`, and both are updated in place. `below` equals `above`, or is infinite to keep x >= 0.
 """
 
 import functools
@@ -14,7 +14,8 @@ import numpy as np
 from fastinfer._kernels.core import jit, simd
 
 _OUT = jit.array(np.float64, writable=True)
-_PROBLEM = jit.array(np.float64, 2), jit.array(np.float64), _OUT, _OUT
+_DOUBLES = jit.array(np.float64)
+_PROBLEM = jit.array(np.float64, 2), _DOUBLES, _DOUBLES, _OUT, _OUT
 _LIMITS = jit.scalar(np.float64), jit.scalar(np.int64)
 _LEAST_PIVOT = 1e-14
 
@@ -47,12 +48,14 @@ def coordinate_descent() -> Callable[..., bool]:
     """Return the kernel that sweeps until no coordinate moves by more than `enough`, if it can."""
 
     @jit.kernel(*_PROBLEM, *_LIMITS)
-    def sweep(hessian: Any, l1: Any, x: Any, slope: Any, enough: float, sweeps: int) -> bool:
+    def sweep(
+        hessian: Any, above: Any, below: Any, x: Any, slope: Any, enough: float, sweeps: int
+    ) -> bool:
         for _ in range(sweeps):
             largest = 0.0
             for i in range(len(x)):
                 free = x[i] - slope[i]
-                best = free - min(max(free, -l1[i]), l1[i])
+                best = free - min(max(free, -below[i]), above[i])
                 if best != x[i]:
                     largest = max(largest, abs(best - x[i]))
                     _move(hessian, x, slope, i, best)
@@ -109,7 +112,8 @@ def active_set() -> Callable[..., int]:
     @jit.kernel(*_PROBLEM, *state, jit.scalar(np.int64), *_LIMITS)
     def pivot(
         hessian: Any,
-        l1: Any,
+        above: Any,
+        below: Any,
         x: Any,
         slope: Any,
         R: Any,
@@ -122,13 +126,13 @@ def active_set() -> Callable[..., int]:
         step = np.empty(len(x))
         for _ in range(changes):
             for k in range(count):
-                step[k] = -slope[free[k]] - l1[free[k]] * signs[free[k]]
+                step[k] = -slope[free[k]] - above[free[k]] * signs[free[k]]
             _forward(R, count, step)
             _backward(R, count, step)
             reach, blocked = 1.0, -1
             for k in range(count):
                 i = free[k]
-                if l1[i] > 0 and (x[i] + reach * step[k]) * signs[i] < 0:
+                if below[i] > 0 and (x[i] + reach * step[k]) * signs[i] < 0:
                     reach, blocked = -x[i] / step[k], k
             if reach == 0 and blocked == count - 1:  # only rounding turns a newcomer back
                 return -1
@@ -144,8 +148,9 @@ def active_set() -> Callable[..., int]:
                 continue
             entering, excess = -1, enough
             for i in range(len(x)):
-                if signs[i] == 0 and abs(slope[i]) - l1[i] > excess:
-                    entering, excess = i, abs(slope[i]) - l1[i]
+                violation = max(-slope[i] - above[i], slope[i] - below[i])
+                if signs[i] == 0 and violation > excess:
+                    entering, excess = i, violation
             if entering < 0:
                 return -1
             for k in range(count):

@@ -1,0 +1,76 @@
+"""Newton's step under an L1 penalty or a sign constraint, from the Hessian's matrix."""
+
+import numpy as np
+
+from fastinfer._checks import Array
+from fastinfer._kernels.learning.solvers import quadratic
+from fastinfer.learning._solvers.cholesky import DAMPING, damped_cholesky, unit_diagonal
+from fastinfer.learning._solvers.hessian import Hessian
+from fastinfer.learning._solvers.objective import Objective, Point
+
+_MAX_FLOPS_PER_CALL = 1 << 26  # of a kernel; Ctrl-C is handled between calls
+_SWEEPS = 50
+_MAX_CHANGES = 20  # for each unknown; only rounding could make the active set cycle
+_FEW_COLUMNS = 100  # that are not worth choosing among
+
+
+def minimise_l1(
+    matrix: Array, l1: Array, start: Array, start_slope: Array, positive: bool = False
+) -> Array:
+    """Minimise a quadratic plus sum l1 |x|. If `positive`, entries with l1 >= 0 stay at least 0.
+
+    Coordinate descent is quickest on uncorrelated columns and crawls on others, so an active-set
+    method finishes from where it gets. An entry with l1 < 0 is free.
+    """
+    hessian, scale = unit_diagonal(matrix)
+    hessian.flat[:: len(hessian) + 1] = 1 + DAMPING
+    above = np.maximum(l1, 0) / scale
+    below = np.where(l1 < 0, 0, np.inf) if positive else above
+    x, slope = start * scale, start_slope / scale
+    problem, tolerance = (hessian, above, below, x, slope), 1e-15 * np.abs(slope).max()
+    rounds = max(_MAX_FLOPS_PER_CALL // hessian.size, 1)
+    if not quadratic.coordinate_descent()(*problem, tolerance, min(rounds, _SWEEPS)):
+        signs = np.where(below > 0, np.sign(x), 1)
+        free, count = np.argsort(signs == 0, kind="stable"), int(np.count_nonzero(signs))
+        R = np.zeros_like(hessian)
+        R[:count, :count] = damped_cholesky(hessian[np.ix_(free[:count], free[:count])])
+        changes = min(rounds, len(x))
+        for _ in range(0, _MAX_CHANGES * len(x), changes):
+            count = quadratic.active_set()(*problem, R, free, signs, count, tolerance, changes)
+            if count < 0:
+                break
+    return np.asarray(x / scale)
+
+
+def working_set(objective: Objective, point: Point) -> Array:
+    """Return the columns in use, and up to as many more that violate optimality the most."""
+    theta, gradient, rows = point.theta, point.gradient, len(objective.design.rows)
+    if theta.shape[1] <= _FEW_COLUMNS:
+        return np.arange(theta.shape[1] - 1)
+    used = np.count_nonzero(theta[:, :-1], axis=0) > 0
+    violation = np.abs(objective.violation(theta, gradient)).max(axis=0)[:-1]
+    violators, count = np.flatnonzero(~used & (violation > 0)), int(used.sum())
+    # The set grows gently where more columns than rows make its Hessian singular.
+    room = max(min(count, rows - count), count // 4, _FEW_COLUMNS)
+    if len(violators) > room:
+        violators = violators[np.argpartition(-violation[violators], room)[:room]]
+    used[violators] = True
+    return np.flatnonzero(used)
+
+
+def active_set_step(hessian: Hessian, point: Point, columns: Array) -> Array:
+    """Return the exact step over these columns, from their whole matrix."""
+    objective, outputs = hessian.objective, len(point.theta)
+    entries = np.append(columns, -1)
+    penalised, count = np.tile(entries >= 0, outputs), outputs * len(entries)
+    matrix = hessian.matrix(columns if len(entries) < hessian.design.size else None)
+    if outputs > 1:  # a softmax sees only differences, so one intercept is held
+        held = hessian.curvatures.sum(axis=1).argmax()
+        matrix[held, -1, held, -1] *= 2
+    matrix = matrix.reshape(count, count)
+    matrix.flat[:: count + 1] += objective.penalty.l2 * penalised
+    start, slope = point.theta[:, entries].ravel(), objective.gradient(point)[:, entries].ravel()
+    l1, step = np.where(penalised, objective.penalty.l1, -1), np.zeros_like(point.theta)
+    best = minimise_l1(matrix, l1, start, slope, objective.positive)
+    step[:, entries] = (best - start).reshape(outputs, -1)
+    return step

@@ -1,0 +1,54 @@
+"""Newton's step without an L1 penalty, by preconditioned conjugate gradients."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastinfer._checks import Array
+from fastinfer._numerics.covariance import EPS
+from fastinfer.learning._solvers.hessian import Hessian
+from fastinfer.learning._solvers.objective import Point
+
+# Less of the diagonal than all is quicker on sparse data, whose rare columns the penalty rules
+# (Hsia, Chiang and Lin, 2018). Tuned on hashed and on tf-idf columns.
+_DIAGONAL_SHARE = 0.2
+
+
+def conjugate_gradients(
+    hessian: Hessian, point: Point, step: Array, goal: float, forcing: float
+) -> Iterator[float]:
+    """Improve `step` from zero, in place, and yield the passes spent on each iteration.
+
+    It ends when the residual adds under a share `goal` to the duality gap; or sooner, while there
+    is more than that to gain, when the residual has fallen by the factor `forcing`.
+    """
+    l2, enough = hessian.objective.penalty.l2, goal * point.value
+    residual = -hessian.objective.gradient(point)
+    direction, size, first, gain = np.zeros_like(step), np.inf, 0.0, 0.0
+    while np.vdot(residual, residual) > l2 * enough:
+        # Precondition by the diagonal that the Hessian would have if the columns were centred.
+        if not first:
+            total, means, scatter = hessian.moments
+            diagonal = _DIAGONAL_SHARE * scatter + l2
+            inverse = np.divide(1, diagonal, np.zeros_like(diagonal), where=diagonal > 1e-300)
+        scaled = np.empty_like(step)
+        np.multiply(residual[:, :-1] - means * residual[:, -1:], inverse, out=scaled[:, :-1])
+        scaled[:, -1] = residual[:, -1] / (_DIAGONAL_SHARE * total[:, 0] + 1e-300) - np.vecdot(
+            means, scaled[:, :-1]
+        )
+        if len(step) > 1:  # a softmax sees only differences between the classes
+            scaled -= scaled.mean(axis=0)
+        last, size = size, float(np.vdot(residual, scaled))
+        first = first or size
+        if size <= EPS**2 * point.value or (size <= forcing**2 * first and gain > enough):
+            return
+        direction *= size / last
+        direction += scaled
+        change = hessian.times(direction)
+        change[:, :-1] += l2 * direction[:, :-1]
+        if not (curvature := np.vdot(direction, change)) > 0:
+            return
+        step += size / curvature * direction
+        residual -= size / curvature * change
+        gain += size * size / curvature / 2
+        yield 1

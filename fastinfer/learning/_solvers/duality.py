@@ -1,0 +1,91 @@
+"""The proof that ends every iterative fit: a duality gap.
+
+Take any slopes u_i that the loss can have, and v = sum_i s_i u_i x_i. By the Fenchel-Young
+inequality, the objective at theta exceeds its minimum by at most
+
+    sum_i s_i [loss(z_i) + loss*(u_i) - u_i z_i]  +  [penalty(theta) + penalty*(-v) + v'theta],
+
+where * is the convex conjugate. It is finite only if v is zero wherever nothing is penalised. The
+slopes that Newton's step predicts achieve that, and make the bound tight on any scale of data.
+Nothing here trusts the step or the Hessian: poor ones only give a poor bound.
+"""
+
+import numpy as np
+
+from fastinfer._checks import Array
+from fastinfer._kernels.learning.losses import LOSSES
+from fastinfer._numerics.covariance import EPS
+from fastinfer.learning._solvers.cholesky import ScaledCholesky
+from fastinfer.learning._solvers.direct import Factor
+from fastinfer.learning._solvers.hessian import Hessian
+from fastinfer.learning._solvers.objective import Objective, Point
+
+_ROUNDING = 16 * EPS  # of the terms of a sum
+_REFINEMENTS = 4
+
+
+def duality_gap(
+    hessian: Hessian,
+    factor: Factor | None,
+    point: Point,
+    slopes: Array,
+    step: Array,
+    stride: int = 1,
+) -> float:
+    """Return the most that the objective can fall from `point`.
+
+    The rows are those of `hessian`, each of which stands for `stride`; the others keep their own
+    slopes, and so add nothing. `point.terms` and `slopes` are for these rows, and `point.gradient`
+    is the v of `slopes`. They are moved as `step` predicts.
+    """
+    if factor and factor.hides_directions:
+        return np.inf
+    objective, design = hessian.objective, hessian.design
+    loss, targets, weights = LOSSES[objective.loss], objective.targets, objective.weights / stride
+
+    def conjugate(slopes: Array) -> tuple[Array, Array]:
+        feasible, values = loss.conjugate(slopes.T, targets.T, objective.epsilon)
+        return feasible.T, values.T
+
+    # The loss itself is u z - loss*(u) at its own slope.
+    scores, (own, at_own) = point.terms[0], conjugate(point.terms[1])
+    dual, at_dual = conjugate(slopes + _change_in_slopes(hessian, factor, point, step) / weights)
+    argument = scores if loss.classifies else scores - targets
+    gap = np.vdot(weights, at_dual - at_own + ((own - dual) * argument).sum(axis=0))
+    v = point.gradient + design.sums(weights * (dual - slopes))
+
+    # What rounding the entries of X could do to v is forgiven; its effect on the value is added.
+    squares = (
+        design.sums((weights * np.maximum(abs(dual), abs(slopes))) ** 2, squared=True) * stride
+    )
+    noise = np.sqrt(squares + squares[:, -1:] * np.append(design.centre, 0) ** 2)
+    slack = _ROUNDING * (stride * slopes.shape[1]) ** 0.5 * noise
+    v = np.clip(objective.balanced_gradient(point.theta, v), v - slack, v + slack)
+    gap += EPS * np.linalg.norm(np.sqrt(squares) * point.theta) + _penalty_gap(objective, point, v)
+    return max(float(gap), 0.0) if np.isfinite(gap) else np.inf
+
+
+def _change_in_slopes(hessian: Hessian, factor: Factor | None, point: Point, step: Array) -> Array:
+    """Return the change in the weighted slopes that `step` predicts, refined where it must be."""
+    change, out = np.zeros((2, 1, *hessian.masses.shape))
+    for _ in range(_REFINEMENTS if factor and factor.condition > EPS**-0.5 else 1):
+        gradient = point.gradient + (hessian.times(step, out=out) if step.any() else 0)
+        point, change = point._replace(theta=point.theta + step, gradient=gradient), change + out
+        step = factor.step(point) if factor else np.zeros_like(step)
+    if not factor:
+        step[:, -1] = -ScaledCholesky(hessian.of_intercepts()).solve(gradient[:, -1])
+    hessian.times(step, out=out)
+    return np.asarray((change + out)[0])
+
+
+def _penalty_gap(objective: Objective, point: Point, v: Array) -> float:
+    if v[:, -1].any():
+        return np.inf
+    (l1, l2), coef, v = objective.penalty, point.theta[:, :-1], v[:, :-1]
+    excess = np.maximum((-v if objective.positive else np.abs(v)) - l1, 0)
+    conjugate = np.inf if excess.any() else 0.0
+    if l2:
+        conjugate = np.vdot(excess, excess) / (2 * l2)
+    if l1:  # at the optimum, l1 |w|_1 is at most the present value
+        conjugate = min(conjugate, excess.max() * point.value / l1)
+    return float(objective.penalty(coef) + np.vdot(v, coef) + conjugate)

@@ -1,0 +1,65 @@
+"""The Hessian of the mean loss, sum_i C_i kron x_i x_i', in the forms that the solvers take."""
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+from fastinfer._checks import Array
+from fastinfer._numerics.linalg import product
+from fastinfer._parallel import interruptibly
+from fastinfer.learning._solvers.objective import Objective
+
+
+class Hessian:
+    """C_i is row i's weighted curvature in `masses`; for a softmax, diag(m) - m m' / sum m."""
+
+    def __init__(self, objective: Objective, masses: Array) -> None:
+        self.objective, self.design, self.masses = objective, objective.design, masses
+        self.curvatures = masses  # the diagonal of each C_i
+        if len(masses) > 1:
+            own, self._totals = objective.targets, masses.sum(axis=0)
+            others = np.where(own, (masses * (1 - own)).sum(axis=0), self._totals - masses)
+            self.curvatures = masses * (others / self._totals)
+
+    def times(self, step: Array, **options: Any) -> Array:
+        """Return the product with `step`. With `out`, also give the change in each row's slope."""
+        return self.design.sweep(self.objective.targets, self.masses, step, **options)[1]
+
+    @functools.cached_property
+    def moments(self) -> tuple[Array, Array, Array]:
+        """Each output's total curvature, and under it each column's mean and scatter."""
+        sums, squares = (self.design.sums(self.curvatures, squared) for squared in (False, True))
+        total = sums[:, -1:]  # 0 without an intercept, and then so are the means
+        means = sums / np.where(total > 1e-300, total, np.inf)
+        return total, means[:, :-1], np.maximum(squares - means * sums, 1e-14 * squares)[:, :-1]
+
+    def of_intercepts(self) -> Array:
+        """Return the matrix over the intercepts alone."""
+        matrix = -(self.masses / self._totals) @ self.masses.T if len(self.masses) > 1 else [[0.0]]
+        return np.where(np.eye(len(matrix)), self.curvatures.sum(axis=1), matrix)
+
+    def matrix(self, columns: Array | None = None, basis: Array | None = None) -> Array:
+        """Return (outputs, size, outputs, size), over the listed `columns` or in a `basis`."""
+        design, outputs = self.design, len(self.masses)
+        size = design.size if columns is None else len(columns) + 1
+        size = size if basis is None else basis.shape[1]
+        matrix = np.zeros((outputs, size, outputs, size))
+        for span in [slice(None)] if design.is_sparse and basis is None else design.spans(size):
+            Z = design.block(span, columns)
+            Z, masses = Z if basis is None else Z @ basis, self.masses[:, span]
+            for c, e in itertools.combinations_with_replacement(range(outputs), 2):
+                if c == e:
+                    matrix[c, :, c] += _gram(Z, self.curvatures[c, span])
+                else:
+                    matrix[c, :, e] -= _gram(Z, masses[c] * (masses[e] / self._totals[span]))
+                    matrix[e, :, c] = matrix[c, :, e]
+        return matrix
+
+
+def _gram(Z: Any, weights: Array) -> Any:
+    Z = Z * np.sqrt(weights)[:, None]
+    if isinstance(Z, np.ndarray):
+        return product(Z.T, Z)
+    return interruptibly(lambda: (Z.T @ Z).toarray(), 100 * Z.nnz**2 / Z.shape[0])

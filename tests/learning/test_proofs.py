@@ -1,0 +1,235 @@
+"""A fit ends within `tol` of the optimum or warns, as the ellipsoid method confirms."""
+
+import itertools
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, sparse
+from sklearn.base import clone
+
+from fastinfer import ConvergenceWarning
+from fastinfer._kernels.learning.losses import LOSSES
+from fastinfer.learning import (
+    Lasso,
+    LinearRegression,
+    LogisticRegression,
+    Ridge,
+    SGDClassifier,
+    polynomial_features,
+)
+from fastinfer.learning._losses import Penalty
+from fastinfer.learning._samples import Samples
+from fastinfer.learning._solvers import steps
+from fastinfer.learning._solvers.iterative import Problem, descend
+from fastinfer.reference import learning as reference
+
+NAMES = [name for name in LOSSES if name != "perceptron"]  # whose optimum is zero weights
+ORDINARY = ["plain", "units", "offsets", "outlier", "dependent"]
+HARD = ["nearly dependent", "separated", "far offsets"]
+
+
+def draw(loss, kind, seed, rows=40, columns=3):
+    """Return a problem with a random penalty and options, and its targets for the twin."""
+    rng = np.random.default_rng([seed, NAMES.index(loss), (ORDINARY + HARD).index(kind)])
+    X = rng.standard_normal((rows, columns))
+    classes = 3 if loss == "softmax" else 2 * LOSSES[loss].classifies
+    scores = X @ rng.standard_normal((columns, classes or 1)) / columns**0.5
+    scores += (kind != "separated") * rng.gumbel(size=scores.shape)
+    y = scores.argmax(axis=1) if classes else scores[:, 0] * 10 ** rng.uniform(-1, 3)
+    Y = np.eye(classes)[y][:, int(classes == 2) :] if classes else y[:, None]
+    if kind == "units":
+        X *= 10 ** rng.uniform(-3, 5, columns)
+    elif "offsets" in kind:
+        X += 10 ** rng.uniform(0, 3 if kind == "offsets" else 8, columns)
+    elif kind == "outlier":
+        X[0, 0] = 999999
+    elif "dependent" in kind:
+        X[:, 1] = X[:, 0] + X[:, 1] * 10 ** rng.uniform(-9, -3) * (kind != "dependent")
+    alpha = 10 ** rng.uniform(-6, -1) * (rng.random() < 0.75)
+    penalty = Penalty.elastic(alpha, rng.choice([0, 0.5, 1]))
+    weights = rng.integers(0, 4, rows) * 1.0 if rng.random() < 0.5 else np.empty(0)
+    positive = loss == "squared_error" and rng.random() < 0.3
+    return Problem(Samples.of(X, y, weights), loss, penalty, rng.random() < 0.7, 0.3, positive), Y
+
+
+def solve(problem, outputs, tol):
+    start = np.zeros((outputs, problem.samples.X.shape[1])), np.zeros(outputs)
+    estimates = descend(problem, *start, tol, tol, np.random.default_rng(0))
+    return next(e for e in itertools.islice(estimates, 1000) if e.converged)
+
+
+def value_and_subgradient(problem, Y, theta):
+    (X, _, weights, _), (l1, l2), W = problem.samples, problem.penalty, theta[:, :-1]
+    shares = (weights if len(weights) else np.ones(len(X))) / len(X)
+    name = problem.loss.replace("softmax", "log_loss")
+    losses, slopes = reference.loss_and_slope(name, X @ W.T + theta[:, -1], Y, problem.epsilon)
+    slopes = slopes.T * shares
+    gradient = np.column_stack([slopes @ X + l1 * np.sign(W) + l2 * W, slopes.sum(axis=1)])
+    return losses @ shares + problem.penalty(W), gradient
+
+
+def ellipsoid_minimum(problem, Y, theta):
+    """Return the least objective that the ellipsoid method finds in a wide region about `theta`."""
+    X = problem.samples.X
+    Z = np.column_stack([X, np.full(len(X), problem.fit_intercept)])
+    sizes = np.maximum(np.median(abs(Z), axis=0), 1e-9)
+    _, singular, Vt = np.linalg.svd(Z / sizes, full_matrices=False)
+    axes = Vt.T / sizes[:, None] / np.clip(singular, 1e-3 if singular[-1] < 1e-13 else 0, 1)
+    axes[-1] *= problem.fit_intercept
+    axes, n, least = np.kron(np.eye(len(theta)), axes) * 100 * abs(Y).max(), theta.size, np.inf
+    best = theta
+    for _ in range(50 * n * n):
+        value, gradient = value_and_subgradient(problem, Y, theta)
+        if problem.positive and theta[0, :-1].min() < 0:
+            gradient = -np.eye(n)[theta[0, :-1].argmin()]
+        else:
+            least, best = (value, theta) if value < least else (least, best)
+        cut = gradient.ravel() @ axes
+        if (length := np.linalg.norm(cut)) <= 1e-9 * value:
+            break
+        move = axes @ cut / length
+        theta = theta - move.reshape(theta.shape) / (n + 1)
+        axes = (axes - (1 - ((n - 1) / (n + 1)) ** 0.5) * np.outer(move, cut / length)) * (
+            n / (n * n - 1) ** 0.5
+        )
+    return value_and_subgradient(problem, Y, best.astype(np.longdouble))[0]  # not lucky rounding
+
+
+def check(loss, kind, seed):
+    problem, Y = draw(loss, kind, seed, columns=2 if loss == "softmax" else 3)
+    tol = 1e-3 if seed % 2 else 1e-6
+    found = solve(problem, Y.shape[1], tol)
+    if found.warning:
+        assert kind in HARD
+        return
+    theta = np.column_stack([found.coef, found.intercept])
+    value = value_and_subgradient(problem, Y, theta)[0]
+    assert found.objective == pytest.approx(value, rel=tol, abs=1e-12)
+    assert value <= (1 + tol) * ellipsoid_minimum(problem, Y, theta) + 1e-12
+
+
+@pytest.mark.parametrize("kind", ORDINARY + HARD)
+@pytest.mark.parametrize("loss", NAMES)
+def test_a_fit_is_within_tol_and_only_a_hard_one_may_warn_instead(loss, kind):
+    check(loss, kind, 0)
+    check(loss, kind, 1)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "log_loss", "softmax", "hinge"])
+@pytest.mark.parametrize("unknowns", [0, steps.MAX_UNKNOWNS], ids=["iterated", "factored"])
+def test_sparse_rows_reach_the_optimum_of_dense_ones(monkeypatch, loss, unknowns):
+    for seed in range(6):
+        problem, Y = draw(loss, "plain", seed, 150, 12)
+        X = problem.samples.X
+        X *= np.random.default_rng(seed).random(X.shape) < 0.4
+        X[:, 3] = X[7] = 0
+        tol = 1e-3 if loss == "hinge" else 1e-10
+        dense = solve(problem, Y.shape[1], tol)
+        with monkeypatch.context() as patch:
+            patch.setattr(steps, "MAX_UNKNOWNS", unknowns)
+            samples = problem.samples._replace(X=sparse.csr_array(X))
+            found = solve(problem._replace(samples=samples), Y.shape[1], tol)
+        assert dense.warning == found.warning == ""
+        assert found.objective == pytest.approx(dense.objective, rel=tol)
+        assert not found.coef[:, 3].any()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Ridge(),
+        Ridge(0),
+        Ridge(positive=True),
+        Lasso(0.02),
+        Lasso(0.02, positive=True),
+        LogisticRegression(),
+        LogisticRegression(l1_ratio=0.5),
+        LogisticRegression(C=np.inf),
+    ],
+    ids=repr,
+)
+def test_estimators_give_one_model_from_dense_and_sparse_input(problem, model):
+    X, y, _ = problem(300, 6, 3 * isinstance(model, LogisticRegression), targets=2)
+    X = np.column_stack([X * (X > 0), np.eye(3)[np.arange(300) % 3]])  # which add up to 1
+    weights = np.arange(300) % 4
+    dense, found = (clone(model).fit(form(X), y, weights) for form in (np.array, sparse.coo_array))
+    assert_allclose(found.predict(sparse.csc_matrix(X)), dense.predict(X), atol=1e-7)
+    if not isinstance(model, Lasso):  # whose optimum is not unique here
+        assert_allclose(found.coef_, dense.coef_, atol=1e-6)
+
+
+def test_memory_follows_the_entries():
+    rng = np.random.default_rng(0)
+    columns = rng.zipf(1.3, 30_000) * 2654435761 % 2**20
+    X = sparse.csr_array((np.ones(30_000), columns, np.arange(0, 30_001, 10)), (3000, 2**20))
+    y = X @ rng.standard_normal(2**20) > 0
+    for model in LogisticRegression(), Ridge(), Lasso(1e-3):
+        model.fit(X, y)  # which may compile
+        tracemalloc.start()
+        assert model.fit(X, y).score(X, y) > 0.3
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 10 * model.coef_.nbytes
+
+
+def test_one_wild_cell_does_not_stop_sgd():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((50, 3))
+        y = X @ [2, 1, 0] + rng.logistic(size=50) > 0
+        X[0, seed % 3] = 999999
+        fits = SGDClassifier(random_state=seed), LogisticRegression(C=1e4 / 50)
+        ours, best = (
+            reference.objective("log_loss", X, y[:, None], m.fit(X, y).coef_, m.intercept_, l2=1e-4)
+            for m in fits
+        )
+        assert ours <= 1.001 * best
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("rows", [60, 20_000])
+def test_quasi_separation_is_named_and_an_overlap_of_one_row_is_not(problem, rows, classes):
+    X, y, _ = problem(rows, 3, classes)
+    X[:, 0] = np.arange(rows) < rows // 10
+    y[: rows // 10] = 1
+    for model in LogisticRegression(C=np.inf), SGDClassifier(penalty=None, random_state=0):
+        with pytest.warns(ConvergenceWarning, match="separation"):
+            model.fit(X, y)
+        model.fit(X, np.append(np.arange(classes), y[classes:]))
+
+
+def test_nearly_separable_powers_reach_the_optimum_or_warn():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(-1, 1, 300)
+        y = np.sin(4 * x) + 0.05 * rng.standard_normal(300) > 0
+        tables = polynomial_features(x + 1, 8), np.polynomial.legendre.legvander(x, 8)[:, 1:]
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            fits = SGDClassifier(penalty=None, random_state=0), LogisticRegression(C=np.inf)
+            ours, best = (
+                reference.objective("log_loss", X, y[:, None], m.fit(X, y).coef_, m.intercept_)
+                for m, X in zip(fits, tables, strict=True)
+            )
+        assert caught or ours <= 1.001 * best
+
+
+@pytest.mark.parametrize(("alpha", "offset"), [(1e-8, 1e6), (1e-8, 0), (1e-15, 0)])
+def test_a_faint_lasso_on_wide_data_reaches_the_optimum_or_warns(problem, alpha, offset):
+    X, y, _ = problem(20, 100)
+    X += offset
+    least = optimize.linprog(np.ones(200), A_eq=np.hstack([X, -X]), b_eq=y).fun  # the exact fit's
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        coef = Lasso(alpha, fit_intercept=False).fit(X, y).coef_
+    assert (caught and (offset or alpha < 1e-12)) or abs(coef).sum() == pytest.approx(least, 1e-4)
+
+
+def test_many_positive_coefficients_match_nnls(problem):
+    X, y, _ = problem(700, 510)
+    model = LinearRegression(positive=True, fit_intercept=False).fit(X, y)
+    assert_allclose(model.coef_, optimize.nnls(X, y)[0], atol=1e-6)
+    assert model.rank_ == 510
