@@ -88,6 +88,7 @@ def wiener_signals(samples, taps=19, dtype="float64"):
     noise = np.random.default_rng(0).standard_normal((2, samples * 2))
     x, d = (noise.view(complex) if dtype == "complex128" else noise[:, :samples]).astype(dtype)
     d[1:] += x[:-1]
+    x[-taps:] = 0  # SciPy's route is exact only if the input ends in silence
     lags = slice(samples - 1, samples - 1 + taps)
 
     def by_scipy(x, d):

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.estimation import toeplitz
-from fastinfer._numerics.covariance import EPS, Covariance
+from fastinfer._numerics.covariance import Covariance
 from fastinfer._numerics.precision import as_double, in_precision_of, machine_epsilon
 from fastinfer._results import Result
 from fastinfer.estimation._correlation import correlation_sums
+from fastinfer.estimation._least_squares_filter import least_squares_filter
 
 MAX_TAPS = 1 << 17
 _MAX_DENSE_TAPS = 2048  # a singular matrix up to this size is factored, in cubic time
@@ -88,7 +89,7 @@ def wiener(
             "autocorrelation is not positive semidefinite: it must start at lag 0, with a "
             f"real value that no other exceeds in size, not {r[0]:g}"
         )
-    weights = _solve_toeplitz(r, p, eps, check_solvable=True)
+    weights = _solve_toeplitz(r, p, eps)
     if power is None:
         return WienerFilter(in_precision_of(weights, dtype), None)
     explained = float(np.vdot(p, weights).real)
@@ -100,10 +101,10 @@ def wiener(
 
 
 def wiener_from_data(x: ArrayLike, d: ArrayLike, taps: int) -> WienerFilter:
-    """Return the `wiener` filter for the sample correlations of two signals.
+    """Return the FIR filter that minimises the energy of d - lfilter(w, 1, x).
 
-    This is the autocorrelation method: each correlation is a sum over the N samples, with zeros
-    outside them, divided by N. Means are not removed.
+    This is exact least squares on the given samples, with x taken as zero before its start. Means
+    are not removed. The time is that of two correlations, plus a multiple of `taps` squared.
 
     Parameters
     ----------
@@ -115,12 +116,12 @@ def wiener_from_data(x: ArrayLike, d: ArrayLike, taps: int) -> WienerFilter:
     Returns
     -------
     WienerFilter
-        The weights minimise the energy of d - convolve(w, x), with d padded by zeros, and `mse`
-        is that energy over N.
+        `mse` is the least energy over N. A weight that no sample of x reaches is zero.
 
     References
     ----------
-    Makhoul, "Linear prediction: a tutorial review", Proceedings of the IEEE 63(4), 1975.
+    Morf, Dickinson, Kailath and Vieira, "Efficient solution of covariance equations for linear
+    prediction", IEEE Transactions on Acoustics, Speech, and Signal Processing 25(5), 1977.
 
     Examples
     --------
@@ -134,21 +135,20 @@ def wiener_from_data(x: ArrayLike, d: ArrayLike, taps: int) -> WienerFilter:
     taps = _checks.integer(taps, "taps", 1, MAX_TAPS)
     if taps > len(x):
         raise ValueError(f"taps must be at most the length of x, {len(x)}, not {taps}")
-    x_scale = d_scale = 1.0
+    dtype, x_scale, d_scale = np.promote_types(x.dtype, d.dtype), 1.0, 1.0
     r, p, energy = correlation_sums(x, d, taps)
     if not (_MIN_ENERGY < r[0].real < _MAX_ENERGY and _MIN_ENERGY < energy < _MAX_ENERGY):
         _checks.finite(x, "x")
         _checks.finite(d, "d")
         x_scale, d_scale = (float(np.abs(signal).max()) or 1.0 for signal in (x, d))
-        r, p, energy = correlation_sums(x / x_scale, d / d_scale, taps)
-    weights = _solve_toeplitz(r, p, EPS, check_solvable=False)  # sample correlations always are
-    error_energy = max(float(energy - np.vdot(p, weights).real), 0.0)
+        x, d = as_double(x) / x_scale, as_double(d) / d_scale
+        r, p, energy = correlation_sums(x, d, taps)
+    weights, error_energy = least_squares_filter(x, d, r, p, energy)
     mse = error_energy / len(x) * d_scale * d_scale
-    dtype = np.promote_types(x.dtype, d.dtype)
     return WienerFilter(in_precision_of(weights * (d_scale / x_scale), dtype), mse)
 
 
-def _solve_toeplitz(r: Array, p: Array, eps: float, *, check_solvable: bool) -> Array:
+def _solve_toeplitz(r: Array, p: Array, eps: float) -> Array:
     """Solve R w = p, where `eps` is the relative rounding error in r."""
     # tr(R^-1) bounds the norm of the inverse. Up to this, a fifth of the digits are sure to remain.
     weights = _levinson(r, p, loading=0.0, max_inverse_trace=eps**-0.8)
@@ -160,7 +160,7 @@ def _solve_toeplitz(r: Array, p: Array, eps: float, *, check_solvable: bool) -> 
         from scipy.linalg import toeplitz as toeplitz_matrix
 
         matrix = Covariance(toeplitz_matrix(r), "the Toeplitz matrix of autocorrelation", eps)
-        if not (check_solvable and matrix.outside_range(p[:, None], np.abs(p).max())[0]):
+        if not matrix.outside_range(p[:, None], np.abs(p).max())[0]:
             return matrix.solve(p[:, None])[:, 0]
     elif not p.any():
         return np.zeros_like(p)

@@ -22,10 +22,14 @@ def wiener(r: Array, p: Array) -> Array:
 
 
 def wiener_from_data(x: Array, d: Array, taps: int) -> Array:
-    """Return the Wiener weights for the sample correlations."""
+    """Return the w that minimises |d - lfilter(w, 1, x)|^2, by its normal equations."""
     r = np.array([np.vdot(x[: len(x) - k], x[k:]) for k in range(taps)])
     p = np.array([np.vdot(x[: len(x) - k], d[k:]) for k in range(taps)])
-    return wiener(r, p)
+    lags = np.arange(taps)[:, None] - np.arange(taps)
+    # The correlations count the outputs that would follow the last sample, so take those out.
+    after_end = np.where(lags < 0, x[np.minimum(lags, -1)], 0)
+    toeplitz = np.where(lags >= 0, r[abs(lags)], r[abs(lags)].conj())
+    return np.linalg.solve(toeplitz - after_end.conj().T @ after_end, p)
 
 
 def steepest_descent(R: Array, r: Array, step: float, iterations: int) -> Array:

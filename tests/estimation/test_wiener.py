@@ -16,7 +16,7 @@ def noise(rng, size, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
 @pytest.mark.parametrize(
     ("samples", "taps"),
-    [(1, 1), (7, 7), (100, 3), (1025, 9), (5000, 130), (300, 300), (70_001, 257), (600_000, 5)],
+    [(1, 1), (14, 7), (100, 3), (1025, 9), (5000, 130), (400, 300), (70_001, 257), (600_000, 5)],
 )
 def test_from_data_matches_the_reference(dtype, samples, taps):
     rng = np.random.default_rng(taps)
@@ -26,7 +26,7 @@ def test_from_data_matches_the_reference(dtype, samples, taps):
     result = wiener_from_data(x, d, taps)
     assert result.weights.dtype == dtype
     np.testing.assert_allclose(result.weights, expected, atol=1e4 * np.finfo(dtype).eps ** 1.1)
-    error = np.pad(d, (0, taps - 1)) - np.convolve(expected, x)
+    error = d - np.convolve(expected, x)[:samples]
     assert result.mse == pytest.approx(np.vdot(error, error).real / samples, abs=1e-12)
 
 
@@ -37,8 +37,40 @@ def test_weights_follow_lfilter_and_the_error_is_orthogonal_to_the_input(dtype):
     d = signal.lfilter(system, 1, x) + 0.1 * noise(rng, len(x), float)
     result = wiener_from_data(x, d, 6)
     np.testing.assert_allclose(result.weights, [*system, 0, 0], atol=5e-3)
-    error = np.pad(d, (0, 5)) - np.convolve(result.weights, x)
+    error = np.pad(d - signal.lfilter(result.weights, 1, x), (0, 5))
     np.testing.assert_allclose(np.correlate(error, x, "valid"), 0, atol=1e-8)
+
+
+def test_a_noiseless_system_is_found_through_strongly_coloured_input():
+    rng = np.random.default_rng(0)
+    x, system = signal.lfilter([1], [1, -1.9, 0.91], rng.normal(size=20_000)), rng.normal(size=300)
+    weights = wiener_from_data(x, signal.lfilter(system, 1, x), 300).weights
+    np.testing.assert_allclose(weights, system, atol=1e-8)
+
+
+HARD_INPUTS = {
+    "low-pass": lambda x: signal.lfilter(*signal.butter(8, 0.2), x),
+    "tone": lambda x: np.cos(0.3 * np.arange(len(x))) + 0 * x,
+    "offset": lambda x: x + 1e6,
+    "late start": lambda x: x * (np.arange(len(x)) >= len(x) - 9),
+    "loud end": lambda x: x * np.where(np.arange(len(x)) >= len(x) - 20, 1e5, 1),
+}
+
+
+@pytest.mark.parametrize("kind", HARD_INPUTS)
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize(("samples", "taps"), [(2000, 40), (1000, 150), (30, 30)])
+@pytest.mark.parametrize("noise_level", [0, 0.01])
+def test_from_data_reaches_the_least_error(kind, dtype, samples, taps, noise_level):
+    rng = np.random.default_rng(taps)
+    x = HARD_INPUTS[kind](noise(rng, samples, dtype))
+    d = signal.lfilter(noise(rng, taps, dtype), 1, x) + noise_level * noise(rng, samples, dtype)
+    windows = linalg.toeplitz(x, np.zeros(taps))
+    least = np.mean(abs(d - windows @ np.linalg.lstsq(windows, d, rcond=1e-7)[0]) ** 2)
+    result, power = wiener_from_data(x, d, taps), np.mean(abs(d) ** 2)
+    error = np.mean(abs(d - windows @ result.weights) ** 2)
+    assert error <= 1.001 * least + 1e-15 * power
+    assert result.mse == pytest.approx(error, rel=1e-3, abs=1e-12 * power)
 
 
 def test_complex_correlations_match_a_dense_solve():
