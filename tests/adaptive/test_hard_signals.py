@@ -115,6 +115,26 @@ def test_defaults_do_not_depend_on_scale(kind, dtype, power, white):
         np.testing.assert_allclose(scaled * 2.0**-b, plain, atol=1e-5)
 
 
+@pytest.mark.parametrize("delta", [None, 1e-6])
+def test_rls_is_least_squares_on_nearly_collinear_inputs(delta, white):
+    n, lags = np.arange(20_000), np.arange(-400, 0)
+    d = np.cumsum(np.cumsum(white(len(n)))) / 100 + white(len(n))
+    e = run(RLS(1, 0.9, inputs=2, delta=delta), np.c_[np.ones(len(n)), n], d)
+    roots = 0.9 ** (-lags / 2)
+    predictor = np.linalg.pinv(np.c_[roots, roots * lags])[0] * roots
+    exact = d[400:] - np.correlate(d[:-1], predictor)
+    np.testing.assert_allclose(e[400:], exact, atol=0.01)
+
+
+@pytest.mark.parametrize("frequency", [0, 0.3])
+def test_rls_tracks_once_a_loud_offset_or_tone_has_ended(frequency, white):
+    n = np.arange(45_000)
+    x = white(len(n)) + 1000 * np.cos(frequency * n) * (n < 20_000)
+    before, after = (lfilter(white(16) / 4, 1, x) for _ in range(2))
+    d = np.where(n < 21_000, before, after) + 0.01 * white(len(n))
+    assert run(RLS(16), x, d)[41_000:].std() < 0.0105
+
+
 def respond(h, x):
     return sum(lfilter(taps, 1, signal) for taps, signal in zip(h.T, x.T, strict=True))
 

@@ -84,7 +84,7 @@ def test_agrees_with_padasip(ours, name, options, white):
     padasip = pytest.importorskip("padasip")
     x, d = white(1000), white(1000)
     x[400:500] = 0
-    windows = padasip.input_from_history(np.r_[np.zeros(10), x], 11)[:, ::-1]
+    windows = padasip.input_from_history(np.pad(x, (10, 0)), 11)[:, ::-1]
     theirs = getattr(padasip.filters, f"Filter{name}")(11, w="zeros", **options).run(d, windows)
     for got, wanted in zip(ours.process(x, d, history=True), theirs, strict=True):
         np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-9)

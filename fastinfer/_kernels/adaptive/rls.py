@@ -31,9 +31,11 @@ from fastinfer._kernels.adaptive.memory_layout import (
     slot,
 )
 from fastinfer._kernels.adaptive.rls_matrix import (
+    MIN_EXCITATION,
     START_INFLATION,
     Matrix,
     bounded_sweep,
+    entry_offset,
     min_precision,
 )
 from fastinfer._kernels.adaptive.rls_scaling import (
@@ -56,7 +58,7 @@ from fastinfer._kernels.core.complex_lanes import (
 )
 from fastinfer._kernels.core.jit import borrowing, specialised
 from fastinfer._kernels.core.machine import reals
-from fastinfer._kernels.core.simd import Lanes, any_lane, fma, maximum, select, store
+from fastinfer._kernels.core.simd import Lanes, any_lane, fma, maximum, minimum, select, store
 
 _ONSET_RATIO = 30.0  # a window with this many times the level so far outweighs all before it
 
@@ -116,13 +118,24 @@ def recursion(scales_inputs: bool) -> Callable[..., None]:
                 x_power = energy * (step / size)
                 onset = energy * active > level * _ONSET_RATIO
                 level = fma(level, forgetting, x_power * active)
-                audible_level = select(energy > 0, level, 0)
-                peaks = update_peaks(peaks, audible_level, power(d), params.recent_decay)
-                floor = min_precision(level, usual_energy(peaks), params) * active
+                cursor = cursor + step if cursor + step < size else 0
+                diagonal_at = entry_offset(zero, cell, size, cursor, cursor)
+                precision = r / real(load_cell(zero, cell, matrix.q, diagonal_at))
+                excitation = maximum(minimum(precision, level), level * MIN_EXCITATION)
+                excitation = select(energy > 0, excitation, 0)
+                peaks = update_peaks(peaks, excitation, power(d), params.recent_decay)
+                usual_precision = usual_energy(peaks) * active
+                floor = min_precision(level, usual_precision, params) * active
+                if not (
+                    scales_inputs or params.regulariser
+                ):  # new gains would change what is usual
+                    floor = maximum(floor, usual_precision * MIN_EXCITATION)
+                if not scales_inputs and layout.inputs > 1:  # judge a faint input by its own power
+                    own_power = power(load_cell(zero, cell, v, cursor))
+                    floor *= select(own_power > 0, minimum(own_power / x_power, 1), 1)
 
                 # Forget, and form u = Q conj(v) and leverage = v . u. r is 0 until there is input.
                 r = select(r > 0, r * forgetting, x_power * active * (1 / START_INFLATION))
-                cursor = cursor + step if cursor + step < size else 0
                 leverage, r, max_diagonal = bounded_sweep(
                     cell, matrix, pending_scale, v, cursor, r, max_diagonal, floor
                 )

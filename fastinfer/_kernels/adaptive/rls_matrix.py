@@ -6,10 +6,17 @@ Let the level be the input's power summed under the forgetting factor. P_ii time
 variance inflation of weight i: about 1 on white input, and unbounded in silence or on a tone
 (covariance wind-up). Each sample checks one P_ii. If its inflation has passed the limit, a
 pseudo-measurement of weight i, with zero error, takes it back down. That moves no weight, and the
-directions that the input does excite go on forgetting. Below the limit nothing is changed.
+directions that the input does excite go on forgetting. Below the limit nothing is changed. The
+limit is what the precision can carry, so a direction that is only weakly excited is left alone.
+
+The default filter also keeps P near its usual size in a pause, or noise would move the weights, and
+within MIN_EXCITATION of it under a tone, or the tone's end would cause a burst. That size is taken
+from P itself, since a loud tone or offset raises the level but excites only a direction or two.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from fastinfer._kernels.adaptive.memory_layout import Parameters, Reals
 from fastinfer._kernels.adaptive.windows import load_cell, load_window, sum_taps
@@ -30,6 +37,7 @@ from fastinfer._kernels.core.simd import Lanes, any_lane, fma, maximum, select, 
 START_INFLATION = 1e3  # of the default P0, against the first sample that is not zero
 PAUSE_RATIO = 10.0  # a level this far under the usual one is a pause
 INFLATION_MARGIN = 16.0  # how far below its limit a pseudo-measurement takes the inflation
+MIN_EXCITATION = 1e-5  # of the usual 1 / P_ii; a direction that falls further is no longer excited
 _PAUSE_INFLATION = 1e3  # the default filter's limit in a pause
 _RESCALE_BELOW = 2.0**-6  # Q shrinks as r does, and is scaled back up when its diagonal is this low
 
@@ -43,6 +51,11 @@ class Matrix(NamedTuple):
     next_u: Reals  # receives Q conj(v)
 
 
+def max_inflation(dtype: np.dtype[Any]) -> float:
+    """Return the limit on the inflation. It leaves Q two digits in float32, five in float64."""
+    return 1e5 if np.finfo(dtype).bits == 32 else 1e11
+
+
 @borrowing
 def entry_offset(zero: Lanes, cell: Lanes, size: int, row: int, column: int) -> int:
     """Locate an entry of Q. `row` and `column` count real entries, as in a window."""
@@ -52,13 +65,12 @@ def entry_offset(zero: Lanes, cell: Lanes, size: int, row: int, column: int) -> 
 
 
 @borrowing
-def min_precision(level: Lanes, usual_level: Lanes, params: Parameters) -> Lanes:
+def min_precision(level: Lanes, usual_precision: Lanes, params: Parameters) -> Lanes:
     """Return the least 1 / P_ii that is allowed."""
-    bound = maximum(level, usual_level) * (1 / params.max_inflation)
+    bound = maximum(level, usual_precision) * (1 / params.max_inflation)
     if params.regulariser:
         return bound
-    # The default filter keeps P nearer its usual size in a pause, or noise would move the weights.
-    return maximum((usual_level - level * PAUSE_RATIO) * (1 / _PAUSE_INFLATION), bound)
+    return maximum((usual_precision - level * PAUSE_RATIO) * (1 / _PAUSE_INFLATION), bound)
 
 
 @borrowing

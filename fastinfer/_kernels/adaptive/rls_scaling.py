@@ -31,6 +31,7 @@ from fastinfer._kernels.core.jit import borrowing
 from fastinfer._kernels.core.simd import Lanes, any_lane, fma, maximum, select, sqrt, store
 
 _MAX_DRIFT = 5.0  # of g^2 times the peak power from 1; each new gain costs a pass over Q
+_ONSET = 5.0  # of the old gain over the new; an input that grows steadily gives sqrt(_MAX_DRIFT)
 
 
 class InputScaling(NamedTuple):
@@ -102,7 +103,7 @@ def update_gains(
         clear_weight = (resized(cell, runaway) > 0) & (diagonal > r_cell)
         if not any_lane(drifted | clear_weight):
             continue
-        inflated = (ratio > 1) & (diagonal > half_start * (2 * INFLATION_MARGIN))
+        inflated = (ratio > _ONSET) & (diagonal > half_start * (2 * INFLATION_MARGIN))
         restart = clear_weight | inflated
         ratio = select(restart, 0, ratio)
         for j in range(0, size, step):

@@ -11,6 +11,7 @@ from fastinfer._kernels.adaptive import lms_lookahead, lms_stepwise, rls
 from fastinfer._kernels.adaptive import memory_layout as slots
 from fastinfer._kernels.adaptive.levels import recent_decay
 from fastinfer._kernels.adaptive.memory_layout import Layout, Parameters
+from fastinfer._kernels.adaptive.rls_matrix import max_inflation
 from fastinfer._kernels.adaptive.update_rules import UpdateRule
 from fastinfer._kernels.core.simd import VECTOR_BITS
 from fastinfer._kernels.core.workspace import aligned_zeros
@@ -159,9 +160,8 @@ class Memory:
 
     def set_parameters(self, params: Parameters) -> None:
         """Write `params` to the header, filling in those that the structure and precision fix."""
-        is_single = np.finfo(self.dtype).bits == 32
         complete = params._replace(
-            max_inflation=1e5 if is_single or self.structure.auto_regularised else 1e11,
+            max_inflation=max_inflation(self.dtype),
             recent_decay=recent_decay(self.structure.taps),
             max_magnitude=self.max_magnitude,
         )
