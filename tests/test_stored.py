@@ -15,6 +15,10 @@ RECORDS = pickle.loads(
 )
 
 
+# These took other steps in 0.2.0. They keep their weights, and then make the same decisions.
+NEW_STEPS = "Equalizer nlms", "Equalizer cma"
+
+
 def assert_same(actual, expected):
     if isinstance(expected, tuple):
         for pair in zip(actual, expected, strict=True):
@@ -38,4 +42,8 @@ def test_released_pickle_goes_on_where_it_stopped(name, saved_again):
     if saved_again:
         subject = pickle.loads(pickle.dumps(subject))
     for how, expected in uses:
-        assert_same(use(subject, how), expected)
+        actual = use(subject, how)
+        if name in NEW_STEPS and how[0] == "process":
+            assert_same(actual[1], expected[1])
+        else:
+            assert_same(actual, expected)

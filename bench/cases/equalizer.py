@@ -1,6 +1,7 @@
 """Equaliser.
 
-Construction and training are included. OptiCommPy's `ffe` runs LMS. Its dependencies hold back
+Construction and training are included. OptiCommPy's `ffe` runs LMS, with no feedback or
+carrier loop. Its dependencies hold back
 mpmath, so install it apart with `pip install --no-deps OptiCommPy`.
 """
 
@@ -11,7 +12,7 @@ from fastinfer import constellations
 from fastinfer.adaptive import Equalizer
 from fastinfer.reference import equalizer as reference
 
-TRAINING, FOR_THE_REFERENCE, FOR_THE_PEER, STEP = 2000, 6000, 50_000, 0.005
+TRAINING, FOR_THE_REFERENCE, FOR_THE_PEER, STEP = 2000, 3000, 50_000, 0.005
 
 
 def link(c, symbols, dtype):
@@ -48,23 +49,21 @@ def _opticommpy(c, family, z, sent, taps):
     ],
     algorithm="nlms",
 )
+@case("With feedback and a carrier loop", "symbol", sizes=[100_000], feedback=3, carrier=0.005)
 @case("LMS equaliser", "symbol", sizes=[100_000], algorithm="lms")
 @case("RLS equaliser", "symbol", sizes=[100_000], algorithm="rls")
 @case("CMA equaliser", "symbol", sizes=[100_000], algorithm="cma")
-def converged(symbols, constellation="16-qam", taps=11, dtype="complex128", *, algorithm):
+def converged(symbols, constellation="16-qam", taps=11, dtype="complex128", **options):
     """Trained and then decision-directed, except for the blind CMA."""
     size, family = constellation.split("-")
     c = getattr(constellations, family)(int(size))
     sent, z = link(c, symbols, dtype)
-    options = {"delay": taps // 2, "algorithm": algorithm}
+    algorithm, options["delay"] = options.get("algorithm", "nlms"), taps // 2
     training = sent[: 0 if algorithm == "cma" else TRAINING]
 
     def agree(ours, theirs):
         late = slice(len(theirs) - 1000, len(theirs))
-        if algorithm == "cma":  # the twin leaves the phase alone
-            np.testing.assert_allclose(abs(ours[late]), abs(theirs[late]), atol=1e-3)
-        else:
-            assert abs(ours[late] - theirs[late]).max() < c.min_distance / 4
+        assert abs(ours[late] - theirs[late]).max() < c.min_distance / 4
 
     def ours(z):
         return Equalizer(c, taps, **options).process(z, training=training)[0]

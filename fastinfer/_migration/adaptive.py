@@ -162,29 +162,10 @@ def _upgrade_filter(kind: str, old_state: tuple[Any, dict[str, Any]]) -> dict[st
     }
 
 
-# The entries of an equaliser's status that did not follow from its settings. 0.1.0 had fewer.
-_CONTROL = (
-    "calm",
-    "trained",
-    "loud",
-    "calm_energy",
-    "warm",
-    "age",
-    "level",
-    "grouped",
-    "misfit",
-    "usual",
-    "reviewing",
-    "decided",
-    "watched",
-    "watched_miss",
-    "outputs",
-    "holding",
-    "wary",
-)
+_HISTORY_SYMBOLS = 64  # format 1 holds the samples of so many more symbols
 
 
-def _decode_equalizer(old: _EqualizerState, taps: int, is_rls: bool) -> dict[str, Any]:
+def _decode_equalizer(old: _EqualizerState, taps: int, hop: int, is_rls: bool) -> dict[str, Any]:
     reader = _RecordReader(old.record, np.dtype(old.held.dtype.char), taps)
     slots = reader.slots(_RLS_SLOTS)
     weights = reader.window(taps).ravel()
@@ -196,15 +177,26 @@ def _decode_equalizer(old: _EqualizerState, taps: int, is_rls: bool) -> dict[str
         rls["u"] = reader.window(taps).ravel()
         rls["Q"] = reader.matrix(taps)[::-1, ::-1, 0].copy()
     status = old.status[0]
+    is_trained = bool(status["usual"])
+    scalars = {name: status[name].item() for name in ("warm", "age", "level")}
+    scalars |= {"gain": complex(status["turn"]), "trained": is_trained, "block_age": scalars["age"]}
+    if "calm" in status.dtype.names and status["calm"] >= 64:  # 0.1.0 lacks it
+        energy = float(status["calm_energy"])  # the mean of |v|^2
+        scalars |= {"low": energy / 4, "high": energy * 2, "mean": energy}
+    no_feedback = np.zeros(0, weights.dtype)
+    front = {"weights": weights, "feedback_weights": no_feedback, "decisions": no_feedback}
     return {
-        "weights": weights,
-        "delay_line": old.held[::-1].copy(),
+        "delay_line": np.pad(old.held[::-1], (0, _HISTORY_SYMBOLS * hop)),
         "pending_training": old.known,
         "input_scale": old.unit,
-        "rotation": complex(status["turn"]),
         "is_complex": old.is_complex,
-        "rls": rls,
-        "control": {name: status[name].tolist() for name in _CONTROL if name in status.dtype.names},
+        "monitor": {
+            "trusted_age": int(is_trained and "mean" in scalars),
+            "usual_error": float(status["usual"]) or math.inf,
+        },
+        "filters": dict.fromkeys(
+            ("front", "checkpoint", "trusted"), front | {"scalars": scalars, "rls": rls}
+        ),
     }
 
 
@@ -215,7 +207,9 @@ def _upgrade_equalizer(_: object, old_state: dict[str, Any]) -> dict[str, Any]:
     running, is_rls = old.pop("_state"), old.pop("_recursive")
     del old["_signals"], old["_slice"]
     if running is not None:
-        running = _decode_equalizer(running, settings["taps"], is_rls)
+        running = _decode_equalizer(
+            running, settings["taps"], settings["samples_per_symbol"], is_rls
+        )
     return old | {"equalizer_settings": settings, "equalizer_state": running}
 
 

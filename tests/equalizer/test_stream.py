@@ -29,11 +29,44 @@ def test_agrees_with_the_reference(link, algorithm, given, c, taps, hop, trained
     options["step"] = STEPS[algorithm] if given else None
     ours = Equalizer(c, taps, **options).process(z, training=sent[:trained])
     theirs = reference.equalize(c.points, z, taps, training=sent[:trained], **options)
-    if algorithm == "cma":
-        np.testing.assert_allclose(abs(ours[0]), abs(theirs[0]), atol=1e-9)
-    else:
-        np.testing.assert_allclose(ours[0], theirs[0], atol=1e-6 if algorithm == "rls" else 1e-9)
-        np.testing.assert_array_equal(ours[1][taps:], theirs[1][taps:])
+    np.testing.assert_allclose(ours[0], theirs[0], atol=1e-6 if algorithm == "rls" else 1e-9)
+    np.testing.assert_array_equal(ours[1][taps:], theirs[1][taps:])
+
+
+@pytest.mark.parametrize("algorithm", STEPS)
+@pytest.mark.parametrize(
+    ("c", "options"), [(qam(16), {}), (pam(4), {"feedback": 2}), (psk(8), {"carrier": 0.005})]
+)
+def test_recovery_agrees_with_the_reference_in_any_split(link, algorithm, c, options):
+    sent, z = link(c, [1, 0.2, -0.1], symbols=3000)
+    z[300:] *= -0.7  # a new channel in the training
+    z[900] = 50
+    z[1200:1500] = 0.02 * np.random.default_rng(0).normal(size=300)
+    z[1800:2100] = z[1800]
+    z[2400:] *= 0.2
+    z = z * np.exp(0.01j * np.arange(3000)) if "carrier" in options else z
+    options = options | {"delay": 3, "algorithm": algorithm}
+    theirs = reference.equalize(c.points, z, 7, training=sent[:600], **options)[0]
+    eq, ours = Equalizer(c, 7, **options), []
+    eq.process([], training=sent[:600])
+    for block in np.array_split(z, 37):
+        ours.append(eq.process(block)[0])
+        eq = pickle.loads(pickle.dumps(eq))
+    np.testing.assert_allclose(np.concatenate(ours), theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize("algorithm", STEPS)
+def test_a_frozen_equaliser_is_its_filter(link, algorithm):
+    sent, z = link(qam(16))
+    eq = Equalizer(qam(16), 11, algorithm=algorithm)
+    eq.process(z[:2000], training=sent[:1000])
+    weights, z[3000:] = eq.weights, z[3000:] / 2
+    soft, _ = eq.process(z[2000:], adapt=False)
+    np.testing.assert_array_equal(eq.weights, weights)
+    np.testing.assert_allclose(soft, signal.lfilter(weights, 1, z)[2000:], atol=1e-12)
+    assert not eq.locked
+    with pytest.raises(TypeError, match="adapt must be True or False"):
+        eq.process(z, adapt="no")
 
 
 def test_worked_example():
@@ -161,6 +194,8 @@ def test_bad_blocks_leave_no_trace(link, z, training, error, words):
         ({"c": orthogonal(4)}, "c must have one or two real dimensions"),
         ({"taps": 0}, "taps"),
         ({"taps": 5000, "algorithm": "rls"}, "taps must be from 1 to 1024"),
+        ({"feedback": -1}, "feedback"),
+        ({"carrier": 0.3}, "carrier"),
         ({"delay": -1}, "delay"),
         ({"samples_per_symbol": 1.5}, "samples_per_symbol"),
         ({"algorithm": "dfe"}, "algorithm"),

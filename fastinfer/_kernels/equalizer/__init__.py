@@ -1,1 +1,10 @@
-"""Kernels of `fastinfer.adaptive.Equalizer`."""
+"""Kernels of `fastinfer.adaptive.Equalizer`. `reference.equalizer` is the same in plain NumPy.
+
+=========  ==========================================================================
+recursion  One filter over a run of symbols: output, decision, update and carrier loop
+decisions  What depends on the constellation: the nearest signal, and CMA's errors
+recovery   The verdict on each block, and the copies of the filter that it moves
+stream     The entry point, which cuts the symbols into runs and blocks
+layout     The state that they share
+=========  ==========================================================================
+"""

@@ -9,27 +9,32 @@ from numpy.typing import ArrayLike
 from fastinfer import DivergenceError, _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.adaptive.levels import recent_decay
-from fastinfer._kernels.adaptive.memory_layout import SLOTS
-from fastinfer._kernels.core.workspace import aligned_copy
-from fastinfer._kernels.equalizer import stream as kernel
+from fastinfer._kernels.adaptive.rls_matrix import max_inflation
+from fastinfer._kernels.core.workspace import aligned_zeros
+from fastinfer._kernels.equalizer import layout
+from fastinfer._kernels.equalizer.decisions import POINTS
+from fastinfer._kernels.equalizer.layout import BLOCK, FRONT
+from fastinfer._kernels.equalizer.stream import equalizer
 from fastinfer._stored import State, Stored
 from fastinfer.adaptive._equalizer.signals import describe
 from fastinfer.adaptive._equalizer.state import StreamState, load, logical_state
 from fastinfer.constellations import Constellation
 
 MAX_TAPS, MAX_RLS_TAPS = 1 << 16, 1 << 10
+MAX_CARRIER = 0.05
 MAX_DELAY = 1 << 20
 MAX_SAMPLES_PER_SYMBOL = 1 << 10
 _SLICE_PRODUCTS = 1 << 24  # some 20 ms
 _SLICE_SAMPLES = 1 << 15  # few enough to stay in the cache
 _FORGETTING = 0.999
-_IMPULSE, _IMPULSE_PEAKS = 30.0, 5.0  # an impulse outweighs this many mean, and greatest, signals
 _PLAIN_EXPONENT = 20  # input within 2^-20 to 2^20 is taken as it is
 _OWN_ATTRIBUTES = (
     "_c",
     "_algorithm",
     "_recursive",
     "_taps",
+    "_feedback",
+    "_carrier",
     "_hop",
     "_delay",
     "_step",
@@ -40,11 +45,11 @@ _OWN_ATTRIBUTES = (
 
 
 class Equalizer(Stored):
-    """A linear channel equaliser that trains on known symbols and then follows its own decisions.
+    """A channel equaliser that trains on known symbols and then follows its own decisions.
 
     Output n is y = w . v, where v holds the last `taps` samples up to the end of symbol period n,
-    newest first. It estimates symbol n - `delay`; the default delay is half the filter's span. The
-    error e is the training symbol, or else the signal of `c` nearest to y, less y.
+    newest first, and then the last `feedback` symbols. It estimates symbol n - `delay`. The error e
+    is the training symbol, or else the signal of `c` nearest to y, less y.
 
     =========  ===========================================  ====================================
     algorithm  update                                       `step`
@@ -55,10 +60,11 @@ class Equalizer(Stored):
     "cma"      w += step y (E|s|^4 / Es - |y|^2) conj(v)    depends on the input's power
     =========  ===========================================  ====================================
 
-    The default step suits any input scale, starts large, and falls as the weights settle; it rises
-    again when training shows that the channel has changed. The default forgetting is 0.999.
-    With the default step, and with RLS, an impulse teaches nothing while it is in the window, and
-    the weights are rescaled when a sudden change of level has led the decisions astray.
+    The default step suits any input scale. With it, and with RLS, the equaliser keeps the filter
+    that last did well, and so recovers from impulses, dropouts, idle symbols and changes of level.
+    When training shows a new channel, a new filter takes over. A number for `step` gives the
+    textbook recursion.
+
     Training starts from zero weights. Without training, the start is one weight that brings the
     input's power to Es. CMA needs no training, and turns its output onto the constellation, up to
     the rotations that leave that unchanged. It measures y and s from the constellation's mean.
@@ -69,6 +75,11 @@ class Equalizer(Stored):
         The signals that are sent, on a line or in the plane.
     taps : int
         The length of the filter, in samples.
+    feedback : int, default 0
+        The number of past decisions that are fed back. They undo a channel with a deep notch.
+    carrier : float, default 0
+        The natural frequency of a second-order phase loop, in cycles a symbol, or 0 for none.
+        0.005 suits most links, and takes up a frequency offset of that size.
     delay : int, optional
         The decision delay, in symbols. The default is ``taps // (2 * samples_per_symbol)``.
     samples_per_symbol : int, default 1
@@ -104,22 +115,28 @@ class Equalizer(Stored):
         c: Constellation,
         taps: int,
         *,
+        feedback: int = 0,
+        carrier: float = 0.0,
         delay: int | None = None,
         samples_per_symbol: int = 1,
         algorithm: str = "nlms",
         step: float | None = None,
     ) -> None:
         self._c = _checks.instance(c, "c", Constellation)
-        self._algorithm = _checks.choice(algorithm, "algorithm", kernel.ALGORITHMS)
+        self._algorithm = _checks.choice(algorithm, "algorithm", layout.ALGORITHMS)
         self._recursive = algorithm == "rls"
-        self._taps = _checks.integer(taps, "taps", 1, MAX_RLS_TAPS if self._recursive else MAX_TAPS)
+        most = MAX_RLS_TAPS if self._recursive else MAX_TAPS
+        self._taps = _checks.integer(taps, "taps", 1, most)
+        self._feedback = _checks.integer(feedback, "feedback", 0, most - self._taps)
+        self._carrier = _checks.number(carrier, "carrier", at_least=0, at_most=MAX_CARRIER)
         hop = _checks.integer(samples_per_symbol, "samples_per_symbol", 1, MAX_SAMPLES_PER_SYMBOL)
         delay = self._taps // (2 * hop) if delay is None else delay
         self._hop, self._delay = hop, _checks.integer(delay, "delay", 0, MAX_DELAY)
         limits = {"nlms": {"below": 2}, "rls": {"at_most": 1}}.get(algorithm, {})
         self._step = None if step is None else _checks.number(step, "step", above=0, **limits)
         self._signals = describe(c)
-        work = self._taps ** (1 + self._recursive) + (0 if self._signals.columns else len(c))
+        size = self._taps + self._feedback
+        work = size ** (1 + self._recursive) + (0 if self._signals.columns else len(c))
         self._slice = max(1, min(_SLICE_PRODUCTS // work, _SLICE_SAMPLES // hop))
         self._state = None
 
@@ -127,6 +144,16 @@ class Equalizer(Stored):
     def taps(self) -> int:
         """The length of the filter, in samples."""
         return self._taps
+
+    @property
+    def feedback(self) -> int:
+        """The number of past decisions that are fed back."""
+        return self._feedback
+
+    @property
+    def carrier(self) -> float:
+        """The natural frequency of the phase loop, in cycles a symbol."""
+        return self._carrier
 
     @property
     def delay(self) -> int:
@@ -140,19 +167,52 @@ class Equalizer(Stored):
 
     @property
     def weights(self) -> Array:
-        """A copy of the weights, newest tap first, as `scipy.signal.lfilter` takes them."""
+        """A copy of the forward weights, newest tap first, as `scipy.signal.lfilter` takes them.
+
+        They leave out the phase of the `carrier` loop.
+        """
         if (state := self._state) is None:
             return np.zeros(self._taps)
-        start = SLOTS * kernel.vector_lanes(state.held.dtype)
-        weights = state.record[start:][: 2 * self._taps].view(state.held.dtype)[::-1]
-        weights = weights * complex(state.status["turn"][0]) / (state.unit or 1.0)
+        gain = complex(state.filters["gain"][FRONT])
+        weights = state.weights(FRONT)[0] * (abs(gain) if self._carrier else gain)
+        weights = weights / (state.unit or 1.0)
         return np.array(weights if state.is_complex else weights.real)
+
+    @property
+    def feedback_weights(self) -> Array:
+        """A copy of the weights by which past symbols are added to the output, newest first."""
+        if (state := self._state) is None:
+            return np.zeros(self._feedback)
+        weights = state.weights(FRONT)[1]
+        return np.array(weights if state.is_complex else weights.real)
+
+    @property
+    def locked(self) -> bool:
+        """Whether the last 128 or so outputs lay close enough to the signals to be trusted.
+
+        Decisions cannot show a rotation that maps the constellation onto itself.
+        """
+        if (state := self._state) is None:
+            return False
+        has_failed = not state.filters["error"][FRONT] < BLOCK * self._signals.lock_error
+        return bool(state.status["fits"][0] > 1) and not has_failed
+
+    @property
+    def frequency(self) -> float:
+        """The input's frequency offset as the `carrier` loop finds it, in cycles a symbol."""
+        if (state := self._state) is None or not self._carrier:
+            return 0.0
+        has_mean = self.locked and state.status["frequency_count"][0]
+        turn = state.status["mean_frequency"][0] if has_mean else state.filters["frequency"][FRONT]
+        return -math.atan(turn / 2) / math.pi
 
     def reset(self) -> None:
         """Forget the weights, the input and any training. The next block sets the precision."""
         self._state = None
 
-    def process(self, z: ArrayLike, *, training: ArrayLike | None = None) -> tuple[Array, Array]:
+    def process(
+        self, z: ArrayLike, *, training: ArrayLike | None = None, adapt: bool = True
+    ) -> tuple[Array, Array]:
         """Equalise a block of any length; return each symbol's estimate and the nearest signal.
 
         A symbol period that is split between blocks belongs to the block in which it ends.
@@ -164,6 +224,8 @@ class Equalizer(Stored):
         training : array_like of int, optional
             The indices of the first symbols sent during this block, not shifted by the delay.
             Those that no output has used yet carry over.
+        adapt : bool, default True
+            False freezes the weights. The `carrier` loop and `locked` go on.
 
         Returns
         -------
@@ -178,84 +240,109 @@ class Equalizer(Stored):
             If a constant LMS or CMA step is too large. The equaliser is left as it was.
         """
         z = _checks.array(z, "z", ndim=(1, 2), allow_complex=True)
+        if not isinstance(adapt, bool | np.bool_):
+            raise TypeError(f"adapt must be True or False, not {type(adapt).__name__}")
         shape = z.shape[1:]
         if shape:
             z = self._from_rows(z)
         state = self._state or self._start(np.promote_types(z.dtype, np.complex64))
         is_complex, unit = state.is_complex or z.dtype.kind == "c", state.unit or _unit(z)
         known = state.known if training is None else self._merged(state.known, training)
-        status, record = state.status.copy(), aligned_copy(state.record)
+        is_news = len(z) or len(known) > len(state.known)
+        arrays = state.working_arrays()
         soft, indices, held = self._run(
-            StreamState(status, record, state.held, known, unit, True), z
+            StreamState(*arrays, state.held, known, unit, True), z, adapt
         )
-        if len(z) or len(known) > len(state.known) or self._state:
-            self._state = StreamState(status, record, held, known[len(soft) :], unit, is_complex)
+        if is_news:
+            self._state = StreamState(*arrays, held, known[len(soft) :], unit, is_complex)
         if shape == (2,):
             return soft.view(soft.real.dtype).reshape(-1, 2), indices
         return (soft if is_complex else soft.real.copy()).reshape(len(soft), *shape), indices
 
-    def _run(self, state: StreamState, z: Array) -> tuple[Array, Array, Array]:
+    @property
+    def _history(self) -> int:
+        """The samples kept from before a symbol period: for its window, and a block's before it."""
+        return max(self._taps - self._hop, 0) + BLOCK * self._hop
+
+    def _run(self, state: StreamState, z: Array, adapt: bool) -> tuple[Array, Array, Array]:
         """Run the kernel a slice at a time; return its results and the samples to hold."""
-        dtype, hop, held = state.held.dtype, self._hop, state.held
-        reach = max(self._taps - hop, 0)  # how far a window starts before its symbol period
-        skip, margin = max(hop - self._taps, 0), kernel.vector_lanes(dtype) // 2
-        count = (len(held) - reach + len(z)) // hop
+        dtype, real, hop, held = state.held.dtype, state.records.dtype, self._hop, state.held
+        history, skip, lanes = self._history, max(hop - self._taps, 0), layout.vector_lanes(dtype)
+        count = (len(held) - history + len(z)) // hop
         soft, indices = np.empty(count, dtype), np.empty(count, np.int64)
-        if self._step and self._algorithm in ("lms", "cma"):
-            state.status["step"] = self._step * state.unit * state.unit
-        equalize, signals = kernel.equalizer(dtype, self._recursive), self._signals
-        tables = signals.constants.astype(dtype), signals.table.astype(state.record.dtype)
-        done = 0
+        if self._step and not self._recursive and state.unit not in (0, 1):
+            self._rescale_step(state, self._step)
+        kernel, signals = equalizer(dtype, self._recursive), self._signals
+        window_size = 3 * lanes + 2 * layout.padded_size(self._taps + self._feedback, dtype)
+        window = aligned_zeros(window_size, real) if self._recursive else np.empty(0, real)
+        tables = signals.constants.view(float).astype(real), signals.table.astype(real)
+        spares = np.empty(BLOCK, dtype), np.empty(BLOCK, np.int64)
+        fixed = *state[:4], window, *tables, signals.labels, *spares
+        done = unsent = 0
+        if len(state.known) and state.known[0] == layout.UNSENT:
+            unsent = np.count_nonzero(state.known[:count] == layout.UNSENT)
+            soft[:unsent], indices[:unsent] = 0, np.argmin(abs(signals.constants[POINTS:]))
         for span in _parallel.spans(len(z), self._slice * hop):
-            x = np.zeros(len(held) + span.stop - span.start + 2 * margin, dtype)
-            x[margin : margin + len(held)] = held
+            end = len(held) + span.stop - span.start
+            x = np.empty(end + lanes, dtype)
+            x[: len(held)], x[end:] = held, 0
             with np.errstate(over="ignore"):  # the kernel refuses what has become infinite
                 new = z[span] if state.unit in (0, 1) else z[span] / np.float64(state.unit)
-                x[margin + len(held) : -margin] = new
-            ready = (len(x) - 2 * margin - reach) // hop
-            now = slice(done, done + ready)
-            results = state.known[now], soft[now], indices[now]
-            good = equalize(state.status, state.record, *tables, signals.labels, x[skip:], *results)
-            if good < ready:
-                raise self._failure(z, done + good, len(state.held) - reach, x, state.unit)
-            held, done = x[margin + ready * hop : -margin].copy(), done + ready
+                x[len(held) : end] = new
+            ready = (end - history) // hop
+            now = slice(min(max(done, unsent), done + ready), done + ready)
+            samples = x[skip + (now.start - done) * hop :]
+            good = now.start + kernel(
+                *fixed, samples, state.known[now], adapt, soft[now], indices[now]
+            )
+            if good < now.stop:
+                raise self._failure(z, soft, good, state, x)
+            held, done = x[ready * hop : end].copy(), now.stop
         return soft, indices, held
 
+    def _rescale_step(self, state: StreamState, step: float) -> None:
+        """Make a constant step act on z / unit as it would on z."""
+        state.status["balance"] = min(1 / state.unit / state.unit, np.finfo(state.held.dtype).max)
+        if self._algorithm != "nlms":
+            state.status["step"] = step * state.unit * state.unit
+
     def _start(self, dtype: np.dtype[Any]) -> StreamState:
-        signals, taps, hop = self._signals, self._taps, self._hop
+        taps, feedback, hop = self._taps, self._feedback, self._hop
         if dtype == np.complex64 and not 1e-12 < self._c.energy < 1e12:
             raise ValueError(f"c has the energy {self._c.energy:g}, which needs z in float64")
         step = self._step or 0.0
         if self._recursive:
             step = max(step, 1 - step) if step else _FORGETTING
-        crest = (self._c.coordinates**2).sum(axis=1).max() / self._c.energy
-        scatter = self._c.coordinates.shape[1] * self._c.min_distance**2 / 12  # of random outputs
         settings = {
-            "algorithm": kernel.ALGORITHMS.index(self._algorithm),
+            "algorithm": layout.ALGORITHMS.index(self._algorithm),
             "taps": taps,
+            "feedback": feedback,
+            "feedback_offset": 2 * taps if self._recursive else layout.padded_size(taps, dtype),
             "hop": hop,
             "spike": max(taps - (self._delay + 1) * hop, 0),
-            "columns": signals.columns,
-            "order": signals.order,
             "step": step,
-            "recent_decay": recent_decay(taps),
-            "energy": self._c.energy,
-            "modulus": signals.modulus,
-            # CMA and decisions on a ring recover from a real fall in level, so they go on.
-            # A short window is often quiet by chance.
-            "bridges": self._algorithm != "cma" and not signals.on_a_ring and taps >= 4 * hop,
-            "impulse": max(_IMPULSE, _IMPULSE_PEAKS * crest),
-            "turn": 1,
-            "clear_miss": 0 if signals.on_a_ring else min(scatter * 0.6, self._c.energy / 4),
-            "stray_miss": scatter * 7,
+            "balance": self._step is not None,
+            "recent_decay": recent_decay(taps + feedback),
+            "max_inflation": max_inflation(dtype),
+            "bandwidth": math.tau * self._carrier,
+            "recovers": self._step is None,
+            "usual_error": math.inf,
         }
-        status = np.zeros(1, kernel.STATUS)
-        for name, value in settings.items():
-            status[name] = value
-        record = np.zeros(kernel.record_length(taps, dtype, self._recursive), np.finfo(dtype).dtype)
-        held, known = np.zeros(max(taps - hop, 0), dtype), np.full(self._delay, kernel.UNSENT)
+        status = np.zeros(1, layout.STATUS)
+        for name, value in (self._signals._asdict() | settings).items():
+            if name in (layout.STATUS.fields or ()):
+                status[name] = value
+        filters = np.zeros(layout.PROBE + 1, layout.FILTER)
+        filters["gain"], filters["high"], filters["least"] = 1, math.inf, math.inf
+        real, length = (
+            np.finfo(dtype).dtype,
+            layout.record_length(taps, feedback, dtype, self._recursive),
+        )
+        records = np.zeros((len(filters), length), real)
+        lines = np.zeros((len(filters), 2 * feedback + 2), real)
+        held, known = np.zeros(self._history, dtype), np.full(self._delay, layout.UNSENT)
         is_complex = self._c.coordinates.shape[1] == 2
-        return StreamState(status, record, held, known, 0.0, is_complex)
+        return StreamState(status, filters, records, lines, held, known, 0.0, is_complex)
 
     def _from_rows(self, z: Array) -> Array:
         if z.shape[1] == 1:
@@ -280,18 +367,22 @@ class Equalizer(Stored):
             at = _checks.first_index(bad)
             raise ValueError(f"{wanted}: index {at} is {symbols[at]}")
         stop = self._delay + len(symbols)
-        merged = np.full(max(stop, len(known)), kernel.UNKNOWN)
+        merged = np.full(max(stop, len(known)), layout.UNKNOWN)
         merged[: len(known)] = known
         merged[self._delay : stop] = symbols
         return merged
 
-    def _failure(self, z: Array, output: int, waiting: int, x: Array, unit: float) -> Exception:
-        """Say why the kernel stopped at `output`; `x` is the slice that it was given."""
-        sample = (output + 1) * self._hop - waiting - 1
-        if self._step is None or self._algorithm not in ("lms", "cma") or not np.isfinite(x).all():
+    def _failure(self, z: Array, soft: Array, good: int, state: StreamState, x: Array) -> Exception:
+        """Say why the kernel stopped after `good` outputs; `x` is the slice that it was given."""
+        unit, can_diverge = state.unit, self._step and self._algorithm in ("lms", "cma")
+        if not (can_diverge and math.isfinite(state.filters["energy"][FRONT])):
+            loudest = np.argmax(np.maximum(abs(z.real), abs(z.imag)))
             return ValueError(
-                f"z near index {sample} is so loud, after its start, that it overflows"
+                f"z near index {loudest} is so loud, after its start, that it overflows"
             )
+        is_sane = abs(soft[good : good + BLOCK]) < 100 * math.sqrt(self._c.energy)
+        waiting = len(state.held) - self._history
+        sample = (good + int(np.argmin(is_sane)) + 1) * self._hop - waiting - 1
         powers = np.cumsum(abs(x.astype(np.complex128)) ** 2)
         energy = np.max(powers - np.pad(powers, (self._taps, 0))[: len(x)]) * unit * unit
         stable = 1 / energy if self._algorithm == "lms" else 0.02 / energy / self._signals.modulus
@@ -305,6 +396,8 @@ class Equalizer(Stored):
         settings = {
             "c": self._c,
             "taps": self._taps,
+            "feedback": self._feedback,
+            "carrier": self._carrier,
             "delay": self._delay,
             "samples_per_symbol": self._hop,
             "algorithm": self._algorithm,
@@ -319,11 +412,13 @@ class Equalizer(Stored):
         super()._from_state(state)
         Equalizer.__init__(self, **settings)
         if running is not None:
-            self._state = load(self._start(np.dtype(running["weights"].dtype.char)), running)
+            self._state = load(self._start(np.dtype(running["delay_line"].dtype.char)), running)
 
     def __repr__(self) -> str:
+        options = {"feedback": self._feedback, "carrier": self._carrier}
+        given = "".join(f"{name}={value}, " for name, value in options.items() if value)
         return (
-            f"Equalizer({self._c!r}, {self._taps}, delay={self._delay}, "
+            f"Equalizer({self._c!r}, {self._taps}, {given}delay={self._delay}, "
             f"samples_per_symbol={self._hop}, algorithm={self._algorithm!r}, step={self._step})"
         )
 

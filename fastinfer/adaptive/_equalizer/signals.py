@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastinfer._checks import Array
-from fastinfer._kernels.equalizer import stream as kernel
+from fastinfer._kernels.equalizer import decisions as kernel
+from fastinfer._kernels.equalizer.layout import BLOCK
 from fastinfer.constellations import Constellation
 from fastinfer.constellations.geometry import geometry, plane_table
 
@@ -16,14 +17,19 @@ class Signals(NamedTuple):
     constants: Array  # see `kernel.POINTS`
     table: Array  # for `nearest_in_plane`, about the centre
     labels: Array  # of an upright grid, row by row
-    columns: int
-    order: int
-    modulus: float
-    on_a_ring: bool  # about the origin, so that decisions do not depend on the gain
+    columns: int  # of that grid, or 0
+    order: int  # the power whose mean shows the phase, or 0 to use the decisions
+    energy: float  # Es
+    crest: float  # the greatest |s|^2 over Es
+    modulus: float  # E|s|^4 / E|s|^2, about the mean
+    detector_gain: float  # turns Im(e conj(y)) into a phase error
+    lock_error: float  # a mean |e|^2 that only right decisions reach
+    lock_blocks: int  # so many blocks under it are not chance
+    idle_changes: int  # in half a block, the most departures from a pattern that noise explains
 
 
 def describe(c: Constellation) -> Signals:
-    """Find what makes decisions on `c` quick, and what CMA needs of it."""
+    """Find what makes decisions on `c` quick, and what CMA and the recovery need of it."""
     size, dimensions = c.coordinates.shape
     if dimensions > 2:
         raise ValueError(f"c must have one or two real dimensions, not {dimensions}")
@@ -49,16 +55,34 @@ def describe(c: Constellation) -> Signals:
     elif off_centre:
         order = kernel.OFF_CENTRE
     modulus = variance * float(c.priors @ abs(unit) ** 4)
-    on_a_ring = bool(np.ptp(abs(points)) < 1e-3 * c.min_distance)
+    crest = float(abs(points).max()) ** 2 / c.energy
+    # Outputs that have nothing to do with the signals miss by spacing^2 / 12 along each axis.
+    axes = 1 if order == kernel.ON_A_LINE else 2
+    spacing_squared = c.min_distance**2 if labels.size else _mean_spacing_squared(c, points)
     return Signals(
         constants,
         table,
         labels.astype(np.int64).ravel(),
         labels.shape[1],
         order,
+        c.energy,
+        crest,
         modulus,
-        on_a_ring,
+        # A rare, large signal must not kick the loop much harder than the corner of QAM does.
+        detector_gain=1 / (c.energy * max(crest / 3, 1)),
+        lock_error=0.5 * axes * spacing_squared / 12,
+        lock_blocks=3 - axes,
+        idle_changes=int(BLOCK // 2 * (1 - c.priors @ c.priors) / 8),
     )
+
+
+def _mean_spacing_squared(c: Constellation, points: Array) -> float:
+    """Return the mean squared distance from a signal to the nearest other place that has one."""
+    from scipy.spatial import KDTree
+
+    places = np.unique(points).view(np.float64).reshape(-1, 2)
+    distances = KDTree(places).query(points.view(np.float64).reshape(-1, 2), k=[2])[0]
+    return float(c.priors @ distances[:, 0] ** 2)
 
 
 def _upright_grid(c: Constellation, points: Array, constants: Array) -> Array:
