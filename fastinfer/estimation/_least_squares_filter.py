@@ -14,7 +14,7 @@ _WORK = 1 << 23  # taps times orders between two checks for Ctrl-C
 _WELL_CONDITIONED = 1e8  # up to this r[0] tr(A^-1), the normal equations keep half of the digits
 _SOLVABLE = 1e14  # and up to this they still make a good preconditioner
 _MAX_REFINEMENTS = 30
-_TOLERANCE = 1e-7  # a step that would lower the error by this share of itself is not taken
+_TOLERANCE = 1e-4  # a step that lowers the error by less than this share of it is the last
 _MAX_DIRECT_TAPS = 128  # beyond, convolving by FFT is quicker
 _FILTER_SPAN = 1 << 17  # samples between two checks for Ctrl-C
 
@@ -72,9 +72,9 @@ def _refine(
     for _ in range(_MAX_REFINEMENTS):
         gradient = correlation_sums(x, residual, len(weights))[1]
         step = equations.solve(gradient)[0]
-        gain = np.vdot(gradient, step).real
+        gain = float(np.vdot(gradient, step).real)
         if not gain > _TOLERANCE * error + EPS**2 * energy:
-            break
+            return weights + step, max(float(error) - gain, 0.0)
         direction, last_gain = step + gain / last_gain * direction, gain
         change = _filtered(direction, x)
         length = np.vdot(change, residual).real / np.vdot(change, change).real

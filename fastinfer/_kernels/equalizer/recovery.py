@@ -26,6 +26,17 @@ from fastinfer._kernels.core.jit import borrowing
 from fastinfer._kernels.core.machine import retyped
 from fastinfer._kernels.core.outline import outlined
 from fastinfer._kernels.core.simd import iota, load, select, total
+from fastinfer._kernels.equalizer.filters import (
+    clear_tally,
+    coast,
+    copy_filter,
+    input_level,
+    mean_turn,
+    rotation,
+    start_afresh,
+    undo,
+    widen_range,
+)
 from fastinfer._kernels.equalizer.layout import (
     BLOCK,
     CHALLENGER,
@@ -50,7 +61,6 @@ PATIENCE = 8  # blocks of leading that win without a fit, on a link too noisy fo
 STEP_BLOCKS = 8  # in a contest of steps, enough to tell a difference of half a decibel
 JUMP = 4.0  # a ratio of mean energies that data alone does not give
 DROPOUT = 1 / 16  # of the trusted energy; below it only a fit shows that there is a signal
-RANGE_DECAY = 0.98  # a block, so that a range spans some 3,000 decisions
 FREQUENCY_MEMORY = 8192  # symbols
 # The phases, in turns, at which successive failures try the trusted filter. Mostly it is right.
 PROBE_TURNS = 0.0, 0.0, 0.0, 0.0, 1 / 16, -1 / 16, 0.0, 1 / 8
@@ -72,7 +82,7 @@ def judge_block(status: Any, memory: Memory, adapting: bool) -> bool:
     if not _judge_decisions(status, memory):
         return False
     turn = PROBE_TURNS[status.failures % len(PROBE_TURNS)]
-    _start_probe(status, memory, _trusted_gain(status, memory) * _rotation(math.tau * turn))
+    _start_probe(status, memory, _trusted_gain(status, memory) * rotation(math.tau * turn))
     return True
 
 
@@ -81,12 +91,12 @@ def judge_probe(status: Any, memory: Memory, passes: int) -> bool:
     """Take in the probe's run over the block. Tell whether it is to run again, at a better gain."""
     probe = memory.filters[PROBE]
     if passes < PROBE_PASSES and probe.forward_power > 0:
-        start_gain = probe.gain * _rotation(-_angle(status, status.count))
+        start_gain = probe.gain * rotation(-mean_turn(status, status.count))
         correction = 1 + probe.correlation * (1 / probe.forward_power)  # by least squares
         _start_probe(status, memory, start_gain * correction)
         return True
     if _fits(status, probe) and _leads(probe, memory.filters[FRONT]):
-        _copy(memory, PROBE, CHALLENGER)
+        copy_filter(memory, PROBE, CHALLENGER)
         _open_contest(status, ON_DECISIONS)
         status.challenger_fits = 1
         if status.lock_blocks == 1:
@@ -99,9 +109,9 @@ def start_block(status: Any, memory: Memory) -> None:
     if status.trusted_age:
         status.trusted_age += status.count
     status.count = status.progress = 0
-    _clear_tally(memory.filters[FRONT])
-    _clear_tally(memory.filters[CHALLENGER])
-    _copy(memory, FRONT, CHECKPOINT)
+    clear_tally(memory.filters[FRONT])
+    clear_tally(memory.filters[CHALLENGER])
+    copy_filter(memory, FRONT, CHECKPOINT)
 
 
 @borrowing
@@ -142,7 +152,7 @@ def _judge_training(status: Any, memory: Memory) -> None:
             _compare_steps(status, memory)
     elif status.contest != ON_TRAINING or _has_level_jumped(status, challenger):
         if status.contest == ON_STEP and front.slow:
-            _copy(memory, CHALLENGER, FRONT)
+            copy_filter(memory, CHALLENGER, FRONT)
         front.slow = False
         start_afresh(status, memory, CHALLENGER)
         _open_contest(status, ON_TRAINING)
@@ -164,9 +174,9 @@ def _compare_steps(status: Any, memory: Memory) -> None:
             return
         if status.contest_margin > 0:
             for source, target in (FRONT, PROBE), (CHALLENGER, FRONT), (PROBE, CHALLENGER):
-                _copy(memory, source, target)
+                copy_filter(memory, source, target)
     if status.contest != ON_STEP or not front.slow:
-        _copy(memory, FRONT, CHALLENGER)
+        copy_filter(memory, FRONT, CHALLENGER)
         challenger.slow = not front.slow
     challenger.low, challenger.high, challenger.mean = front.low, front.high, front.mean
     _open_contest(status, ON_STEP)
@@ -178,9 +188,9 @@ def _judge_decisions(status: Any, memory: Memory) -> bool:
     front, challenger = memory.filters[FRONT], memory.filters[CHALLENGER]
     trusted, energy = memory.filters[TRUSTED], front.energy / status.count
     if status.fits and _is_idle(status):
-        _undo(memory)
+        undo(memory)
         if not status.bandwidth:  # idle symbols do show the phase
-            front.gain *= _rotation(front.correlation.imag / front.forward_power)
+            front.gain *= rotation(front.correlation.imag / front.forward_power)
         return False
     if status.fits > 1:
         error = front.error / status.count
@@ -195,8 +205,8 @@ def _judge_decisions(status: Any, memory: Memory) -> bool:
         return False
 
     if JUMP * energy < front.mean:
-        _undo(memory)
-        _coast(status, front, memory.filters[CHECKPOINT].gain, status.count)
+        undo(memory)
+        coast(status, front, memory.filters[CHECKPOINT].gain, status.count)
     if not energy > 0:
         return False
     status.failures = 1 if _differ(energy, status.last_energy) else status.failures + 1
@@ -204,7 +214,7 @@ def _judge_decisions(status: Any, memory: Memory) -> bool:
     if status.contest and not _has_level_jumped(status, challenger):
         status.challenger_fits = status.challenger_fits + 1 if _fits(status, challenger) else 0
         if _count_lead(status, memory):
-            is_audible = _input_level(energy, front) > DROPOUT * _input_level(trusted.mean, trusted)
+            is_audible = input_level(energy, front) > DROPOUT * input_level(trusted.mean, trusted)
             if status.challenger_fits >= status.lock_blocks or (
                 is_audible and _has_led_long(status)
             ):
@@ -214,8 +224,8 @@ def _judge_decisions(status: Any, memory: Memory) -> bool:
         start_afresh(status, memory, CHALLENGER)
         _open_contest(status, ON_DECISIONS)
     elif front.held:  # else the front is itself the filter that goes on learning
-        _copy(memory, TRUSTED, CHALLENGER)
-        _coast(status, challenger, _trusted_gain(status, memory), status.count)
+        copy_filter(memory, TRUSTED, CHALLENGER)
+        coast(status, challenger, _trusted_gain(status, memory), status.count)
         _open_contest(status, ON_DECISIONS)
     return bool(status.failures <= len(PROBE_TURNS) or status.failures % PROBE_INTERVAL == 0)
 
@@ -236,8 +246,8 @@ def _is_idle(status: Any) -> bool:
 def _trust(status: Any, memory: Memory) -> None:
     """Trust the checkpoint. The front itself may have met the start of some trouble."""
     front, trusted = memory.filters[FRONT], memory.filters[TRUSTED]
-    _copy(memory, CHECKPOINT, TRUSTED)
-    _widen_range(status, front)
+    copy_filter(memory, CHECKPOINT, TRUSTED)
+    widen_range(status, front)
     trusted.low, trusted.high, trusted.mean = front.low, front.high, front.mean
     status.trusted_age = 1
     if not status.bandwidth:
@@ -247,18 +257,6 @@ def _trust(status: Any, memory: Memory) -> None:
     earlier = status.frequency_count if JUMP * abs(change) < status.bandwidth else 0
     status.frequency_count = min(earlier + status.count, FREQUENCY_MEMORY)
     status.mean_frequency += change * min(4 * status.count / status.frequency_count, 1)
-
-
-@borrowing
-def _widen_range(status: Any, f: Any) -> None:
-    """Take the block into a filter's range, which at most doubles, so no impulse stretches it."""
-    energy = f.energy / status.count
-    if f.high == math.inf:
-        f.low, f.high, f.mean = f.least, f.greatest, energy
-        return
-    f.low = min(f.low / RANGE_DECAY, max(f.least, f.low / 2))
-    f.high = max(f.high * RANGE_DECAY, min(f.greatest, f.high * 2))
-    f.mean += (min(energy, f.high) - f.mean) * (status.count / (4 * BLOCK))
 
 
 @borrowing
@@ -272,7 +270,7 @@ def _follow_level(status: Any, memory: Memory) -> None:
     if not (has_jumped and has_left):
         status.stranded = 0
         if energy > 0 and not has_jumped:
-            _widen_range(status, front)
+            widen_range(status, front)
         return
     status.stranded += status.count
     if status.stranded > _span(status) + BLOCK:  # longer than an impulse can disturb the blocks
@@ -285,17 +283,17 @@ def _trusted_gain(status: Any, memory: Memory) -> complex:
     """Return the gain at the block's start that gives the trusted filter the energy it knows."""
     front, trusted = memory.filters[FRONT], memory.filters[TRUSTED]
     ratio = math.sqrt(
-        _input_level(trusted.mean, trusted) / _input_level(front.energy / status.count, front)
+        input_level(trusted.mean, trusted) / input_level(front.energy / status.count, front)
     )
-    return trusted.gain * _rotation(_angle(status, status.trusted_age - 1)) * ratio
+    return trusted.gain * rotation(mean_turn(status, status.trusted_age - 1)) * ratio
 
 
 @outlined
 def _start_probe(status: Any, memory: Memory, gain: complex) -> None:
     """Make the probe the trusted filter at this gain, with the decisions from before the block."""
-    _copy(memory, TRUSTED, PROBE)
+    copy_filter(memory, TRUSTED, PROBE)
     copy(memory.lines[CHECKPOINT], memory.lines[PROBE], 2 * status.feedback)
-    _coast(status, memory.filters[PROBE], gain, 0)
+    coast(status, memory.filters[PROBE], gain, 0)
 
 
 @borrowing
@@ -329,66 +327,10 @@ def _has_led_long(status: Any) -> bool:
 @outlined
 def _promote(status: Any, memory: Memory) -> None:
     front = memory.filters[FRONT]
-    _copy(memory, CHALLENGER, FRONT)
-    _widen_range(status, front)
+    copy_filter(memory, CHALLENGER, FRONT)
+    widen_range(status, front)
     status.usual_error = front.error / status.count
     status.contest, status.failures, status.fits = NO_CONTEST, 0, 0
-
-
-@outlined
-def _undo(memory: Memory) -> None:
-    """Take back what the block taught the weights."""
-    copy(memory.records[CHECKPOINT], memory.records[FRONT], memory.records.shape[1])
-
-
-@borrowing
-def _coast(status: Any, f: Any, gain: complex, symbols: int) -> None:
-    """Set a filter's gain to what `gain` becomes after so many symbols at the mean frequency."""
-    f.gain = gain * _rotation(_angle(status, symbols))
-    f.frequency = f.advance = status.mean_frequency
-
-
-@outlined
-def start_afresh(status: Any, memory: Memory, role: int) -> None:
-    """Clear a filter, but for the front's past decisions and the carrier's frequency."""
-    f = memory.filters[role]
-    for k in range(memory.records.shape[1]):
-        memory.records[role, k] = 0
-    copy(memory.lines[FRONT], memory.lines[role], 2 * status.feedback)
-    f.gain, f.frequency, f.advance = 1, status.mean_frequency, status.mean_frequency
-    f.warm = f.trained = f.slow = 0
-    f.age = f.level = f.energy_peak = f.d_power_peak = f.recent_d_power_peak = 0.0
-    f.low, f.high, f.mean = 0.0, math.inf, 0.0
-    _clear_tally(f)
-
-
-@borrowing
-def _clear_tally(f: Any) -> None:
-    f.error = f.power = f.forward_power = f.energy = f.turned = f.greatest = 0.0
-    f.correlation, f.least, f.held, f.block_age = 0, math.inf, 0, f.age
-
-
-@outlined
-def _copy(memory: Memory, source: int, target: int) -> None:
-    memory.filters[target] = memory.filters[source]
-    copy(memory.records[source], memory.records[target], memory.records.shape[1])
-    copy(memory.lines[source], memory.lines[target], memory.lines.shape[1])
-
-
-@borrowing
-def _angle(status: Any, symbols: int) -> float:
-    return 2 * math.atan(status.mean_frequency / 2) * symbols
-
-
-@borrowing
-def _rotation(angle: float) -> complex:
-    return complex(math.cos(angle), math.sin(angle))
-
-
-@borrowing
-def _input_level(energy: float, f: Any) -> float:
-    """Take a filter's gain out of an energy."""
-    return float(energy / (f.gain.real * f.gain.real + f.gain.imag * f.gain.imag))
 
 
 @borrowing

@@ -12,7 +12,7 @@ loop waits on its decisions, not on its arithmetic.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -58,6 +58,7 @@ from fastinfer._kernels.equalizer.layout import (
     Memory,
     vector_lanes,
 )
+from fastinfer._kernels.equalizer.rls_step import match_feedback_level, stage
 
 # On training the default step is that of `NLMS`, or FLOOR; see `recovery`. Otherwise it is
 # PACE taps / age, between a floor that still follows a drifting channel and a ceiling that keeps
@@ -119,7 +120,7 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
                 weights[2 * status.spike] = 0
             f.warm, f.trained = WARM_UP, True
         if recursive and feedback_size and adapting and not f.age:
-            _match_feedback_level(status, f, x, size)
+            match_feedback_level(status, f, x, size)
         gain, gain_power = _pair(cell, f.gain), power(f.gain)
         is_warm, age, level = f.warm == WARM_UP or not adapting, f.age, f.level
         errors, powers, forward_powers, in_phase, quadrature = cell, cell, cell, cell, cell
@@ -158,7 +159,7 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
                 age += 1
                 target = desired if is_warm else y  # the warm-up teaches only P
                 v = reals(x, start)
-                symbol: Any = _stage(zero, status, record, memory.window, v, gain, line, target)
+                symbol: Any = stage(zero, status, record, memory.window, v, gain, line, target)
                 _least_squares(zero, cell, symbol, symbol, symbol)
                 if training:  # it drops weights that were fitted to near-silence, and then says 0
                     y = fetch(cell, symbol.y, 0)
@@ -306,16 +307,6 @@ def _follow_peaks(status: Any, f: Any, energy: Lanes, d_power: Lanes) -> Peaks:
 
 
 @borrowing
-def _match_feedback_level(status: Any, f: Any, x: Any, size: int) -> None:
-    """Bring the first window's power to Es, since RLS starts from one P for all of its taps."""
-    energy = 0.0
-    for k in range(size):
-        energy += x[k] * x[k]
-    if energy > 0:
-        f.gain = math.sqrt(status.taps * status.energy / energy)
-
-
-@borrowing
 def _default_step(status: Any, f: Any, training: bool, blind: bool) -> float:
     youth: float = (status.taps + status.feedback) / (f.block_age + 1)
     if training:
@@ -340,51 +331,3 @@ def _turn(status: Any, f: Any, lag: float, tracking: bool) -> None:
     if tracking:
         f.frequency += status.bandwidth * status.bandwidth * lag
     f.advance = f.frequency + (math.sqrt(2) * status.bandwidth or CMA_PHASE_GAIN) * lag
-
-
-class _Step(NamedTuple):
-    """One symbol, as the chunk, the layout and the parameters that `rls.recursion` reads."""
-
-    record: Any
-    x: Any
-    d: Any
-    y: Any
-    active: Any
-    scratch: Any
-    samples: int
-    stride: int
-    masked: bool
-    window_size: int
-    inputs: int
-    delay_offset: int
-    extra_offset: int
-    regulariser: float
-    forgetting: float
-    max_inflation: float
-    recent_decay: float
-
-
-@borrowing
-def _fill_window(zero: Lanes, status: Any, window: Any, x: Any, gain: Lanes, line: Any) -> None:
-    """Put gain v, and then the past decisions, a vector into `window`."""
-    lanes, size = width(zero), 2 * status.taps
-    for k in range(0, size, lanes):
-        store(window, lanes + k, multiply_add(first(zero, gain), fetch(zero, x, k), zero))
-    for k in range(0, 2 * status.feedback, 2):
-        store(window, lanes + size + k, fetch(gain, line, k))
-
-
-@inline
-def _stage(
-    zero: Lanes, status: Any, record: Any, window: Any, x: Any, gain: Lanes, line: Any, d: Lanes
-) -> _Step:
-    """Lay out a symbol for RLS. `window` is d, y and a 1 in one vector each, v, then scratch."""
-    lanes, size = width(zero), 2 * (status.taps + status.feedback)
-    padded = (size + lanes - 1) // lanes * lanes
-    active = reals(window, 2 * lanes)
-    store(window, 0, d)
-    store(active, 0, filled(d, 1))
-    _fill_window(zero, status, active, x, gain, line)
-    arrays = record, active, window, reals(window, lanes), active, reals(active, lanes + padded)
-    layout = 1, 2, False, size, 1, SLOTS * lanes, SLOTS * lanes + padded
-    return _Step(*arrays, *layout, 0.0, status.step, status.max_inflation, status.recent_decay)

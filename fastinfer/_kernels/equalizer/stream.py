@@ -9,6 +9,7 @@ import numpy as np
 from fastinfer._kernels.core import jit
 from fastinfer._kernels.core.machine import flush_subnormals, reals, set_float_mode
 from fastinfer._kernels.equalizer.decisions import Tables
+from fastinfer._kernels.equalizer.filters import start_afresh
 from fastinfer._kernels.equalizer.layout import (
     BLOCK,
     CHALLENGER,
@@ -26,7 +27,6 @@ from fastinfer._kernels.equalizer.recovery import (
     TRAINING_WEIGHT,
     judge_block,
     judge_probe,
-    start_afresh,
     start_block,
 )
 from fastinfer._kernels.equalizer.recursion import runner

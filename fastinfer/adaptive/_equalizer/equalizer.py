@@ -16,6 +16,7 @@ from fastinfer._kernels.equalizer.decisions import POINTS
 from fastinfer._kernels.equalizer.layout import BLOCK, FRONT
 from fastinfer._kernels.equalizer.stream import equalizer
 from fastinfer._stored import State, Stored
+from fastinfer.adaptive._equalizer.arguments import from_rows, input_scale, with_training
 from fastinfer.adaptive._equalizer.signals import describe
 from fastinfer.adaptive._equalizer.state import StreamState, load, logical_state
 from fastinfer.constellations import Constellation
@@ -27,7 +28,6 @@ MAX_SAMPLES_PER_SYMBOL = 1 << 10
 _SLICE_PRODUCTS = 1 << 24  # some 20 ms
 _SLICE_SAMPLES = 1 << 15  # few enough to stay in the cache
 _FORGETTING = 0.999
-_PLAIN_EXPONENT = 20  # input within 2^-20 to 2^20 is taken as it is
 _OWN_ATTRIBUTES = (
     "_c",
     "_algorithm",
@@ -244,10 +244,12 @@ class Equalizer(Stored):
             raise TypeError(f"adapt must be True or False, not {type(adapt).__name__}")
         shape = z.shape[1:]
         if shape:
-            z = self._from_rows(z)
+            z = from_rows(self._c, z)
         state = self._state or self._start(np.promote_types(z.dtype, np.complex64))
-        is_complex, unit = state.is_complex or z.dtype.kind == "c", state.unit or _unit(z)
-        known = state.known if training is None else self._merged(state.known, training)
+        is_complex, unit = state.is_complex or z.dtype.kind == "c", state.unit or input_scale(z)
+        known = state.known
+        if training is not None:
+            known = with_training(self._c, known, training, self._delay)
         is_news = len(z) or len(known) > len(state.known)
         arrays = state.working_arrays()
         soft, indices, held = self._run(
@@ -280,7 +282,7 @@ class Equalizer(Stored):
         fixed = *state[:4], window, *tables, signals.labels, *spares
         done = unsent = 0
         if len(state.known) and state.known[0] == layout.UNSENT:
-            unsent = np.count_nonzero(state.known[:count] == layout.UNSENT)
+            unsent = int((state.known[:count] == layout.UNSENT).sum())
             soft[:unsent], indices[:unsent] = 0, np.argmin(abs(signals.constants[POINTS:]))
         for span in _parallel.spans(len(z), self._slice * hop):
             end = len(held) + span.stop - span.start
@@ -334,43 +336,13 @@ class Equalizer(Stored):
                 status[name] = value
         filters = np.zeros(layout.PROBE + 1, layout.FILTER)
         filters["gain"], filters["high"], filters["least"] = 1, math.inf, math.inf
-        real, length = (
-            np.finfo(dtype).dtype,
-            layout.record_length(taps, feedback, dtype, self._recursive),
-        )
+        real = np.finfo(dtype).dtype
+        length = layout.record_length(taps, feedback, dtype, self._recursive)
         records = np.zeros((len(filters), length), real)
         lines = np.zeros((len(filters), 2 * feedback + 2), real)
         held, known = np.zeros(self._history, dtype), np.full(self._delay, layout.UNSENT)
         is_complex = self._c.coordinates.shape[1] == 2
         return StreamState(status, filters, records, lines, held, known, 0.0, is_complex)
-
-    def _from_rows(self, z: Array) -> Array:
-        if z.shape[1] == 1:
-            return z[:, 0]
-        if z.shape[1:] != self._c.points.shape[1:] or z.dtype.kind == "c":
-            pairs = " or real of shape (N, 2)" if self._c.points.shape[1:] == (2,) else ""
-            raise ValueError(f"z must be 1-D{pairs}, not {z.dtype} of shape {z.shape}")
-        return z.view(np.promote_types(z.dtype, np.complex64))[:, 0]
-
-    def _merged(self, known: Array, training: ArrayLike) -> Array:
-        """Put `training` among the symbols already known, `delay` outputs ahead."""
-        symbols = _checks.unmasked(training, "training")
-        wanted = f"training must hold indices into the constellation, 0 to {len(self._c) - 1}"
-        if symbols.dtype.kind == "c":
-            raise TypeError(f"{wanted}, not {symbols.dtype} signals")
-        if symbols.dtype.kind not in "iu" or symbols.ndim != 1:
-            symbols = _checks.array(symbols, "training", ndim=1)
-        bad = (symbols < 0) | (symbols >= len(self._c))
-        if symbols.dtype.kind == "f":
-            bad |= symbols != np.rint(symbols)
-        if bad.any():
-            at = _checks.first_index(bad)
-            raise ValueError(f"{wanted}: index {at} is {symbols[at]}")
-        stop = self._delay + len(symbols)
-        merged = np.full(max(stop, len(known)), layout.UNKNOWN)
-        merged[: len(known)] = known
-        merged[self._delay : stop] = symbols
-        return merged
 
     def _failure(self, z: Array, soft: Array, good: int, state: StreamState, x: Array) -> Exception:
         """Say why the kernel stopped after `good` outputs; `x` is the slice that it was given."""
@@ -421,12 +393,3 @@ class Equalizer(Stored):
             f"Equalizer({self._c!r}, {self._taps}, {given}delay={self._delay}, "
             f"samples_per_symbol={self._hop}, algorithm={self._algorithm!r}, step={self._step})"
         )
-
-
-def _unit(z: Array) -> float:
-    """Return a power of two that brings the first signal near 1, or 0 if there is none."""
-    start = int(np.argmax(z != 0)) if len(z) and not z[0] else 0
-    first = z[start : start + _SLICE_SAMPLES]
-    peak = float(np.maximum(abs(first.real), abs(first.imag)).max(initial=0))
-    exponent = math.frexp(peak)[1] - 1
-    return 0.0 if not peak else 1.0 if abs(exponent) < _PLAIN_EXPONENT else 2.0**exponent

@@ -1,0 +1,84 @@
+"""What `recovery` does to a filter: start it, copy it, and set its range and its phase."""
+
+import math
+from typing import Any
+
+from fastinfer._kernels.adaptive.chunks import copy
+from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.outline import outlined
+from fastinfer._kernels.equalizer.layout import (
+    BLOCK,
+    CHECKPOINT,
+    FRONT,
+    Memory,
+)
+
+RANGE_DECAY = 0.98  # a block, so that a range spans some 3,000 decisions
+
+
+@outlined
+def start_afresh(status: Any, memory: Memory, role: int) -> None:
+    """Clear a filter, but for the front's past decisions and the carrier's frequency."""
+    f = memory.filters[role]
+    for k in range(memory.records.shape[1]):
+        memory.records[role, k] = 0
+    copy(memory.lines[FRONT], memory.lines[role], 2 * status.feedback)
+    f.gain, f.frequency, f.advance = 1, status.mean_frequency, status.mean_frequency
+    f.warm = f.trained = f.slow = 0
+    f.age = f.level = f.energy_peak = f.d_power_peak = f.recent_d_power_peak = 0.0
+    f.low, f.high, f.mean = 0.0, math.inf, 0.0
+    clear_tally(f)
+
+
+@borrowing
+def clear_tally(f: Any) -> None:
+    f.error = f.power = f.forward_power = f.energy = f.turned = f.greatest = 0.0
+    f.correlation, f.least, f.held, f.block_age = 0, math.inf, 0, f.age
+
+
+@outlined
+def copy_filter(memory: Memory, source: int, target: int) -> None:
+    memory.filters[target] = memory.filters[source]
+    copy(memory.records[source], memory.records[target], memory.records.shape[1])
+    copy(memory.lines[source], memory.lines[target], memory.lines.shape[1])
+
+
+@outlined
+def undo(memory: Memory) -> None:
+    """Take back what the block taught the weights."""
+    copy(memory.records[CHECKPOINT], memory.records[FRONT], memory.records.shape[1])
+
+
+@borrowing
+def widen_range(status: Any, f: Any) -> None:
+    """Take the block into a filter's range, which at most doubles, so no impulse stretches it."""
+    energy = f.energy / status.count
+    if f.high == math.inf:
+        f.low, f.high, f.mean = f.least, f.greatest, energy
+        return
+    f.low = min(f.low / RANGE_DECAY, max(f.least, f.low / 2))
+    f.high = max(f.high * RANGE_DECAY, min(f.greatest, f.high * 2))
+    f.mean += (min(energy, f.high) - f.mean) * (status.count / (4 * BLOCK))
+
+
+@borrowing
+def coast(status: Any, f: Any, gain: complex, symbols: int) -> None:
+    """Set a filter's gain to what `gain` becomes after so many symbols at the mean frequency."""
+    f.gain = gain * rotation(mean_turn(status, symbols))
+    f.frequency = f.advance = status.mean_frequency
+
+
+@borrowing
+def mean_turn(status: Any, symbols: int) -> float:
+    return 2 * math.atan(status.mean_frequency / 2) * symbols
+
+
+@borrowing
+def rotation(angle: float) -> complex:
+    return complex(math.cos(angle), math.sin(angle))
+
+
+@borrowing
+def input_level(energy: float, f: Any) -> float:
+    """Take a filter's gain out of an energy."""
+    return float(energy / (f.gain.real * f.gain.real + f.gain.imag * f.gain.imag))
