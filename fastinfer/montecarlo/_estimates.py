@@ -42,15 +42,19 @@ def crossing(x: Array, curves: Estimates, level: float, *, is_rate: bool) -> Est
     bands = np.stack([curves.value, curves.low, curves.high])[:, order]
     if is_rate:
         level = _checks.number(level, "level", above=0, at_most=1)
-        # Zero has no logarithm. Its upper limit stands in, which errs towards the higher rate.
-        bands[0] = np.where(bands[0] > 0, bands[0], bands[2])
+        # Zero has no logarithm. Its upper limit stands in, which errs towards the higher rate. If
+        # that is over the level, the point could lie on either side, and is left out as NaN.
+        stand_ins = np.where(bands[2] <= level, bands[2], np.nan)
+        bands[0] = np.where(bands[0] > 0, bands[0], stand_ins)
         with np.errstate(divide="ignore"):
             heights = np.log(bands) - np.log(level)
     else:
         heights = bands - _checks.number(level, "level")
-    found, positions = np.empty((3, *heights.shape[2:])), x[order].tolist()
+    found, positions = np.empty((3, *heights.shape[2:])), x[order]
     for index in np.ndindex(heights.shape[2:]):
-        found[:, *index] = _first_zero(positions, heights[:, :, *index])
+        own = heights[:, :, *index]
+        known = ~np.isnan(own[0])
+        found[:, *index] = _first_zero(positions[known].tolist(), own[:, known])
     return Estimates(*found)
 
 

@@ -77,7 +77,8 @@ class Simulation(Result):
         """Find the Eb/N0 in dB at which a rate crosses a level.
 
         It is interpolated on a logarithmic scale between the points on either side. A rate of zero
-        counts as its upper limit. Of several crossings the least is taken.
+        counts as its upper limit, or is left out if that is over the level. Of several crossings
+        the least is taken.
 
         Parameters
         ----------

@@ -158,6 +158,17 @@ def test_a_rate_of_zero_crosses_by_its_upper_limit():
         assert np.isnan(r.crossing("y", 1e-6).value)
 
 
+@pytest.mark.parametrize(("x", "expected"), [((0, 1, 2), 1.5), ((2, 1, 0), 0.5)])
+def test_the_wide_interval_of_a_zero_makes_no_crossing(x, expected):
+    r = curve(x, [0, 1e-5, 1e-3], [0, 5e-6, 5e-4], [4e-4, 2e-5, 2e-3], rates=("y",))
+    found = r.crossing("y", 1e-4)
+    assert found.value == pytest.approx(expected)
+    assert expected - 0.2 < found.low < found.high < expected + 0.2
+    below = curve(x[:2], [0, 1e-5], [0, 5e-6], [4e-4, 2e-5], rates=("y",))
+    assert np.isnan(below.crossing("y", 1e-4).value)
+    assert np.isnan(curve(x[:1], [0], [0], [4e-4], rates=("y",)).crossing("y", 1e-4).value)
+
+
 def test_a_simulation_crosses_in_ebn0():
     r = simulate(psk(4), esn0_db=np.arange(8, 12, 0.25), rng=1)
     x = r.crossing("ber", 1e-3)

@@ -68,7 +68,8 @@ class Sweep(Result):
         """Find the value of the first parameter at which a quantity crosses a level.
 
         It is interpolated between the points on either side, on a logarithmic scale for a rate. A
-        rate of zero counts as its upper limit. Of several crossings the least is taken.
+        rate of zero counts as its upper limit, or is left out if that is over the level. Of several
+        crossings the least is taken.
 
         Parameters
         ----------
