@@ -9,7 +9,7 @@ from fastinfer.montecarlo._engine.identity import identify
 
 HEADER = """
 import abc, collections, dataclasses, enum, functools, logging, math, threading
-import numba, numpy as np, scipy.sparse, scipy.stats
+import numba.experimental, numpy as np, scipy.sparse, scipy.stats
 from scipy.special import erfc
 from fastinfer.adaptive import LMS
 from fastinfer.constellations import Constellation
@@ -40,6 +40,12 @@ SOURCES = {
     "our objects": "a = Rician(3), LMS(2, 0.$)\nf = lambda x: a",
     "numba": "p = $\ng = numba.njit(lambda x: p)\nf = numba.njit(lambda x: g(x))",
     "numba's ufunc": "g = numba.vectorize(lambda x: $)\nf = lambda x: g(x)",
+    "jitclass": "@numba.experimental.jitclass\nclass A:\n def __init__(s): $ + x\nf = lambda: A()",
+    "jitclass's field": (
+        "class A:\n def __init__(s): s.p = 1\n"
+        "B = numba.experimental.jitclass(A, [('p', [0, numba.f4, numba.f8][$])])\nf = lambda: B()"
+    ),
+    "metaclass": "class M(type): p = $\nclass A(metaclass=M): pass\nf = lambda: A.p",
     "bound method": "class A:\n def m(self): return self.p\na = A(); a.p = $; f = a.m",
     "inherited": "class A(abc.ABC): p = $\nclass B(A):\n def __call__(s): return s.p\nf = B()",
     "property": "class A:\n __slots__ = 'q',\n p = property(lambda s: $)\nf = lambda: A().p",
@@ -87,6 +93,7 @@ print(*(tests["defined"](source).digest for source in tests["SOURCES"].values())
     ("source", "reason"),
     [
         ("lock = threading.Lock()\nf = lambda: lock", "reads 'lock', which holds a lock"),
+        ("a = {'b': threading.Lock()}\nf = lambda: a", "reads 'a' -> 'b', which holds a lock"),
         ("g = (x for x in 'ab')\nf = lambda: next(g)", "reads 'g', which holds a generator"),
         ("g = np.frompyfunc(abs, 1, 1)\nf = lambda: g", "whose code is not Python"),
         ("f = lambda: eval('p')", "calls eval"),
@@ -95,6 +102,11 @@ print(*(tests["defined"](source).digest for source in tests["SOURCES"].values())
 )
 def test_what_cannot_be_known_is_named(source, reason):
     assert reason in defined(source).obstacle
+
+
+def test_using_a_sparse_matrix_makes_no_other_job():
+    source = "a = scipy.sparse.csr_array(([1, 2], [1, 0], [0, 2]))\nf = lambda: a.max()\n"
+    assert defined(source + "f()") == defined(source)
 
 
 def test_the_value_that_differs_is_named():

@@ -56,7 +56,7 @@ def identify(function: Callable[..., Any]) -> Identity:
     try:
         digest = _hash(walk.digest(function), *walk.module_attributes())
     except _Opaque as error:
-        subject = f"it reads {walk.path[-1]!r}, which" if walk.path else "it"
+        subject = f"it reads {' -> '.join(map(repr, walk.path))}, which" if walk.path else "it"
         return Identity("", {}, f"{subject} {error}")
     except RecursionError:
         return Identity("", {}, "its values are nested too deeply")
@@ -176,7 +176,10 @@ class _Walk:
         members = {
             name: member for name, member in sorted(vars(kind).items()) if _can_matter(name, member)
         }
-        return ["class", kind.__name__, self.digest(kind.__bases__), *self._each(members)]
+        if type(kind).__module__.startswith("numba.experimental.jitclass"):
+            members = dict(members["class_type"].struct)  # the user's own class is its base
+        parents = self.digest((type(kind), *kind.__bases__))
+        return ["class", kind.__name__, parents, *self._each(members)]
 
 
 def _globals_read(function: types.FunctionType) -> dict[str, Any]:
@@ -213,7 +216,7 @@ def _can_matter(name: str, member: Any) -> bool:
 
 
 def _wrapped(value: Any) -> Any:
-    """Return what decides the behaviour of a wrapper that pickles badly, or None."""
+    """Return what decides the behaviour of an object that pickles badly, or None."""
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
     if isinstance(value, property):
@@ -225,6 +228,10 @@ def _wrapped(value: Any) -> Any:
     if isinstance(value, np.vectorize):
         return value.pyfunc, value.otypes, value.excluded, value.signature
     module = type(value).__module__
+    if module.startswith("scipy.sparse.") and hasattr(value, "tocoo"):
+        entries = value.tocoo(copy=True)  # merely using a matrix may sort it, and set flags on it
+        entries.sum_duplicates()
+        return entries.shape, entries.coords, entries.data
     if module.startswith("numba.core.types"):
         return str(value)
     if module.startswith("numba.") and hasattr(value, "__wrapped__"):
