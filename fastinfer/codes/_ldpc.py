@@ -150,14 +150,14 @@ class LDPCCode(Code):
         return f"LDPCCode(k={self.k}, n={self.n}, {decoder})"
 
     def _prepare(self, factors: Factors) -> None:
-        self._encoder = Encoder(self._H, factors)
+        self._encoder = Encoder(self._H, factors, self._transmitted)
         information = self._encoder.information
         self._decoder = Decoder(
             self._H, self._transmitted, information, self._iterations, self._method
         )
 
     def _encode(self, messages: Array) -> Array:
-        return self._encoder(messages).take(self._transmitted, axis=1)
+        return self._encoder(messages)
 
     def _decode(self, llr: Array, bits: Array, workers: int) -> bool:
         return self._decoder(llr, bits, workers)

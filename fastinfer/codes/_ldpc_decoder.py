@@ -14,7 +14,8 @@ from fastinfer._kernels.codes.parity_checks import Rows
 _BLOCK_LLRS = 1 << 21  # more give the slow frames more company; fewer stay in the cache
 _BLOCK_UPDATES = 50_000_000  # vectors of messages in a block at worst: a fraction of a second
 _MIN_BATCHES = 8  # in a block of long frames, if the work allows
-_MAX_NATS = 2.0**60  # sum-product brings a larger scale down to this, which changes no decision
+_BITS_PER_NAT = 1 / math.log(2)
+_MAX_TYPICAL = 2.0**60  # sum-product brings a larger scale down to this, which changes no decision
 
 
 class Stage(NamedTuple):
@@ -37,7 +38,7 @@ class Decoder:
         checks = H[np.flatnonzero(np.diff(H.indptr))]
         self._graph = _tanner_graph(checks, sent, information)
         self._iterations = iterations
-        factors = _min_sum_factors(checks)[self._graph.runs[:, 2]]
+        factors = np.where(self._graph.runs[:, 2] > 2, _min_sum_factor(checks), 1.0)  # or exact
         narrow, wide = (
             self._graph.checks.columns * layered.lanes(t) for t in (np.int8, np.float32)
         )
@@ -48,7 +49,7 @@ class Decoder:
         typical = max(26 * len(information) / len(sent), 5)
         self._retry: Stage | None = None
         if method == "sum-product":
-            self._first = Stage(check_nodes.sum_product, *in_floats, _MAX_NATS, max_factor=1.0)
+            self._first = Stage(check_nodes.sum_product, *in_floats, _MAX_TYPICAL, _BITS_PER_NAT)
         else:
             self._first = Stage(check_nodes.byte_min_sum, *in_bytes, typical)
             self._retry = Stage(check_nodes.float_min_sum, *in_floats, 1.0)
@@ -115,16 +116,16 @@ def _tanner_graph(checks: Any, sent: Array, information: Array) -> layered.Graph
     )
 
 
-def _min_sum_factors(checks: Any) -> Array:
-    """Return the factor for the checks of each degree. It falls as more checks feed a message.
+def _min_sum_factor(checks: Any) -> float:
+    """Return the scale of the messages.
 
-    The slope was fitted to the best factors for the codes of WiMAX, Wi-Fi, CCSDS, 10GBASE-T and 5G,
-    which run from 0.81 to 0.63. With two bits or one, min-sum is exact.
+    It falls with the log of the number of checks that feed a message, and with the share of checks
+    that hold a bit of degree 1. The two slopes were fitted to the best factors for the codes of
+    WiMAX, Wi-Fi, CCSDS, 10GBASE-T and 5G, which run from 0.81 to 0.63.
     """
     degrees = np.diff(checks.indptr)
     other_checks = np.bincount(checks.indices, minlength=checks.shape[1]) - 1
     feeding = checks @ other_checks * (degrees - 1) / degrees
-    mean = np.bincount(degrees, feeding) / np.maximum(np.bincount(degrees), 1)
-    factors = np.maximum(1 - 0.069 * np.log(np.maximum(mean, 1)), 0.5)
-    factors[:3] = 1
-    return np.asarray(factors)
+    has_leaf = checks @ (other_checks == 0).astype(int) > 0
+    losses = 0.069 * np.log(np.maximum(feeding, 1)) + 0.1 * has_leaf
+    return float(max(1 - losses.sum() / max(len(losses), 1), 0.5))

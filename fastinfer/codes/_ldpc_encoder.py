@@ -32,27 +32,28 @@ class Factors(NamedTuple):
 
 
 class Encoder:
-    """Completes bit-sliced messages to the words that H maps to zero."""
+    """Completes bit-sliced messages to words that H maps to zero, and picks the bits to send."""
 
-    def __init__(self, H: Any, factors: Factors) -> None:
+    def __init__(self, H: Any, factors: Factors, transmitted: Array) -> None:
         self.factors = factors
-        self._columns = H.shape[1]
-        is_information = np.ones(self._columns, bool)
+        is_information = np.ones(H.shape[1], bool)
         is_information[factors.pivots] = is_information[factors.unknowns] = False
         self.information = np.flatnonzero(is_information)
-        self._arguments = (
-            self.information.astype(np.uint32),
-            Rows.of(H[factors.triangle_rows]),
-            factors.pivots.astype(np.uint32),
-            Rows.of(H[factors.gap_rows]),
-            factors.unknowns.astype(np.uint32),
-            factors.inverse,
+        self._encoding = parity_checks.Encoding(
+            columns=int(H.shape[1]),
+            information=self.information.astype(np.uint32),
+            transmitted=transmitted.astype(np.uint32),
+            triangle=Rows.of(H[factors.triangle_rows]),
+            pivots=factors.pivots.astype(np.uint32),
+            gap=Rows.of(H[factors.gap_rows]),
+            unknowns=factors.unknowns.astype(np.uint32),
+            inverse=np.ascontiguousarray(factors.inverse, np.uint8),
         )
 
     def __call__(self, messages: Array) -> Array:
-        codewords = np.zeros((len(messages), self._columns), np.uint64)
-        parity_checks.encoder()(messages, *self._arguments, codewords)
-        return codewords
+        sent = np.empty((len(messages), len(self._encoding.transmitted)), np.uint64)
+        parity_checks.encoder()(self._encoding, messages, sent)
+        return sent
 
 
 def factorise(H: Any) -> Factors:

@@ -13,7 +13,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels.codes import bitslice
 from fastinfer._stored import Stored
 
-_ENCODE_BLOCK_BITS = 1 << 22  # between two chances to hear Ctrl-C
+_ENCODE_BLOCK_BITS = 1 << 25  # between two chances to hear Ctrl-C
 
 
 class Code(Stored, abc.ABC):

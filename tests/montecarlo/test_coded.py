@@ -13,6 +13,8 @@ from fastinfer.codes.code import Code
 from fastinfer.constellations import Constellation, orthogonal, pam, psk, qam
 from fastinfer.montecarlo import Nakagami, Rayleigh, Rician, load, simulate
 
+NOT_GRAY = Constellation([1, 1j, -1, -1j])
+
 
 class Repetition(Code):
     """Sends the whole message several times, and adds up the LLRs."""
@@ -52,7 +54,9 @@ def test_repeating_gains_nothing_over_awgn(c):
     assert_allclose(r.esn0_db, 4 + 10 * np.log10(c.bits_per_symbol / 3))
 
 
-@pytest.mark.parametrize("c", [qam(16), psk(8), orthogonal(4), Constellation([0, 1e-5, 1, 2])])
+@pytest.mark.parametrize(
+    "c", [qam(16), psk(8), orthogonal(4), Constellation([0, 1e-5, 1, 2]), NOT_GRAY]
+)
 def test_labels_carry_the_bits_in_order(c):
     uncoded = simulate(c, ebn0_db=14 if c.min_distance < 0.1 else 7, rng=2, precision=0.003)
     r = run(c, Repetition(24), uncoded.ebn0_db)
@@ -65,6 +69,14 @@ def test_copies_in_different_fading_blocks_give_diversity(block, branches):
     snr = 10**0.8 / branches
     p = (1 - np.sqrt(snr / (1 + snr))) / 2
     assert covers(r.ber_interval, p if branches == 1 else p * p * (3 - 2 * p))
+
+
+def test_both_bits_of_a_qpsk_symbol_fade_together():
+    def fer(c, block):
+        return run(c, Repetition(6), 10, channel=Rayleigh(block=block)).fer
+
+    assert_allclose(fer(psk(4), 1), fer(psk(2), 2), rtol=0.05)
+    assert fer(psk(4), 1) < 0.95 * fer(psk(2), 1)
 
 
 @pytest.mark.parametrize("channel", [Rician(3), Nakagami(0.7), Nakagami(2.5)])

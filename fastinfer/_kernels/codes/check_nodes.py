@@ -10,16 +10,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastinfer._kernels.core import elementary, jit, machine, random, simd, target
+from fastinfer._kernels.codes.quantize import ROUNDER
+from fastinfer._kernels.core import jit, machine, simd, target
 from fastinfer._kernels.core.simd import Lanes, fma, maximum, minimum, reinterpret, select
 from fastinfer._kernels.core.vector import call_llvm, define, elementwise, is_float
 
 # No message is larger, so that a bit's few messages together stay below a certain input.
 MAX_BYTE_MESSAGE = np.int8(31)
 _MAX_FLOAT_MESSAGE = np.float32(2.0**110)
-_TINY_CHANCE = np.float32(1e-35)  # float32 is about to run out
 _TYPICAL_LEAST = 6  # bytes: the magnitude at which `byte_scalings` are most exact
 _MAX_HELD = 24 if target.HAS_AVX512 else 10  # the greatest degree whose x stay in registers
+
+_MAX_BITS = np.float32(110)  # a larger LLR counts as this in a chance, which float32 can still hold
+_EXACT_BITS = np.float32(90)  # up to here that changes nothing
+_BITS_OF_ONE = np.int32(127 << 23)
+# Least-squares fits, lowest order first: 2^f for |f| <= 1/2, within 6e-6; and
+# (log2(1 + f) - f) / (f - f^2) for f from 0 to 1, which gives the logarithm within 3e-5.
+_EXP2 = tuple(map(np.float32, (1, 0.693128, 0.2402368, 0.0558706, 0.009590214)))
+_LOG2 = tuple(map(np.float32, (0.4417403, -0.2660299, 0.1463143, -0.04400469)))
 
 
 class Run(NamedTuple):
@@ -200,6 +208,24 @@ def byte_min_sum(run: Run, degree: int) -> None:
 
 
 @jit.inline
+def _exp2_negative(size: Lanes) -> Lanes:
+    """Return 2^-size for a size from 0 to 126, in half the steps of `elementary.exp`."""
+    shifted = ROUNDER - size
+    fraction = (ROUNDER - shifted) - size
+    power = simd.to_bits(shifted) << 23
+    return simd.from_bits(simd.to_bits(simd.polynomial(fraction, _EXP2)) + power)
+
+
+@jit.inline
+def _log2(x: Lanes) -> Lanes:
+    """Return log2 x for x >= 1: its bits read as a number, plus a correction for the mantissa."""
+    bits = simd.to_bits(x)
+    f = simd.from_bits(bits & 0x7FFFFF | _BITS_OF_ONE) - 1
+    coarse = simd.convert(bits - _BITS_OF_ONE, np.float32) * np.float32(2.0**-23)
+    return fma(fma(-f, f, f), simd.polynomial(f, _LOG2), coarse)
+
+
+@jit.inline
 def _odd_chance(p: Lanes, q: Lanes) -> Lanes:
     """Return the chance of just one of two events. A product of tanh would lose tiny ones."""
     return fma(p, fma(q, -2, 1), q)
@@ -207,9 +233,10 @@ def _odd_chance(p: Lanes, q: Lanes) -> Lanes:
 
 @jit.borrowing
 def sum_product(run: Run, degree: int) -> None:
-    """The exact step: |message| = ln((1 - P) / P), for P = P(an odd number of others is wrong).
+    """The exact step: |message| = log2((1 - P) / P), on LLRs in bits.
 
-    It never exceeds their least |x|, and tends to that where P is too small for a float.
+    P is the chance that an odd number of the other bits is wrong. The message never exceeds their
+    least |x|, and tends to that where P is too small for a float.
     """
     scratch, width = run.scratch, simd.lanes(run.scratch)
     for first in run.edges:
@@ -221,7 +248,7 @@ def sum_product(run: Run, degree: int) -> None:
             second = minimum(second, maximum(abs(x), least))
             least = minimum(least, abs(x))
             signs ^= reinterpret(x, np.int32)
-            odds = elementary.exp(-minimum(abs(x), 86))
+            odds = _exp2_negative(minimum(abs(x), _MAX_BITS))
             wrong = odds / (odds + 1)
             simd.store(scratch, 3 * edge * width, x)
             simd.store(scratch, (3 * edge + 1) * width, wrong)
@@ -231,9 +258,9 @@ def sum_product(run: Run, degree: int) -> None:
             x = simd.load(scratch, 3 * edge * width)
             chance = _odd_chance(after, simd.load(scratch, (3 * edge + 2) * width))
             after = _odd_chance(after, simd.load(scratch, (3 * edge + 1) * width))
-            exact = abs(random.minus_two_log(chance / (1 - chance)) * np.float32(0.5))
+            exact = _log2(maximum((1 - chance) / chance, 1))
             bound = select(abs(x) == least, second, least)
-            size = select(chance < _TINY_CHANCE, bound, minimum(exact, bound))
+            size = select(exact > _EXACT_BITS, bound, minimum(exact, bound))
             sign = (signs ^ reinterpret(x, np.int32)) & np.int32(-(2**31))
             message = reinterpret(reinterpret(size, np.int32) | sign, np.float32)
             _send(run, first, edge, x, message)

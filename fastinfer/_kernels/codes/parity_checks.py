@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastinfer._kernels.codes.bitslice import Words
-from fastinfer._kernels.core import jit
+from fastinfer._kernels.core import jit, simd
+from fastinfer._kernels.core.workspace import aligned_zeros
 
 Indices: TypeAlias = NDArray[np.uint32]  # unsigned, so that Numba does not test for negative ones
 
@@ -25,70 +26,90 @@ class Rows(NamedTuple):
 
 
 INDICES = jit.array(np.uint32)
-ROWS = jit.type_of(Rows(np.empty(0, np.uint32), np.empty(0, np.uint32)))
+_NONE = np.empty(0, np.uint32)
+ROWS = jit.type_of(Rows(_NONE, _NONE))
+_GROUPS = 8  # the words in a vector: each bit of 512 frames
 
 
 @jit.borrowing
-def parity(rows: Rows, row: int, words: Words) -> np.uint64:
-    """Return the XOR of the words in a row's columns."""
-    result = np.uint64(0)
-    edge, stop = np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])
-    while edge < stop:
-        result ^= words[rows.columns[edge]]
-        edge += np.uint64(1)
+def _get(vectors: Words, index: Any) -> simd.Lanes:
+    return simd.load(vectors, np.int64(index) * _GROUPS)
+
+
+@jit.borrowing
+def _put(vectors: Words, index: Any, value: simd.Lanes) -> None:
+    simd.store(vectors, np.int64(index) * _GROUPS, value)
+
+
+@jit.borrowing
+def _parity(rows: Rows, row: int, bits: Words) -> simd.Lanes:
+    result = simd.splat(np.uint64(0))
+    for edge in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
+        result ^= _get(bits, rows.columns[edge])
     return result
 
 
 @jit.borrowing
-def _substitute(triangle: Rows, pivots: Indices, words: Words) -> None:
+def _substitute(triangle: Rows, pivots: Indices, bits: Words) -> None:
     """Satisfy each row in turn by its pivot, which no earlier row holds."""
     for row in range(len(pivots)):
-        words[pivots[row]] ^= parity(triangle, row, words)
+        _put(bits, pivots[row], _get(bits, pivots[row]) ^ _parity(triangle, row, bits))
 
 
 @jit.borrowing
 def _solve_gap(
-    gap: Rows, inverse: NDArray[np.uint8], unknowns: Indices, words: Words, scratch: Words
+    gap: Rows, inverse: NDArray[np.uint8], unknowns: Indices, bits: Words, scratch: Words
 ) -> None:
-    """Set the `unknowns` to `inverse` times the syndromes of `gap`, taken eight at a time."""
-    sums, solution = scratch[:256], scratch[256:]
-    solution[:] = 0
-    sums[0] = 0
+    """Add `inverse` times the syndromes of `gap` to the `unknowns`, eight syndromes at a time."""
+    sums, changes = scratch[: 256 * _GROUPS], scratch[256 * _GROUPS :]
+    changes[:] = 0
     for byte in range(len(inverse)):
         for bit in range(min(8, len(gap.starts) - 1 - 8 * byte)):
-            syndrome = parity(gap, 8 * byte + bit, words)
-            for subset in range(np.uint64(1 << bit)):
-                sums[subset + np.uint64(1 << bit)] = sums[subset] ^ syndrome
+            syndrome = _parity(gap, 8 * byte + bit, bits)
+            for subset in range(1 << bit):
+                _put(sums, subset + (1 << bit), _get(sums, subset) ^ syndrome)
         for unknown in range(len(unknowns)):
-            solution[unknown] ^= sums[inverse[byte, unknown]]
+            _put(changes, unknown, _get(changes, unknown) ^ _get(sums, inverse[byte, unknown]))
     for unknown in range(len(unknowns)):
-        words[unknowns[unknown]] = solution[unknown]
+        _put(bits, unknowns[unknown], _get(bits, unknowns[unknown]) ^ _get(changes, unknown))
+
+
+class Encoding(NamedTuple):
+    """A matrix as `codes._ldpc_encoder` has taken it apart."""
+
+    columns: int = 0
+    information: Indices = _NONE  # the columns of the message
+    transmitted: Indices = _NONE
+    triangle: Rows = Rows(_NONE, _NONE)
+    pivots: Indices = _NONE
+    gap: Rows = Rows(_NONE, _NONE)
+    unknowns: Indices = _NONE
+    inverse: Any = np.empty((0, 0), np.uint8)  # (bytes of gap rows, unknowns)
 
 
 @functools.cache
 def encoder() -> Callable[..., None]:
-    """Return the kernel that completes messages to codewords; see `codes._ldpc_encoder`."""
+    """Return the kernel from (groups, k) bit-sliced messages to (groups, n) transmitted bits."""
     words_in, words_out = jit.array(np.uint64, 2), jit.array(np.uint64, 2, writable=True)
 
-    @jit.kernel(words_in, INDICES, ROWS, INDICES, ROWS, INDICES, jit.array(np.uint8, 2), words_out)
-    def encode(
-        messages: Words,  # (groups, k)
-        information: Indices,
-        triangle: Rows,
-        pivots: Indices,
-        gap: Rows,
-        unknowns: Indices,
-        inverse: NDArray[np.uint8],  # (bytes of gap rows, unknowns)
-        codewords: Words,  # out: (groups, columns), zeros at first
-    ) -> None:
-        scratch = np.empty(256 + len(unknowns), np.uint64)
-        for group in range(len(messages)):
-            words = codewords[group]
-            for bit in range(len(information)):
-                words[information[bit]] = messages[group, bit]
-            _substitute(triangle, pivots, words)
-            if len(unknowns):
-                _solve_gap(gap, inverse, unknowns, words, scratch)
-                _substitute(triangle, pivots, words)
+    @jit.kernel(jit.type_of(Encoding()), words_in, words_out)
+    def encode(code: Encoding, messages: Words, out: Words) -> None:
+        bits = aligned_zeros(code.columns * _GROUPS, np.uint64)
+        scratch = aligned_zeros((256 + len(code.unknowns)) * _GROUPS, np.uint64)
+        for first in range(0, len(messages), _GROUPS):
+            lanes = range(np.uint64(min(_GROUPS, len(messages) - first)))
+            for lane in lanes:
+                row = messages[first + np.int64(lane)]
+                for bit in range(len(row)):
+                    bits[code.information[bit] * np.uint64(_GROUPS) + lane] = row[bit]
+            # Each step corrects what is there, so the last frames' parity bits may stay.
+            _substitute(code.triangle, code.pivots, bits)
+            if len(code.unknowns):
+                _solve_gap(code.gap, code.inverse, code.unknowns, bits, scratch)
+                _substitute(code.triangle, code.pivots, bits)
+            for lane in lanes:
+                sent = out[first + np.int64(lane)]
+                for bit in range(len(sent)):
+                    sent[bit] = bits[code.transmitted[bit] * np.uint64(_GROUPS) + lane]
 
-    return jit.unchecked(encode)  # to find the type of `Rows` takes longer than a few frames
+    return jit.unchecked(encode)  # to find the type of an `Encoding` takes longer than a frame

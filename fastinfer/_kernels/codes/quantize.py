@@ -19,7 +19,7 @@ CERTAIN = {np.int8: 127, np.float32: 2.0**120}  # what larger magnitudes become
 _STEPS = 16  # levels in an octave
 _OUTLIER = 8 * _STEPS  # a magnitude this far above the typical one says nothing of the scale
 _SAMPLES = 4  # vectors that set the scale of bytes, to about 15%; all would double the time
-_ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
+ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
 
 
 @jit.borrowing
@@ -76,7 +76,7 @@ def quantizer(source: Any, dtype: Any) -> Callable[..., bool]:
                     return False
                 x = simd.maximum(simd.minimum(x, certain), -certain)
                 if narrow:
-                    value = simd.convert(simd.to_bits(x + _ROUNDER), dtype)
+                    value = simd.convert(simd.to_bits(x + ROUNDER), dtype)
                 else:
                     value = simd.convert(x + 0, dtype)  # with no negative zeros
                 simd.store(out, frame * length + start, value)

@@ -104,10 +104,10 @@ def _gain_source() -> Callable[..., None]:
 
 
 @functools.cache
-def modulator(label_bits: int, dimensions: int, dtype: Any, fading: bool) -> Callable[..., None]:
+def modulator(label_bits: int, dimensions: int, dtype: Any) -> Callable[..., None]:
     """Return the kernel that turns standard normals into received samples, in place.
 
-    Symbol i becomes ``points[label] + sqrt(n0[i] / 2) normals``. Without `fading` there is one n0.
+    Symbol i becomes ``points[label] + sqrt(n0[i] / 2) normals``. There may be one n0 for all.
     """
     reals, half = jit.array(dtype), dtype(0.5)
 
@@ -115,12 +115,9 @@ def modulator(label_bits: int, dimensions: int, dtype: Any, fading: bool) -> Cal
     def modulate(
         bits: NDArray[np.uint8], points: NDArray[Any], n0: NDArray[Any], samples: NDArray[Any]
     ) -> None:
-        common_sigma, low, high = np.sqrt(n0[0] * half), points[0], points[1]
+        common_sigma = np.sqrt(n0[0] * half)
         for i in range(len(bits) // label_bits):
-            sigma = np.sqrt(n0[i] * half) if fading else common_sigma
-            if label_bits == 1:  # two points lie on a line; a choice is quicker than a table
-                samples[i] = (high if bits[i] else low) + sigma * samples[i]
-                continue
+            sigma = np.sqrt(n0[i] * half) if len(n0) > 1 else common_sigma
             label = np.uint64(0)
             for bit in range(label_bits):
                 label = label + label + bits[np.uint64(i * label_bits + bit)]
@@ -130,6 +127,41 @@ def modulator(label_bits: int, dimensions: int, dtype: Any, fading: bool) -> Cal
                 samples[at] = point + sigma * samples[at]
 
     return modulate
+
+
+@jit.inline
+def _antipodal_llr(bit: Any, normal: Any, n0: Any, slope: Any) -> Any:
+    point = np.float32(1) if bit else np.float32(-1)
+    return simd.fma(np.sqrt(n0 * np.float32(0.5)), normal, point) * (slope / n0)
+
+
+@functools.cache
+def antipodal_channel() -> Callable[..., None]:
+    """Return the kernel that sends each bit as -1 or 1, and writes its LLR, ``slope z / n0``.
+
+    `n0` is as for `modulator`, with a value for each bit or one for all.
+    """
+    floats = jit.array(np.float32)
+
+    @jit.kernel(
+        jit.array(np.uint8), floats, floats, jit.scalar(np.float32), _FLOATS_OUT, borrows=True
+    )
+    def send_antipodal(
+        bits: NDArray[np.uint8],
+        normals: NDArray[Any],
+        n0: NDArray[Any],
+        slope: float,
+        out: NDArray[Any],
+    ) -> None:
+        common = n0[0]
+        if len(n0) == 1:
+            for i in range(len(bits)):
+                out[i] = _antipodal_llr(bits[i], normals[i], common, slope)
+        else:
+            for i in range(len(bits)):
+                out[i] = _antipodal_llr(bits[i], normals[i], n0[i], slope)
+
+    return send_antipodal
 
 
 @functools.cache

@@ -24,6 +24,7 @@ from fastinfer.montecarlo._links.link import Link, NoiseLevel, Settings, stream_
 
 _LANES = 64  # frames that the widest decoder takes side by side
 _BLOCK_BITS = 1 << 20  # code bits at a time: more hide Python's overhead, fewer stay in the cache
+_MODEM_BITS = 1 << 18  # likewise, for the steps between the encoder and the decoder
 _CHECK_BITS = 1 << 16  # code bits between two stopping checks
 _SECONDS_PER_BIT = 2e-8  # a guess, which only sizes the first task
 _N0_RANGE = 1e-24, 1e12  # beside points of size 1; past it no rate changes, but LLRs overflow
@@ -64,21 +65,74 @@ class CodedLink(Link):
         return {"code": self.settings.code.fingerprint, "fading": fading}
 
     def sampler(self, seed: int, noise: NoiseLevel, method: str) -> Sampler:
-        signals, unit = self._signal_space
-        law = gain_law(self.settings.channel)
-        fading = Fading(law, self.settings.channel.block) if law else None
+        modem, channel = self._modem, self.settings.channel
+        law = gain_law(channel)
         # Gains are drawn with a mean of 1, so several antennas' mean goes into the noise.
-        n0 = float(np.clip(2 * (noise.sigma / unit) ** 2 / (law.mean if law else 1), *_N0_RANGE))
-        key = stream_key(seed, noise, method)
-        return CodedSampler(self.settings.code, signals, key, n0, fading)
+        n0 = 2 * (noise.sigma / modem.unit) ** 2 / (law.mean if law else 1)
+        return CodedSampler(
+            self.settings.code,
+            modem,
+            stream_key(seed, noise, method),
+            float(np.clip(n0, *_N0_RANGE)),
+            Fading(law, channel.block) if law else None,
+        )
 
     @functools.cached_property
-    def _signal_space(self) -> tuple[Constellation, float]:
-        """The points in as few real dimensions as they span, and the unit that makes them 1."""
+    def _modem(self) -> "Modem":
         space = geometry(self.c)
         points = space.points[:, : space.rank]
-        unit = float(np.abs(points).max())
-        return Constellation(points / unit), unit
+        half_edge = _half_edge_of_cube(points)
+        return Modem(points) if half_edge is None else CubeModem(points, half_edge)
+
+
+class Modem:
+    """Maps bits to points, adds the noise and finds the LLRs, in the space that the points span."""
+
+    def __init__(self, points: Array) -> None:
+        self.label_bits = len(points).bit_length() - 1
+        self.unit = float(np.abs(points).max())  # of length, for `n0`
+        self._signals = Constellation(points / self.unit)
+        far_apart = self._signals.min_distance > _MIN_FLOAT32_DISTANCE
+        self._dtype: Any = np.float32 if far_apart else np.float64
+
+    def send(self, key: np.uint64, frames: range, bits: Array, n0: Array, out: Array) -> None:
+        """Write the LLRs of frames of whole labels. `n0` is one value, or one for each symbol."""
+        dtype, points = self._dtype, self._signals.coordinates
+        dimensions = points.shape[1]
+        normals = coded.normals(key, frames, bits.shape[1] // self.label_bits * dimensions)
+        samples, n0 = normals.astype(dtype, copy=False).ravel(), n0.astype(dtype, copy=False)
+        modulate = coded.modulator(self.label_bits, dimensions, dtype)
+        modulate(bits.ravel(), points.astype(dtype).ravel(), n0, samples)
+        llrs = llr(self._signals, samples.reshape(-1, dimensions), n0, workers=1)
+        out[:] = llrs.reshape(out.shape)
+
+
+class CubeModem(Modem):
+    """For BPSK and Gray QPSK. Each bit has an axis of its own, and an LLR in proportion to z."""
+
+    def __init__(self, points: Array, half_edge: float) -> None:
+        super().__init__(points)
+        self.unit = half_edge
+        self._slope = float(llr(Constellation([-1, 1]), 1.0, 1.0)[0, 0])
+
+    def send(self, key: np.uint64, frames: range, bits: Array, n0: Array, out: Array) -> None:
+        if len(n0) > 1 and self.label_bits > 1:
+            n0 = np.column_stack([n0] * self.label_bits).ravel()
+        normals = coded.normals(key, frames, bits.shape[1]).ravel()
+        coded.antipodal_channel()(bits.ravel(), normals, n0, self._slope, out.ravel())
+
+
+def _half_edge_of_cube(points: Array) -> float | None:
+    """Return half the edge of the cube whose corners the points are, labelled by their axes."""
+    label_bits = len(points).bit_length() - 1
+    edges = points[1 << np.arange(label_bits)] - points[0]
+    length = float(np.linalg.norm(edges[0]))
+    labels = np.arange(len(points))[:, None] >> np.arange(label_bits) & 1
+    misfits = points[0] + labels @ edges - points, edges @ edges.T - length**2 * np.eye(label_bits)
+    is_cube = (
+        np.abs(misfits[0]).max() < 1e-9 * length and np.abs(misfits[1]).max() < 1e-9 * length**2
+    )
+    return length / 2 if is_cube else None
 
 
 class CodedSampler(Sampler):
@@ -86,24 +140,17 @@ class CodedSampler(Sampler):
 
     method = "direct"
     min_task_trials = _LANES
+    task_seconds = 0.05  # several blocks
 
     def __init__(
-        self,
-        code: Code,
-        signals: Constellation,
-        key: np.uint64,
-        n0: float,
-        fading: Fading | None,
+        self, code: Code, modem: Modem, key: np.uint64, n0: float, fading: Fading | None
     ) -> None:
         self._code = code
-        self._signals = signals
+        self._modem = modem
         self._key = key
-        self._n0 = n0
+        self._n0 = np.full(1, n0, np.float32)
         self._fading = fading
-        self._label_bits = len(signals).bit_length() - 1
-        far_apart = signals.min_distance > _MIN_FLOAT32_DISTANCE
-        self._dtype: Any = np.float32 if far_apart else np.float64
-        self.trial_length = -(-code.n // self._label_bits)
+        self.trial_length = -(-code.n // modem.label_bits)
         self.full_scale = {"fer": 1, "ber": code.k}
         self.check_interval = _LANES * max(_CHECK_BITS // (_LANES * code.n), 1)
         self.seconds_per_trial = code.n * _SECONDS_PER_BIT
@@ -111,8 +158,10 @@ class CodedSampler(Sampler):
     def run(self, bounds: Sequence[int], length: int) -> list[Tally]:
         frames = range(bounds[0], bounds[-1])
         block = _LANES * max(_BLOCK_BITS // (_LANES * self._code.n), 1)
-        parts = _parallel.spans(len(frames), block)
-        errors = np.concatenate([self._bit_errors(frames[part]) for part in parts])
+        # One buffer serves all the blocks, since fresh pages would cost more than the decoder.
+        llrs = np.empty((min(block, len(frames)), length * self._modem.label_bits), np.float32)
+        parts = [frames[part] for part in _parallel.spans(len(frames), block)]
+        errors = np.concatenate([self._bit_errors(part, llrs[: len(part)]) for part in parts])
         tallies = []
         for start, stop in itertools.pairwise(bounds):
             own = errors[start - frames.start : stop - frames.start]
@@ -121,33 +170,28 @@ class CodedSampler(Sampler):
             tallies.append(Tally(len(own) * length, sums))
         return tallies
 
-    def _bit_errors(self, frames: range) -> Array:
+    def _bit_errors(self, frames: range, llrs: Array) -> Array:
         """Return the number of wrong information bits in each frame."""
         code = self._code
         messages = coded.bits(self._key, coded.MESSAGE, frames, code.k)
         sent = code.encode(messages)
-        if spare := -code.n % self._label_bits:  # random bits fill the last label
+        if spare := llrs.shape[1] - code.n:  # random bits fill the last label
             sent = np.hstack([sent, coded.bits(self._key, coded.PADDING, frames, spare)])
-        samples, n0 = self._received(frames, sent)
-        llrs = llr(self._signals, samples, n0, workers=1).reshape(sent.shape)
+        for rows in _parallel.spans(len(frames), max(_MODEM_BITS // code.n, 1)):
+            n0 = self._noise_levels(frames[rows])
+            self._modem.send(self._key, frames[rows], sent[rows], n0, llrs[rows])
         decoded = code.decode(llrs[:, : code.n], workers=1)
         errors = np.empty(len(frames), np.int64)
         coded.error_counter()(messages, decoded, errors)
         return errors
 
-    def _received(self, frames: range, sent: Array) -> tuple[Array, Array]:
-        """Return a row of coordinates for each symbol, and its N0 or the common one."""
-        symbols, dtype = self.trial_length, self._dtype
-        dimensions = self._signals.coordinates.shape[1]
-        n0 = np.full(1, self._n0, dtype)
-        if fading := self._fading:
-            link = LinkParameters(self._key, **gain_parameters(fading.law))
-            n0 = n0 / coded.power_gains(link, frames, -(-symbols // fading.block))
-            if fading.block > 1:
-                n0 = np.repeat(n0, min(fading.block, symbols), axis=1)[:, :symbols]
-            n0 = n0.ravel()
-        samples = coded.normals(self._key, frames, symbols * dimensions).astype(dtype, copy=False)
-        points = self._signals.coordinates.astype(dtype).ravel()
-        modulate = coded.modulator(self._label_bits, dimensions, dtype, fading is not None)
-        modulate(sent.ravel(), points, n0, samples.ravel())
-        return samples.reshape(-1, dimensions), n0
+    def _noise_levels(self, frames: range) -> Array:
+        """Return N0 / |h|^2 for each symbol, or N0 alone without fading."""
+        if self._fading is None:
+            return self._n0
+        symbols, block = self.trial_length, self._fading.block
+        link = LinkParameters(self._key, **gain_parameters(self._fading.law))
+        n0 = self._n0 / coded.power_gains(link, frames, -(-symbols // block))
+        if block > 1:
+            n0 = np.repeat(n0, min(block, symbols), axis=1)[:, :symbols]
+        return n0.ravel()
