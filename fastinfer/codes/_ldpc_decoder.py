@@ -117,15 +117,12 @@ def _tanner_graph(checks: Any, sent: Array, information: Array) -> layered.Graph
 
 
 def _min_sum_factor(checks: Any) -> float:
-    """Return the scale of the messages.
+    """Return the scale of the messages, which falls with the log of both kinds of degree.
 
-    It falls with the log of the number of checks that feed a message, and with the share of checks
-    that hold a bit of degree 1. The two slopes were fitted to the best factors for the codes of
-    WiMAX, Wi-Fi, CCSDS, 10GBASE-T and 5G, which run from 0.81 to 0.63.
+    The two slopes were fitted to the best factors for the codes of WiMAX, Wi-Fi, CCSDS, 10GBASE-T
+    and 5G, which run from 0.81 to 0.67.
     """
     degrees = np.diff(checks.indptr)
-    other_checks = np.bincount(checks.indices, minlength=checks.shape[1]) - 1
-    feeding = checks @ other_checks * (degrees - 1) / degrees
-    has_leaf = checks @ (other_checks == 0).astype(int) > 0
-    losses = 0.069 * np.log(np.maximum(feeding, 1)) + 0.1 * has_leaf
-    return float(max(1 - losses.sum() / max(len(losses), 1), 0.5))
+    other_checks = checks @ (np.bincount(checks.indices, minlength=checks.shape[1]) - 1) / degrees
+    logs = np.log(np.maximum([other_checks, degrees - 1], 1))
+    return float(max(1 - logs.sum(axis=1) @ [0.125, 0.037] / max(len(degrees), 1), 0.5))
