@@ -28,6 +28,7 @@ def _stream_state(old: dict[str, Any]) -> dict[str, Any]:
         "seed": old["seed"],
         "coef": old["model"][:-outputs].reshape(outputs, d),
         "intercept": old["model"][-outputs:],
+        "average_from": float(plan["average_from"]),
         "max_target": float(plan["peak"]),
         **{name: float(plan[name]) for name in ("step", "t", "pending", "seen")},
         **dict(zip(_SHARED_PLANES, planes[:shared], strict=True)),
@@ -45,12 +46,13 @@ def _stream_state(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _sgd(_: object, old: dict[str, Any]) -> dict[str, Any]:
-    state = dict(old)
+    state = {**old, "epsilon": 0.1}
     if "_stream" in state:
         model = tuple(np.asarray(old.get(name, ())).tobytes() for name in ("coef_", "intercept_"))
         are_arrays = all(hasattr(old.get(name), "tobytes") for name in ("coef_", "intercept_"))
         state["_model_is_edited"] = state.pop("_shown") != model or not are_arrays
-        state["_stream_parameters"] = state.pop("_followed")
+        followed = state.pop("_followed")
+        state["_stream_parameters"] = followed and (*followed, state["epsilon"])
         state["_stream"] = _stream_state(vars(old["_stream"]))
     return state
 

@@ -11,7 +11,8 @@ from fastinfer.learning._discriminant import LinearDiscriminantAnalysis
 from fastinfer.learning._linear import LeastSquaresClassifier, LinearRegression, Ridge
 from fastinfer.learning._pca import PCA
 from fastinfer.learning._penalised import Lasso, LogisticRegression
-from fastinfer.learning._sgd_estimators import SGDClassifier, SGDRegressor
+from fastinfer.learning._sgd_classifier import SGDClassifier
+from fastinfer.learning._sgd_regressor import SGDRegressor
 
 __all__ = [
     "PCA",

@@ -8,9 +8,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastinfer._checks import Array
+from fastinfer._kernels.learning.losses import LOSSES
 
-REGRESSION_LOSSES = ("squared_error",)
-CLASSIFICATION_LOSSES = ("log_loss", "hinge", "perceptron")
+REGRESSION_LOSSES = tuple(name for name, loss in LOSSES.items() if not loss.classifies)
+CLASSIFICATION_LOSSES = tuple(name for name in LOSSES if name != "softmax")  # any, on signs
 
 
 def output_count(classes: Array) -> int:

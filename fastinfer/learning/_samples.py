@@ -1,6 +1,6 @@
 """The training rows, as SGD and the iterative solvers take them."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def unit_mean(weights: Array, rows: Array) -> Array:
 class Samples(NamedTuple):
     """The listed `rows` of a data set, which is not copied."""
 
-    X: Array
+    X: Any  # a C-ordered array, or a `csr_array`
     y: Array  # flat float64: the targets, row by row, or the class indices
     weights: Array  # empty, or averaging 1 over `rows`
     rows: Array  # uint32

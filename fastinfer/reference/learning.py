@@ -72,6 +72,8 @@ def sgd(
     average: bool = False,
 ) -> tuple[Floats, Floats]:
     """Return the coefficients and intercepts after unshuffled epochs from zero."""
+    if weights is not None:  # rows of no weight are absent
+        X, Y, weights = X[weights > 0], Y[weights > 0], weights[weights > 0]
     shares = np.ones(len(X)) if weights is None else weights / weights.mean()
     W, b = np.zeros((Y.shape[1], X.shape[1])), np.zeros(Y.shape[1])
     u, q, W_sum, b_sum = 0.0, np.zeros_like(W), np.zeros_like(W), np.zeros_like(b)

@@ -7,9 +7,10 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import linear_model
+from scipy import sparse
+from sklearn import datasets, linear_model
 
-from fastinfer import ConvergenceWarning, DivergenceError
+from fastinfer import ConvergenceWarning, DivergenceError, learning
 from fastinfer._kernels.learning.sgd.shuffle import shuffle
 from fastinfer.adaptive import LMS
 from fastinfer.learning import SGDClassifier, SGDRegressor
@@ -144,6 +145,52 @@ def test_partial_fit_follows_new_parameters_and_edited_weights(problem):
             X, labels
         )
     assert_allclose(*map(flat, models))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_stream_follows_a_new_penalty(form):
+    X, y = datasets.load_breast_cancer(return_X_y=True)
+    changed, fresh = (SGDClassifier(alpha=alpha, random_state=0) for alpha in (1e-4, 1.0))
+    for model in changed, fresh:
+        model.partial_fit(form(X), y, classes=[0, 1]).set_params(alpha=1.0).partial_fit(form(X), y)
+    assert abs(changed.coef_).max() < 2 * abs(fresh.coef_).max() < 0.5
+    assert changed.score(X, y) > fresh.score(X, y) - 0.03
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("options", [{}, {"learning_rate": "auto"}, {"batch_size": 7}])
+def test_rows_of_no_weight_are_absent(problem, form, options):
+    X, y, _ = problem(100, 3)
+    weights = np.arange(100) % 3
+    padded, bare = (estimator("squared_error", alpha=0.1, **options) for _ in "ab")
+    for _ in range(2):
+        for _ in range(200):
+            padded.partial_fit(form(X), y, np.zeros(100))
+        padded.partial_fit(form(X), y, weights)
+        bare.partial_fit(form(X[weights > 0]), y[weights > 0], weights[weights > 0])
+    assert_array_equal(flat(padded), flat(bare))
+    assert padded.t_ == bare.t_
+
+
+@pytest.mark.parametrize(
+    ("name", "loss"),
+    [
+        ("SGDRegressor", "huber"),
+        ("SGDRegressor", "epsilon_insensitive"),
+        ("SGDRegressor", "squared_epsilon_insensitive"),
+        ("SGDClassifier", "squared_hinge"),
+        ("SGDClassifier", "modified_huber"),
+        ("SGDClassifier", "huber"),
+    ],
+)
+def test_the_other_losses_equal_those_of_scikit_learn(problem, name, loss):
+    X, y, _ = problem(200, 11, 2 * (name == "SGDClassifier"))
+    options = PLAIN | {"eta0": 0.01, "epsilon": 0.3}
+    ours, theirs = (getattr(x, name)(loss, **options).fit(X, y) for x in (learning, linear_model))
+    assert_allclose(flat(ours), flat(theirs), atol=1e-11)
+    assert hasattr(ours, "predict_proba") == hasattr(theirs, "predict_proba")
+    if loss == "modified_huber":
+        assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-10)
 
 
 def test_divergence_names_the_sample_and_a_stable_step():

@@ -1,8 +1,8 @@
 """Stochastic gradient descent.
 
 `estimator` checks the parameters and runs `fit` and `partial_fit`. `training` holds a fit's epochs
-and stopping rules. `stream` holds the state that the kernels step, and `whitening` extends it.
-Only `training` uses `_solvers`, through `iterative`.
+and stopping rules. `stream` is the base of the states that the kernels step, which are in `dense`,
+`whitening` and `sparse`; `streams` chooses among them. Only `training` uses `_solvers`.
 """
 
 from fastinfer._migration import old_names

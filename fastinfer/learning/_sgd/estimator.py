@@ -6,24 +6,32 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 
 from fastinfer import _checks
 from fastinfer._checks import Array
+from fastinfer._kernels.learning.losses import LOSSES
 from fastinfer._stored import State
 from fastinfer.learning import _inputs
 from fastinfer.learning._linear_model import LinearModel, rounded_model, warn_unless_converged
 from fastinfer.learning._losses import Penalty, loss_for_outputs
 from fastinfer.learning._samples import Samples
+from fastinfer.learning._sgd.dense import DenseStream
 from fastinfer.learning._sgd.stream import Settings, Stream
+from fastinfer.learning._sgd.streams import (
+    changed_stream,
+    new_stream,
+    stream_from_state,
+    whitened_if_suitable,
+)
 from fastinfer.learning._sgd.training import Stopping, train
-from fastinfer.learning._sgd.whitening import WhitenedStream
 
 _RATES = "auto", "constant", "invscaling", "optimal", "adaptive"
-_FIRST_ROW = np.zeros(1, np.uint32)
+_FIRST_ROW = slice(0, 1)
 _SINGLE = np.dtype(np.float32)
 _settings_parameters = operator.attrgetter(
     *("loss", "penalty", "alpha", "l1_ratio", "fit_intercept", "learning_rate"),
-    *("eta0", "power_t", "batch_size", "average", "shuffle"),
+    *("eta0", "power_t", "batch_size", "average", "shuffle", "epsilon"),
 )
 
 
@@ -38,6 +46,7 @@ class Task(NamedTuple):
 
 
 class SGD(LinearModel):
+    _accepts_sparse = True
     _losses: ClassVar[tuple[str, ...]]
 
     loss: str
@@ -58,6 +67,7 @@ class SGD(LinearModel):
     validation_fraction: float
     n_iter_no_change: int
     warm_start: bool
+    epsilon: float
 
     loss_curve_: list[float]
     validation_loss_curve_: list[float] | None
@@ -85,7 +95,7 @@ class SGD(LinearModel):
         edited = state.pop("_model_is_edited", False)
         super()._from_state(state)
         if "_stream" in state:
-            self._stream = WhitenedStream.from_state(state["_stream"])
+            self._stream = stream_from_state(state["_stream"])
             self._published_bytes = b"", b""
             if not edited:
                 self._set_model(self.coef_, self.intercept_)
@@ -122,6 +132,7 @@ class SGD(LinearModel):
             None if batch is None else min(_checks.integer(batch, "batch_size", 1), 2**53),
             int(average),
             _inputs.flag(self.shuffle, "shuffle"),
+            _checks.number(self.epsilon, "epsilon", at_least=0),
         )
 
     def _stopping(self) -> Stopping:
@@ -136,18 +147,17 @@ class SGD(LinearModel):
         """Return `Task.y` for further data, whose classes or number of targets are settled."""
         raise NotImplementedError
 
-    def _hold_out(self, data: Array, task: Task, seed: int) -> tuple[Samples, Samples]:
-        """Split off `validation_fraction` of the rows, of each class alike."""
+    def _hold_out(self, task: Task, rows: Array, seed: int) -> Array:
+        """Flag `validation_fraction` of the `rows`, of each class alike."""
         share = _checks.number(self.validation_fraction, "validation_fraction", above=0, below=1)
-        order = np.random.default_rng(seed).permutation(len(data))
+        order = np.random.default_rng(seed).permutation(len(rows))
         if task.classes is not None:
-            order = order[np.argsort(task.y[order].astype(np.int32), kind="stable")]
-        held = np.zeros(len(data), bool)
-        held[order] = np.diff(np.ceil(np.arange(len(data) + 1) * share - 1e-9)) > 0
+            order = order[np.argsort(task.y[rows[order]].astype(np.int32), kind="stable")]
+        held = np.zeros(len(rows), bool)
+        held[order] = np.diff(np.ceil(np.arange(len(rows) + 1) * share - 1e-9)) > 0
         if held.all() or not held.any():
-            raise ValueError(f"validation_fraction={share} cannot split {len(data)} sample(s)")
-        parts = [Samples.of(data, task.y, task.weights, np.flatnonzero(m)) for m in (~held, held)]
-        return parts[0], parts[1]
+            raise ValueError(f"validation_fraction={share} cannot split {len(rows)} sample(s)")
+        return held
 
     def _initial_model(self, shape: tuple[int, int], coef: Any, intercept: Any) -> Any:
         """Return the first model, or None for zeros."""
@@ -156,9 +166,8 @@ class SGD(LinearModel):
             intercept = self.intercept_ if intercept is None else intercept
         if coef is None and intercept is None:
             return None
-        return _checked_shape(coef, "coef_init", shape), _checked_shape(
-            intercept, "intercept_init", shape[:1]
-        )
+        coef = _checked_shape(coef, "coef_init", shape)
+        return coef, _checked_shape(intercept, "intercept_init", shape[:1])
 
     def _fit(
         self, X: ArrayLike, data: Array, task: Task, validation: Any, coef: Any, intercept: Any
@@ -166,27 +175,27 @@ class SGD(LinearModel):
         self._check_ignored_parameters()
         settings, stopping = self._settings(task.outputs), self._stopping()
         seed, d = _inputs.seed(self.random_state), data.shape[1]
+        y, rows = _targets(task.y, task.classes, settings), _weighted_rows(data, task.weights)
         held_out = None
-        if validation is None and stopping.early_stopping:
-            samples, held_out = self._hold_out(data, task, seed)
-        else:
-            samples = Samples.of(data, task.y, task.weights)
         if validation is not None:
-            held_out = self._validation_samples(validation, d, task)
+            held_out = self._validation_samples(validation, d, task, settings)
+        elif stopping.early_stopping:
+            held = self._hold_out(task, rows, seed)
+            held_out, rows = Samples.of(data, y, task.weights, rows[held]), rows[~held]
+        samples = Samples.of(data, y, task.weights, rows)
         # In single precision an average stops moving after a million steps.
         dtype = np.float64 if settings.average or settings.learning_rate == "auto" else data.dtype
-        stream = Stream(settings, d, task.outputs, dtype, seed)
+        stream = new_stream(settings, data, task.outputs, dtype, seed)
         if start := self._initial_model((task.outputs, d), coef, intercept):
             stream.set_model(start[0], start[1] * settings.fit_intercept, samples)
         with self._progress() as progress:
             history = train(stream, samples, held_out, stopping, progress.update, bool(start))
         warn_unless_converged(history.converged, history.warning, stopping.max_iter)
-        stream = stream.copy()
         if stream.auto or stopping.early_stopping:
             stream.set_model(history.coef, history.intercept, samples)
-        centre = stream.moments()[0]
-        targets = task.y.reshape(len(data), -1) if task.classes is None else None
-        coef, intercept = rounded_model(data, targets, history.coef, history.intercept, centre)
+        targets = y.reshape(data.shape[0], -1) if task.classes is None else None
+        model = history.coef, history.intercept, stream.centre()
+        coef, intercept = rounded_model(data, targets, *model)
         curves = {
             "loss_curve_": history.training,
             "validation_loss_curve_": history.validation or None,
@@ -194,24 +203,23 @@ class SGD(LinearModel):
         self._start_stream(X, task, stream, **curves, n_iter_=len(history.training))
         return self._set_model(coef[0] if task.flat else coef, intercept)
 
-    def _validation_samples(self, pair: Any, columns: int, task: Task) -> Samples:
+    def _validation_samples(
+        self, pair: Any, columns: int, task: Task, settings: Settings
+    ) -> Samples:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise TypeError(f"validation must be a pair (X, y), not a {type(pair).__name__}")
-        data = _inputs.features(pair[0])
+        data = _inputs.features(pair[0], sparse=True)
         if data.shape[1] != columns:
             raise ValueError(f"validation must have {columns} features, not {data.shape[1]}")
-        targets = self._encode_targets(pair[1], len(data), task.outputs, task.classes)
-        return Samples.of(data, targets, _inputs.NO_WEIGHTS)
+        targets = self._encode_targets(pair[1], data.shape[0], task.outputs, task.classes)
+        return Samples.of(data, _targets(targets, task.classes, settings), _inputs.NO_WEIGHTS)
 
     def _start_stream(self, X: ArrayLike, task: Task, stream: Stream, **attributes: Any) -> None:
         if task.classes is not None:
             attributes["classes_"] = task.classes
         self._fitted(X, stream.columns, **attributes)
-        self._stream, self._stream_parameters, self._weight_totals = (
-            stream,
-            _settings_parameters(self),
-            (0, 0),
-        )
+        self._stream, self._stream_parameters = stream, _settings_parameters(self)
+        self._weight_totals = 0, 0
 
     def _set_model(self, coef: Array, intercept: Array) -> Self:
         self.coef_, self.intercept_ = coef, intercept
@@ -220,54 +228,46 @@ class SGD(LinearModel):
 
     def _first_chunk(self, X: ArrayLike, data: Array, task: Task) -> Self:
         settings, seed = self._settings(task.outputs), _inputs.seed(self.random_state)
-        stream = Stream(settings, data.shape[1], task.outputs, np.float64, seed)
-        stream = _whitened_if_suitable(stream)
-        weights, totals = _running_unit_mean(task.weights, len(data), (0, 0))
-        loss = _run_chunk(stream, data, task.y, weights)
+        stream = whitened_if_suitable(new_stream(settings, data, task.outputs, np.float64, seed))
+        y = _targets(task.y, task.classes, settings)
+        rows = _weighted_rows(data, task.weights)
+        loss, totals = _run_chunk(stream, Samples(data, y, task.weights, rows), (0, 0))
         self._start_stream(X, task, stream, loss_curve_=[], validation_loss_curve_=None, n_iter_=1)
         return self._finish_chunk(stream, loss, totals, task.flat, data.dtype == _SINGLE)
 
-    def _next_chunk(self, data: Array, y: Array, weights: Array) -> Self:
+    def _next_chunk(self, data: Array, y: Array, weights: Array, classes: Any = None) -> Self:
         stream, coef = self._stream, np.asarray(self.coef_)
+        is_dense = isinstance(data, np.ndarray)
+        if is_dense and not isinstance(stream, DenseStream):
+            data, is_dense = csr_array(data), False  # a stream that has met sparse rows stays so
+        rows = _weighted_rows(data, weights)
+        if not len(rows):
+            return self
         parameters, edited = _settings_parameters(self), self._model_is_edited()
-        if edited or parameters != self._stream_parameters:
-            stream = self._changed_stream(edited, Samples.of(data, y, _inputs.NO_WEIGHTS))
-        elif len(data) > 1:  # a long chunk may fail halfway
-            stream = stream.copy()
-        stream = _whitened_if_suitable(stream)
-        weights, totals = _running_unit_mean(weights, len(data), self._weight_totals)
-        loss = _run_chunk(stream, data, y, weights)
+        if edited or parameters != self._stream_parameters or not is_dense:
+            settings, shape = self._settings(stream.outputs), (stream.outputs, stream.columns)
+            y = _targets(y, classes, settings)
+            model = (
+                _checked_shape(self.coef_, "coef_", shape),
+                _checked_shape(self.intercept_, "intercept_", shape[:1]),
+            )
+            samples = Samples(data, y, _inputs.NO_WEIGHTS, rows)
+            stream = changed_stream(stream, settings, model, edited, samples)
+        else:
+            y = _targets(y, classes, stream.settings)
+            if len(rows) > 1 or stream.state.itemsize == 4:  # a long chunk may fail halfway
+                stream = stream.copy()
+        stream = whitened_if_suitable(stream)
+        loss, totals = _run_chunk(stream, Samples(data, y, weights, rows), self._weight_totals)
         self._stream, self._stream_parameters, self.n_iter_ = stream, parameters, 1
-        return self._finish_chunk(
-            stream, loss, totals, coef.ndim == 1, coef.itemsize == data.itemsize == 4
-        )
-
-    def _changed_stream(self, edited: bool, samples: Samples) -> Stream:
-        """Return a stream that follows new parameters, or goes on from a model set by hand."""
-        stream = self._stream.copy()
-        settings, shape = self._settings(stream.outputs), (stream.outputs, stream.columns)
-        needs_plain_axes = settings.penalty.l1 and isinstance(stream, WhitenedStream)
-        if (settings.learning_rate == "auto") != stream.auto or needs_plain_axes:
-            stream, edited = (
-                Stream(settings, stream.columns, stream.outputs, np.float64, stream.seed),
-                True,
-            )
-            stream.scalars["t"] = self.t_
-        old = stream.settings
-        if edited or settings._replace(eta0=old.eta0, power_t=old.power_t) != old:
-            stream.configure(settings)
-            coef = _checked_shape(self.coef_, "coef_", shape)
-            stream.set_model(
-                coef, _checked_shape(self.intercept_, "intercept_", shape[:1]), samples
-            )
-        stream.configure(settings)
-        return stream
+        is_single = coef.itemsize == data.dtype.itemsize == 4
+        return self._finish_chunk(stream, loss, totals, coef.ndim == 1, is_single)
 
     def _finish_chunk(
         self, stream: Stream, loss: float, totals: tuple[float, int], flat: bool, single: bool
     ) -> Self:
         self._weight_totals = totals
-        if not math.isnan(loss):  # a single row, which adds no point, gives NaN
+        if not math.isnan(loss):  # a single row adds no point
             self.loss_curve_.append(loss)
         model = stream.model.astype(_SINGLE) if single else stream.model
         coef = model[: -stream.outputs]
@@ -276,13 +276,20 @@ class SGD(LinearModel):
         )
 
 
-def _whitened_if_suitable(stream: Stream) -> Stream:
-    """Whiten what `partial_fit` sees, since no full-batch steps will follow."""
-    return (
-        WhitenedStream(stream)
-        if type(stream) is Stream and WhitenedStream.suits(stream)
-        else stream
-    )
+def _targets(y: Array, classes: Array | None, settings: Settings) -> Array:
+    """Return `Task.y` as the loss takes it: a regression loss fits the signs of the classes."""
+    if classes is None or LOSSES[settings.loss].classifies:
+        return y
+    scored = [1] if len(classes) == 2 else np.arange(len(classes))
+    return np.where(y[:, None] == scored, 1.0, -1.0).ravel()
+
+
+def _weighted_rows(data: Array, weights: Array) -> Array:
+    """Return the rows whose weight is not zero. The others count as absent, but must be finite."""
+    if not len(weights) or weights.all():
+        return np.arange(data.shape[0], dtype=np.uint32)
+    _inputs.require_finite(data)
+    return np.flatnonzero(weights).astype(np.uint32)
 
 
 def _checked_shape(values: Any, name: str, shape: tuple[int, ...]) -> Array:
@@ -295,31 +302,32 @@ def _checked_shape(values: Any, name: str, shape: tuple[int, ...]) -> Array:
 
 
 def _running_unit_mean(
-    weights: Array, rows: int, totals: tuple[float, int]
-) -> tuple[Array, tuple[float, int]]:
+    samples: Samples, totals: tuple[float, int]
+) -> tuple[Samples, tuple[float, int]]:
     """Divide each weight by the mean of all up to it, which no split into chunks can change."""
-    total, count = totals
+    (total, count), weights, rows = totals, samples.weights, samples.rows
     if not len(weights):
         if total == count:
-            return weights, (total + rows, count + rows)
-        weights = np.ones(rows)
-    sums = weights.copy()
-    sums[0] += total
-    sums = sums.cumsum()
-    scaled = weights / np.maximum(sums, 5e-324) * np.arange(count + 1, count + rows + 1)
-    return scaled, (float(sums[-1]), count + rows)
+            return samples, (total + len(rows), count + len(rows))
+        weights = np.ones(len(rows))
+    sums = np.append(total, weights[rows]).cumsum()[1:]
+    scaled = np.zeros(len(weights))
+    scaled[rows] = weights[rows] / sums * np.arange(count + 1, count + len(rows) + 1)
+    return samples._replace(weights=scaled), (float(sums[-1]), count + len(rows))
 
 
-def _run_chunk(stream: Stream, data: Array, y: Array, weights: Array) -> float:
-    """Step through a chunk, and return its objective."""
-    batch = stream.settings.batch_size
-    if len(data) == 1:
-        stream.run(data, y, weights, _FIRST_ROW, batch is None)
-        loss = np.nan
+def _run_chunk(
+    stream: Stream, samples: Samples, totals: tuple[float, int]
+) -> tuple[float, tuple[float, int]]:
+    """Step through a chunk. Return its objective, or NaN for under two rows, and the new totals."""
+    batch, loss = stream.settings.batch_size, math.nan
+    if not len(samples.rows):
+        return loss, totals
+    samples, totals = _running_unit_mean(samples, totals)
+    if len(samples.rows) == 1:
+        stream.run(samples, _FIRST_ROW, batch is None)
     else:
-        order = np.arange(len(data), dtype=np.uint32)
-        loss = stream.epoch(Samples(data, y, weights, order), order, batch is None)
-        loss += stream.settings.penalty(stream.weights()[0])
+        loss = stream.epoch(samples, batch is None) + stream.settings.penalty(stream.weights()[0])
     if batch != 1:
-        stream.preview(data, y)
-    return loss
+        stream.preview(samples)
+    return loss, totals

@@ -1,5 +1,6 @@
 """A whole SGD fit: its epochs, its curves, and when it stops."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from fastinfer.learning._solvers.iterative import Estimate, Problem, descend, me
 _MAX_STEPS_PER_WEIGHT = 2000  # after so many, a stochastic step is mostly noise
 _MIN_EPOCH_GAIN = 0.1  # the share of the loss that an epoch must remove to earn another
 _WHOLE_EPOCH_STEPS = 100_000  # an epoch up to this long is never cut short
-_MAX_MERGED_ITEMS = 4096  # numbers in X, up to which sorting the rows costs little
+_SMALL_ITEMS = 4096  # numbers in X, up to which the exact optimum costs next to nothing
 
 
 class Stopping(NamedTuple):
@@ -48,26 +49,11 @@ class Patience:
 
 def explicit_epochs(stream: Stream, samples: Samples, report: Any) -> Iterator[Estimate]:
     """Run the recursion as given; the objective is the mean loss on the way, plus the penalty."""
-    order = samples.rows.copy()
+    shuffled = samples._replace(rows=samples.rows.copy())
     while True:
-        loss = stream.epoch(samples, order, True, report)
+        loss = stream.epoch(shuffled, True, report)
         coef, intercept = stream.weights()
         yield Estimate(coef, intercept, loss + stream.settings.penalty(coef))
-
-
-def merge_duplicates(samples: Samples) -> Samples:
-    """Sort a small data set and merge equal rows, so that a weight of 2 is exactly a repeat."""
-    X, y, weights, rows = samples
-    if X.size > _MAX_MERGED_ITEMS or len(y) > _MAX_MERGED_ITEMS:
-        return samples
-    table = np.column_stack([X, y.reshape(len(X), -1)]) + 0.0  # adding 0 turns -0 into 0
-    rows = rows[weights[rows] > 0] if len(weights) else rows
-    if not np.isfinite(table).all():
-        samples.raise_not_finite()
-    keys = np.ascontiguousarray(table[rows]).view(f"V{table[0].nbytes}").ravel()
-    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-    totals = np.bincount(group, weights[rows] if len(weights) else None).astype(np.float64)
-    return Samples.of(X[rows[first]], table[rows[first], X.shape[1] :], totals)
 
 
 def automatic_epochs(
@@ -82,21 +68,22 @@ def automatic_epochs(
     rng = np.random.default_rng(stream.seed if settings.shuffle else 0)
     max_steps = _MAX_STEPS_PER_WEIGHT * (stream.columns + 1)
     max_rows = max(max_steps, _WHOLE_EPOCH_STEPS) * (settings.batch_size or len(order))
-    rows = min(max_rows, len(order)) if settings.shuffle else None
+    rows = min(max_rows, len(order)) if settings.shuffle else 0
     previous_loss = math.inf
     while not warm:
-        running_loss = stream.epoch(samples, order, True, report, rows)
+        running_loss = stream.epoch(samples._replace(rows=order), True, report, rows)
         if stream.t > max_steps or not running_loss < (1 - _MIN_EPOCH_GAIN) * previous_loss:
             break
         coef, intercept = stream.weights()
-        loss = mean_loss(samples, settings.loss, coef, intercept)
+        loss = mean_loss(samples, settings.loss, coef, intercept, settings.epsilon)
         yield Estimate(coef, intercept, loss + settings.penalty(coef))
         previous_loss = running_loss
     problem = Problem(
         samples, settings.loss, settings.penalty, settings.fit_intercept, settings.epsilon
     )
     tol = 1.0 if stopping.tol is None else stopping.tol
-    for epoch in descend(problem, *stream.weights(), tol, stopping.tol or 0, rng):
+    goal = 0 if stopping.tol is None or samples.X.size <= _SMALL_ITEMS else stopping.tol
+    for epoch in descend(problem, *stream.weights(), tol, goal, rng):
         yield epoch
         stream.scalars["t"] += 1
 
@@ -128,7 +115,6 @@ def train(
         progress(len(training) + share, stopping.max_iter)
 
     if stream.auto:
-        samples = merge_duplicates(samples) if stream.settings.shuffle else samples
         epochs = automatic_epochs(stream, samples, stopping, report, warm)
     else:
         epochs = explicit_epochs(stream, samples, report)
@@ -137,11 +123,10 @@ def train(
         training.append(epoch.objective)
         report(0)
         if validation is not None:
-            held_out.append(
-                mean_loss(validation, stream.settings.loss, epoch.coef, epoch.intercept)
-            )
+            loss, epsilon = stream.settings.loss, stream.settings.epsilon
+            held_out.append(mean_loss(validation, loss, epoch.coef, epoch.intercept, epsilon))
         if not stopping.early_stopping or held_out[-1] <= min(held_out):
-            best = epoch
+            best = copy.deepcopy(epoch) if stopping.early_stopping else epoch  # it may be a view
         if stopping.early_stopping:
             done = patience.is_exhausted(held_out[-1])
         elif not stream.auto:  # a loss that keeps growing has not settled: it is diverging

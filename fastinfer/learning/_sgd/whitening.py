@@ -9,10 +9,11 @@ import numpy as np
 
 from fastinfer._checks import Array
 from fastinfer._kernels.core.workspace import padded
-from fastinfer._kernels.learning.sgd import loops, steps, whitening
+from fastinfer._kernels.learning.sgd import steps, whitening
+from fastinfer._kernels.learning.sgd.recursion import DONE
 from fastinfer._stored import State
 from fastinfer.learning._samples import Samples
-from fastinfer.learning._sgd.stream import Stream
+from fastinfer.learning._sgd.dense import DenseStream
 
 MAX_COLUMNS = 128  # a row takes columns^2 multiply-adds
 _FIRST_REVIEW = 8  # rows for each column; the axes are reviewed each time the rows have doubled
@@ -22,20 +23,26 @@ _BLOCK_ITEMS = 1 << 15
 _CONSECUTIVE = np.arange(_BLOCK_ITEMS, dtype=np.uint32)
 
 
-class WhitenedStream(Stream):
-    """Continues `stream`. Its state is in the rotated axes, and its `model` in the user's."""
+class WhitenedStream(DenseStream):
+    """Its state is in the rotated axes, and its `model` in the user's."""
 
-    def __init__(self, stream: Stream) -> None:
-        vars(self).update(vars(stream.copy()))
-        d, planes, seen = self.columns, self._planes(), float(self.scalars["seen"][0])
-        self._moment_sums = np.zeros((d + 2, padded(d + 1)))  # see `second_moments`
-        self._moment_sums[range(d + 1), range(d + 1)] = *planes[steps.SQUARES, :d], seen
-        self._moment_sums[d + 1, :d] = planes[steps.CENTRE, :d]
-        self._axes: Array | None = None  # in columns
-        self._next_interval = self._rows_to_review = _FIRST_REVIEW * d + int(seen)
+    _moment_sums: Array  # see `second_moments`
+    _axes: Array | None  # in columns
+    _rows_to_review: int
+    _next_interval: int
+
+    @classmethod
+    def continuing(cls, plain: DenseStream) -> Self:
+        """Return a stream that goes on from `plain`, and leaves it as it is."""
+        d, planes, seen = plain.columns, plain._planes(), int(plain.scalars["seen"][0])
+        sums = np.diag(np.append(planes[steps.SQUARES, :d], seen))
+        first_review = _FIRST_REVIEW * d + seen
+        start: State = {"shift": plain.centre(), "moment_sums": sums, "axes": None}
+        start |= {"rows_to_review": first_review, "next_interval": first_review}
+        return cls.from_state(plain.to_state() | {"whitening": start})
 
     @staticmethod
-    def suits(stream: Stream) -> bool:
+    def suits(stream: DenseStream) -> bool:
         return stream.auto and not stream.settings.penalty.l1 and 1 < stream.columns <= MAX_COLUMNS
 
     def to_state(self) -> State:
@@ -49,13 +56,11 @@ class WhitenedStream(Stream):
         }
         return super().to_state() | {"whitening": state}
 
-    @staticmethod
-    def from_state(state: State) -> Stream:
-        """Rebuild a stream, which is whitened only if it was."""
-        plain = Stream.from_state(state)
-        if "whitening" not in state:
-            return plain
-        stream, d, stored = WhitenedStream(plain), plain.columns, state["whitening"]
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        stream, stored = super().from_state(state), state["whitening"]
+        d = stream.columns
+        stream._moment_sums = np.zeros((d + 2, padded(d + 1)))
         stream._moment_sums[: d + 1, : d + 1] = stored["moment_sums"]
         stream._moment_sums[d + 1, :d] = stored["shift"]
         stream._axes = None if stored["axes"] is None else np.array(stored["axes"], order="C")
@@ -78,17 +83,14 @@ class WhitenedStream(Stream):
             return self._run_between_reviews(X, y, weights, order, flush)
         done, loss, block = 0, 0.0, _BLOCK_ITEMS // self.columns
         while len(order) - done > (count := min(self._rows_to_review, block)):
-            if (
-                failed := self._run_between_reviews(
-                    X, y, weights, order[done : done + count], False
-                )
-            ) >= 0:
+            part = order[done : done + count]
+            if (failed := self._run_between_reviews(X, y, weights, part, False)) >= 0:
                 return done + failed
             done, loss = done + count, loss + self.scalars["loss"][0]
         if (failed := self._run_between_reviews(X, y, weights, order[done:], flush)) >= 0:
             return done + failed
         self.scalars["loss"] += loss
-        return loops.DONE
+        return DONE
 
     def _run_between_reviews(
         self, X: Array, y: Array, weights: Array, order: Array, flush: bool
@@ -100,13 +102,9 @@ class WhitenedStream(Stream):
             whitening.rotate(X.dtype)(X, order, self._axes, rotated)
             if len(X) > 1:
                 y = y.reshape(len(X), -1).take(order, axis=0).ravel()
-            inputs = (
-                rotated,
-                y,
-                weights[order] if len(weights) else weights,
-                _CONSECUTIVE[: len(order)],
-            )
-        if (failed := Stream._run_kernel(self, *inputs, flush)) >= 0:
+            weights = weights[order] if len(weights) else weights
+            inputs = rotated, y, weights, _CONSECUTIVE[: len(order)]
+        if (failed := super()._run_kernel(*inputs, flush)) >= 0:
             return failed
         if self._axes is not None:
             if self.outputs == 1:  # quicker, for a stream of single rows
@@ -114,13 +112,13 @@ class WhitenedStream(Stream):
             else:
                 coef = self.model[: -self.outputs].reshape(-1, d)
                 coef[:] = coef.dot(self._axes.T)
-        whitening.second_moments(X.dtype)(X, order, weights, self._moment_sums)
+        whitening.second_moments(X.dtype)(X, order, self._moment_sums)
         self._rows_to_review -= len(order)
         if not self._rows_to_review:
             self._rows_to_review, self._next_interval = self._next_interval, 2 * self._next_interval
             with np.errstate(all="ignore"):
                 self._review()
-        return loops.DONE
+        return DONE
 
     def _review(self) -> None:
         """Rotate to the principal axes if the rows are correlated in the present ones."""

@@ -1,4 +1,4 @@
-"""The pieces of a stochastic step: the schedule, standardising, the penalties and the average.
+"""The pieces of a step on a dense row: standardising, the penalties and the average.
 
 All act on `work`, a flat table whose rows ("planes") each hold a value for the d features and then
 for the intercept. First come `SHARED_PLANES`, and then `OUTPUT_PLANES` for each output. `size` is
@@ -21,39 +21,8 @@ ROW, L2_FACTOR, L1_FACTOR, CENTRE, SCALE, SUM, SQUARES, SHARED_PLANES = range(8)
 # An output's weights, their average, the batch's gradient, and the terms of `truncate`.
 WEIGHTS, AVERAGE, GRADIENT, U_PLUS_Q, U_MINUS_Q, OUTPUT_PLANES = range(6)
 
-_SCALAR_NAMES = (
-    "step",  # the learning rate is step / (delay + t)^power
-    "delay",
-    "power",
-    "epsilon",  # of the loss
-    "l1",
-    "l2",
-    "intercept",  # 1 if it is fitted, else 0
-    "batch",  # rows in a step
-    "average_from",  # the first step to be averaged
-    "average_power",  # p: the average weighs step t as t^(p - 1)
-    "t",  # the number of the next step
-    "pending",  # rows in the unfinished batch
-    "seen",  # rows so far with a weight above zero
-    "max_target",  # the largest |target| so far, which divergence is judged against
-    "loss",  # the sum over the last call's rows
-)
-SCALARS = np.dtype([(name, np.float64) for name in _SCALAR_NAMES])
-
 _WARM_UP_ROWS = 256  # up to here the standardising is updated at each row, ...
 _UPDATE_PERIOD = 64  # ... and then once in so many
-
-
-@inline
-def step_size(step: float, delay: float, power: float, t: float) -> float:
-    """Return step / (delay + t)^power; roots are far quicker than a general power."""
-    if power == 0:
-        return step
-    if power == 0.5:
-        return step / math.sqrt(delay + t)
-    if power == 0.25:
-        return step / math.sqrt(math.sqrt(delay + t))
-    return step / (delay + t if power == 1 else (delay + t) ** power)
 
 
 @inline
@@ -103,11 +72,11 @@ def add_row(work: Any, at: int, span: int, factor: Any) -> None:
 def gradient_step(
     work: Any, at: int, size: int, span: int, source: int, gain: Any, decay: Any
 ) -> None:
-    """w <- (1 - decay) w + gain source. The two changes are summed first: each may be tiny."""
+    """w <- max(1 - decay, 0) w + gain source. The changes are summed first: each may be tiny."""
     j = 0
     while j < span:
         w = simd.load(work, at + j)
-        shrink = simd.load(work, L2_FACTOR * size + j) * -decay * w
+        shrink = simd.maximum(simd.load(work, L2_FACTOR * size + j) * -decay, -1) * w
         simd.store(work, at + j, w + simd.fma(simd.load(work, source + j), gain, shrink))
         j += simd.lanes(work)
 

@@ -19,30 +19,26 @@ _TABLE = jit.array(np.float64, 2, writable=True)
 def second_moments(dtype: np.dtype[Any]) -> Callable[..., None]:
     """Return the kernel that adds u u' to the lower triangle of `table`, for u = (x - shift, 1).
 
-    The shift is the table's last row, and is taken from the first row that has a weight.
+    The shift is the table's last row, and is taken from the first row.
     """
 
-    @jit.kernel(jit.array(dtype, 2), _ROWS, jit.array(np.float64), _TABLE)
+    @jit.kernel(jit.array(dtype, 2), _ROWS, _TABLE)
     def add_products(
         X: Any,  # (n, d)
         rows: Any,  # indices into X
-        weights: Any,  # (n,) or empty; rows of weight zero are skipped
         table: Any,  # (d + 2, padded(d + 1))
     ) -> None:
         d, size = X.shape[1], table.shape[1]
         u, count = aligned_zeros(_GROUP * size, table.dtype), 0
         for place, row in enumerate(rows):
-            if not len(weights) or weights[row]:
-                if not (count or table[d, d]):
-                    for j in range(d):
-                        table[d + 1, j] = X[row, j]
-                for j in range(0, d + 1, simd.lanes(X)):
-                    x = load_masked(X, row * d + j, d - j, table)
-                    simd.store(
-                        u, count * size + j, x - simd.load_like(x, table, (d + 1) * size + j)
-                    )
-                u[count * size + d], count = 1, count + 1
-            if count == _GROUP or (count and place == len(rows) - 1):
+            if not (count or table[d, d]):
+                for j in range(d):
+                    table[d + 1, j] = X[row, j]
+            for j in range(0, d + 1, simd.lanes(X)):
+                x = load_masked(X, row * d + j, d - j, table)
+                simd.store(u, count * size + j, x - simd.load_like(x, table, (d + 1) * size + j))
+            u[count * size + d], count = 1, count + 1
+            if count == _GROUP or place == len(rows) - 1:
                 # The rows are added in turn, and those that a short group lacks add zero.
                 for i in range(d + 1):
                     j = 0

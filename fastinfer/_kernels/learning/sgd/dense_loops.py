@@ -1,8 +1,7 @@
-"""The loop of stochastic gradient descent, and a faster form of its commonest case.
+"""The loop of stochastic gradient descent on dense rows, and a faster form of its commonest case.
 
-Both kernels step through the rows in `order` and write out the `model`. They return `DONE`, or the
-place in `order` at which a score diverged or was NaN; `scalars` and `state` are then unchanged.
-With `flush`, a last short batch makes a step too.
+Both kernels step through the rows in `order` and write out the `model`. After a failure,
+`scalars` and `state` are unchanged. With `flush`, a last short batch makes a step too.
 """
 
 import functools
@@ -23,50 +22,30 @@ from fastinfer._kernels.learning.losses import (
 )
 from fastinfer._kernels.learning.rows import load_masked, load_vector, vector_count
 from fastinfer._kernels.learning.sgd import steps
+from fastinfer._kernels.learning.sgd.recursion import (
+    DONE,
+    SCALARS,
+    check_score,
+    next_row,
+    step_size,
+)
 from fastinfer._kernels.learning.sgd.steps import AVERAGE, GRADIENT, OUTPUT_PLANES, SHARED_PLANES
 
-DONE = -1
 _LOSS_BATCH = 64
 _LOG2_E = 1 / math.log(2)
-_DIVERGENCE_FACTOR = 1e6  # times the largest target so far
 _AHEAD_BYTES, _MAX_AHEAD = 8192, 48
 
 
 def _signature(data_dtype: np.dtype[Any], dtype: np.dtype[Any]) -> tuple[Any, ...]:
     doubles, out = jit.array(np.float64), jit.array(dtype, writable=True)
     inputs = jit.array(data_dtype, 2), doubles, doubles, jit.array(np.uint32), jit.scalar(np.bool_)
-    return *inputs, jit.array(steps.SCALARS, writable=True), out, out
+    return *inputs, jit.array(SCALARS, writable=True), out, out
 
 
 @jit.inline
 def _prefetch_distance(X: Any) -> int:
     """Return how many steps ahead a row is fetched."""
     return int(max(min(_AHEAD_BYTES // (X.shape[1] * X.itemsize + 1), _MAX_AHEAD), 1))
-
-
-@jit.inline
-def _next_row(y: Any, weights: Any, order: Any, i: int, ahead: int, targets: int) -> Any:
-    """Return row i of the order, a later row to start fetching, and the weight of the first."""
-    row = np.int64(order[np.uint64(i)])
-    later = np.int64(order[np.uint64(min(i + ahead, len(order) - 1))])
-    simd.prefetch(y, later * targets)
-    if not len(weights):
-        return row, later, 1.0
-    simd.prefetch(weights, later)
-    return row, later, weights[np.uint64(row)]
-
-
-@jit.inline
-def _check_score(
-    score: Any, target: float, weight: float, max_target: float, first: bool, bounded: bool
-) -> Any:
-    """Tell whether a score is free of NaN and divergence, and return the largest target so far."""
-    if not (bounded and weight > 0):
-        return abs(score) < np.inf, max_target
-    max_target = simd.maximum(abs(target), max_target)
-    if first:  # a warm start may begin far off
-        max_target = simd.maximum(abs(np.float64(score)), max_target)
-    return abs(score) < _DIVERGENCE_FACTOR * max_target + 1e-300, max_target
 
 
 @functools.cache
@@ -89,7 +68,7 @@ def general_loop(
         weights: Any,  # (n,), or empty for all ones
         order: Any,  # indices into X
         flush: bool,
-        scalar_records: Any,  # (1,) of `steps.SCALARS`
+        scalar_records: Any,  # (1,) of `SCALARS`
         state: Any,  # the planes of `steps`
         model: Any,  # (outputs (d + 1),): receives the coefficients, then the intercepts
     ) -> int:
@@ -101,24 +80,11 @@ def general_loop(
         table = work[len(state) :]
         for j in range(0, len(state), simd.lanes(state)):
             simd.store(work, j, simd.load(state, j))
-        step, delay, power, l1, l2 = (
-            scalars.step,
-            scalars.delay,
-            scalars.power,
-            scalars.l1,
-            scalars.l2,
-        )
-        batch, average_from, average_power = (
-            int(scalars.batch),
-            scalars.average_from,
-            scalars.average_power,
-        )
-        t, pending, seen, max_target = (
-            scalars.t,
-            int(scalars.pending),
-            int(scalars.seen),
-            scalars.max_target,
-        )
+        step, delay, power = scalars.step, scalars.delay, scalars.power
+        l1, l2 = scalars.l1, scalars.l2
+        average_from, average_power = scalars.average_from, scalars.average_power
+        batch, pending, centred = int(scalars.batch), int(scalars.pending), scalars.intercept > 0
+        t, seen, max_target = scalars.t, int(scalars.seen), scalars.max_target
         is_intercept = simd.iota(np.int32, lanes) == d % lanes
         one = simd.select(is_intercept, real(scalars.intercept), load_masked(X, 0, 0, work))
         total, weight, ahead = 0.0, 0.0, _prefetch_distance(X)
@@ -126,28 +92,25 @@ def general_loop(
 
         # A flush takes one more turn, which reads no row and only steps.
         for i in range(count + (flush and batch > 1)):
-            eta = steps.step_size(step, delay, power, t)
+            eta = step_size(step, delay, power, t)
             if i < count:
-                row, later, weight = _next_row(y, weights, order, i, ahead, targets)
+                row, later, weight = next_row(y, weights, order, i, ahead, targets)
                 steps.read_row(X, row, later, work, one)
                 first = seen == 0
-                seen += weight > 0
+                seen += 1
                 if auto:
-                    if weight > 0:
-                        steps.update_moments(work, size, span)
-                        if steps.rows_to_absorb(seen):
-                            steps.update_scaling(
-                                work, d, size, outputs, seen, l2, scalars.intercept > 0
-                            )
+                    steps.update_moments(work, size, span)
+                    if steps.rows_to_absorb(seen):
+                        steps.update_scaling(work, d, size, outputs, seen, l2, centred)
                     norm = steps.standardise(work, size, span)
                 for c in range(outputs):
                     at = (SHARED_PLANES + c * OUTPUT_PLANES) * size
                     target = target_of(y, row, c, outputs, classifies)
-                    if auto and not classifies and first and weight > 0:
+                    if auto and not classifies and first:
                         work[at + d] = target * scalars.intercept  # start the intercept here
                     score = steps.dot(work, at, span)
-                    in_range, max_target = _check_score(
-                        score, target, weight, max_target, first, not (auto or classifies)
+                    in_range, max_target = check_score(
+                        score, target, max_target, first, not (auto or classifies)
                     )
                     if not in_range:
                         return i
@@ -166,7 +129,7 @@ def general_loop(
             elif not pending:
                 break
 
-            decay = real(eta * l2 if auto else min(eta * l2, 1.0))
+            decay = real(eta * l2)
             for c in range(outputs):
                 at = (SHARED_PLANES + c * OUTPUT_PLANES) * size
                 if batch > 1:
@@ -180,13 +143,8 @@ def general_loop(
                 if l1:
                     steps.truncate(work, at, size, span, real(eta * l1))
                 if t >= average_from:
-                    steps.update_average(
-                        work,
-                        at,
-                        size,
-                        span,
-                        real(average_power / (t - average_from + average_power)),
-                    )
+                    share = average_power / (t - average_from + average_power)
+                    steps.update_average(work, at, size, span, real(share))
             t, pending = t + 1, 0
 
         for c in range(outputs):
@@ -195,13 +153,8 @@ def general_loop(
                 return max(count - 1, 0)
         for j in range(0, len(state), simd.lanes(state)):
             simd.store(state, j, simd.load(work, j))
-        scalars.t, scalars.pending, scalars.seen, scalars.max_target, scalars.loss = (
-            t,
-            pending,
-            seen,
-            max_target,
-            total,
-        )
+        scalars.t, scalars.pending, scalars.seen = t, pending, seen
+        scalars.max_target, scalars.loss = max_target, total
         return DONE
 
     return run
@@ -237,17 +190,13 @@ def look_ahead_loop(
         weights: Any,  # (n,), or empty for all ones
         order: Any,  # indices into X
         _: bool,
-        scalar_records: Any,  # (1,) of `steps.SCALARS`
+        scalar_records: Any,  # (1,) of `SCALARS`
         state: Any,  # the planes of `steps`
         model: Any,  # (outputs (d + 1),): receives the coefficients, then the intercepts
     ) -> int:
         machine.align_frame()
-        d, lanes, scalars, ahead = (
-            X.shape[1],
-            simd.lanes(X),
-            scalar_records[0],
-            _prefetch_distance(X),
-        )
+        d, lanes, ahead = X.shape[1], simd.lanes(X), _prefetch_distance(X)
+        scalars = scalar_records[0]
         size, tail = padded(d + 1), (vector_count(d, X) - 1) * lanes
         weights_at, last_gain_at = SHARED_PLANES * size, (SHARED_PLANES + GRADIENT) * size
         work = aligned_zeros(2 * size + 3 * _LOSS_BATCH, real)  # last row, weights, loss inputs
@@ -257,19 +206,14 @@ def look_ahead_loop(
         step, delay, power, l2 = scalars.step, scalars.delay, scalars.power, scalars.l2
         one, epsilon = real(scalars.intercept), real(scalars.epsilon)
         t, seen, max_target, total = scalars.t, int(scalars.seen), scalars.max_target, 0.0
-        gain, intercept, zero = (
-            state[last_gain_at],
-            state[weights_at + d],
-            load_masked(X, 0, 0, work),
-        )
+        gain, intercept = state[last_gain_at], state[weights_at + d]
+        zero = load_masked(X, 0, 0, work)
 
         for i in range(len(order)):
-            row, later, weight = _next_row(y, weights, order, i, ahead, 1)
-            eta = steps.step_size(step, delay, power, t)
+            row, later, weight = next_row(y, weights, order, i, ahead, 1)
+            eta = step_size(step, delay, power, t)
             decay = real(simd.minimum(eta * l2, 1.0))
-            decayed_gain = gain * (
-                real(1) - decay
-            )  # this step's decay acts on the deferred step too
+            decayed_gain = gain * (real(1) - decay)  # the decay acts on the deferred step too
             simd.prefetch(X, later * d + tail)
             simd.prefetch(X, later * d + tail + lanes - 1)  # a masked load waits for it too
             x = load_masked(X, row * d + tail, d - tail, work)
@@ -284,9 +228,7 @@ def look_ahead_loop(
             score = simd.fma(gain, overlap, partial_score)
             intercept = simd.fma(gain, one, intercept)
             target = target_of(y, row, 0, 1, classifies)
-            in_range, max_target = _check_score(
-                score, target, weight, max_target, seen == 0, not classifies
-            )
+            in_range, max_target = check_score(score, target, max_target, seen == 0, not classifies)
             if not in_range:
                 return i
             sign = real(target + target - 1)
@@ -296,7 +238,7 @@ def look_ahead_loop(
                 gain = sigmoid(sign * real(eta * weight), margin)
             else:
                 gain = rule(score, real(target), epsilon)[1] * real(-eta * weight)
-            t, seen = t + 1, seen + (weight > 0)
+            t, seen = t + 1, seen + 1
             # The loss itself is only reported, so it can wait until there is a vector of them.
             slot = i & (_LOSS_BATCH - 1)
             for k, value in enumerate((score, real(target), real(weight))):

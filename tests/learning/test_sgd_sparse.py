@@ -1,0 +1,168 @@
+"""SGD on sparse rows gives the dense model, at the cost of the entries."""
+
+import pickle
+import tracemalloc
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from fastinfer import DivergenceError
+from fastinfer.learning import LogisticRegression, SGDClassifier, SGDRegressor
+from fastinfer.reference import learning as reference
+
+PLAIN = {"learning_rate": "constant", "shuffle": False, "tol": None, "max_iter": 2}
+
+
+def flat(model):
+    return np.append(model.coef_, model.intercept_)
+
+
+def thinned(X, share=0.15):
+    return X * (np.random.default_rng(1).random(X.shape) < share)
+
+
+@pytest.mark.parametrize(
+    ("loss", "classes", "targets"),
+    [("squared_error", 0, 1), ("squared_error", 0, 2), ("log_loss", 4, 1)],
+)
+def test_every_option_matches_the_reference(problem, loss, classes, targets):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        X, y, Y = problem(150, int(rng.integers(1, 30)), classes, targets=targets)
+        X, alpha = thinned(X), rng.choice([0.003, 0.1, 8])
+        ratio, average = rng.choice([0, 0.05, 0.5, 1]), bool(rng.random() < 0.5)
+        weights = rng.integers(0, 4, 150) * 7.0 if rng.random() < 0.5 else None
+        shared = {"eta0": 0.05, "power_t": rng.choice([0, 0.5]), "average": average}
+        shared["batch_size"] = int(rng.choice([1, 1, 7, 150]))
+        options = PLAIN | {"penalty": "elasticnet", "alpha": alpha, "l1_ratio": ratio}
+        options["learning_rate"] = "invscaling"
+        model = (SGDClassifier if classes else SGDRegressor)(loss, **options, **shared)
+        model.fit(sparse.csr_array(X), y, sample_weight=weights)
+        l1, l2 = alpha * ratio, alpha * (1 - ratio)
+        expected = reference.sgd(loss, X, Y, epochs=2, l1=l1, l2=l2, weights=weights, **shared)
+        assert_allclose(flat(model), np.append(*expected), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"alpha": 200},  # each step's decay leaves nothing
+        {"penalty": "elasticnet", "alpha": 0.01, "average": 6000},
+        {"early_stopping": True, "tol": 1e-3, "max_iter": 99, "eta0": 0.05},
+    ],
+)
+def test_a_long_shuffled_fit_is_the_dense_one(problem, options):
+    X, y, _ = problem(10_000, 40)
+    X = thinned(X, 0.05)
+    model = SGDRegressor(**PLAIN | {"shuffle": True, "random_state": 1} | options)
+    expected, curve = flat(model.fit(X, y)), model.loss_curve_
+    assert_allclose(flat(model.fit(sparse.csr_array(X), y)), expected, atol=1e-9)
+    assert_allclose(model.loss_curve_, curve)
+
+
+@pytest.mark.parametrize("options", [{}, {"penalty": "l1", "batch_size": 7, "average": True}])
+def test_a_stream_may_mix_dense_and_sparse_chunks(problem, options):
+    X, y, _ = problem(300, 9)
+    X = thinned(X)
+    whole, mixed = (SGDRegressor(**PLAIN, alpha=0.01, **options) for _ in "ab")
+    forms = np.asarray, sparse.csr_array, sparse.coo_matrix, np.asarray, sparse.csc_array
+    for form, rows in zip(forms, np.split(np.arange(300), [40, 41, 100, 103]), strict=True):
+        mixed = pickle.loads(pickle.dumps(mixed.partial_fit(form(X[rows]), y[rows])))
+    assert_allclose(flat(mixed), flat(whole.partial_fit(X, y)), atol=1e-12)
+
+
+def test_any_format_gives_one_model_and_is_left_alone(problem):
+    X, y, _ = problem(80, 12)
+    X = np.round(thinned(X) * 5)
+    X[7] = 0
+    tidy = sparse.csr_matrix(X)
+    # Each entry as two halves, and each row backward.
+    order = np.concatenate([np.arange(a, b)[::-1] for a, b in pairwise(tidy.indptr)]).repeat(2)
+    untidy = sparse.csr_matrix(
+        (tidy.data[order] / 2, tidy.indices[order], 2 * tidy.indptr), X.shape
+    )
+    wide = sparse.csr_array(tidy)
+    wide.indices, wide.indptr = wide.indices.astype(np.int64), wide.indptr.astype(np.int64)
+    others = [tidy.asformat(name) for name in ("csc", "coo", "lil", "dok", "bsr")]
+    model = SGDRegressor(**PLAIN, eta0=1e-3)
+    expected = model.fit(X, y).predict(X)
+    for form in untidy, wide, tidy.astype(np.int8), *others:
+        assert_allclose(model.fit(form, y).predict(form), expected, atol=1e-12)
+    assert_array_equal(untidy.indices, tidy.indices[order])
+    assert model.fit(tidy.astype(np.float32), y).coef_.dtype == np.float32
+
+
+def clicks(rows, columns=1 << 12, entries=10):
+    rng = np.random.default_rng(0)
+    indices = (columns ** rng.random(rows * entries)).astype(np.int32)
+    X = sparse.csr_array(
+        (np.ones(len(indices)), indices, np.arange(rows + 1) * entries), (rows, columns)
+    )
+    X.sum_duplicates()
+    return X, (X @ rng.standard_normal(columns) / 2 + rng.logistic(size=rows) > 1) * 1
+
+
+def test_the_automatic_rate_reaches_the_optimum_and_one_pass_nears_it():
+    X, y = clicks(30_000)
+
+    def objective(model):
+        terms = X, y[:, None], model.coef_, model.intercept_
+        return reference.objective("log_loss", *terms, l2=1e-4)
+
+    best = objective(LogisticRegression(C=1e4 / len(y)).fit(X, y))
+    model = SGDClassifier(random_state=0)
+    assert objective(model.fit(X, y)) <= 1.001 * best
+    assert objective(model.partial_fit(X[:500], y[:500])) < 1.005 * best
+    stream = SGDClassifier(random_state=0)
+    for start in range(0, len(y), 3000):
+        stream.partial_fit(X[start : start + 3000], y[start : start + 3000], classes=[0, 1])
+    assert objective(stream) < 1.05 * best
+
+
+def test_the_automatic_rate_follows_the_units_and_not_the_chunks(problem):
+    X, _, _ = problem(3000, 20)
+    X, units = thinned(X), np.logspace(-6, 6, 20)
+    y = 1e4 + X @ np.arange(20)
+    whole, chunked = (SGDRegressor(penalty=None, shuffle=False) for _ in "ab")
+    whole.partial_fit(sparse.csr_array(X), y)
+    for rows in np.split(np.arange(3000), [1, 2, 700]):
+        chunked.partial_fit(sparse.csr_array(X[rows] * units), y[rows])
+        chunked = pickle.loads(pickle.dumps(chunked))
+    assert_allclose(chunked.coef_ * units, whole.coef_, rtol=1e-9, atol=1e-9)
+    assert whole.score(X, y) > 0.999
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"average": True, "penalty": "l1"}, {"learning_rate": "auto"}]
+)
+def test_memory_follows_the_entries_and_the_model(options):
+    X, y = clicks(2000, 1 << 18)
+    model = SGDRegressor(**PLAIN | options).fit(X, y)
+    tracemalloc.start()
+    model.fit(X, y).partial_fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 25 * model.coef_.nbytes
+
+
+@pytest.mark.parametrize("rate", ["constant", "auto"])
+def test_a_failure_is_named_and_changes_nothing(problem, rate):
+    X, y, _ = problem(50, 3)
+    X = sparse.csr_array(X)
+    model = SGDRegressor(**PLAIN | {"learning_rate": rate}).partial_fit(X, y)
+    before, bad = pickle.dumps(model), X.copy()
+    bad[49, 1] = np.nan
+    for call in model.partial_fit, model.fit, lambda X, _: model.predict(X):
+        with pytest.raises(ValueError, match=r"NaN at index \(49, 1\)"):
+            call(bad, y)
+    bad.indices[-1] = 3
+    with pytest.raises(ValueError, match="ind"):
+        model.fit(bad, y)
+    if rate == "constant":
+        with pytest.raises(DivergenceError, match="eta0="):
+            model.partial_fit(X * 100, y)
+    assert pickle.dumps(model) == before
