@@ -52,7 +52,8 @@ def changed_stream(
         changed.scalars["t"] = stream.t
     if settings != old:
         changed.configure(settings)
-    if edited or has_new_objective:
+    # FTRL keeps the sum of its gradients, to which a new penalty applies as it is.
+    if edited or (has_new_objective and not isinstance(changed, FTRLStream)):
         changed.set_model(model[0], model[1], samples)
     return changed
 

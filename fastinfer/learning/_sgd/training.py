@@ -75,8 +75,7 @@ def automatic_epochs(
         if stream.t > max_steps or not running_loss < (1 - _MIN_EPOCH_GAIN) * previous_loss:
             break
         coef, intercept = stream.weights()
-        loss = mean_loss(samples, settings.loss, coef, intercept, settings.epsilon)
-        yield Estimate(coef, intercept, loss + settings.penalty(coef))
+        yield Estimate(coef, intercept, running_loss + settings.penalty(coef))
         previous_loss = running_loss
     problem = Problem(
         samples, settings.loss, settings.penalty, settings.fit_intercept, settings.epsilon
