@@ -69,6 +69,19 @@ class DenseStream(Stream):
         planes[[steps.SCALE, steps.L1_FACTOR, steps.L2_FACTOR]] = scale, scale, scale**2
         return scale
 
+    def _standardise(self) -> None:
+        """Set the scales anew, since they depend on the penalty and on having an intercept."""
+        planes, seen = self._planes()[:, : self.columns], self.scalars["seen"]
+        if not self.settings.fit_intercept:
+            planes[steps.SQUARES] += planes[steps.CENTRE] ** 2 * seen
+            planes[steps.CENTRE] = 0
+        self._rescale(planes[steps.SQUARES] / seen, seen)
+
+    def follow_objective(self, coef: Array, intercept: Array, samples: Samples) -> None:
+        if self.auto and self.scalars["seen"]:
+            self._standardise()
+        self.set_model(coef, intercept, samples)
+
     def set_model(self, coef: Array, intercept: Array, samples: Samples) -> None:
         planes, seen = self._planes()[:, : self.columns], self.scalars["seen"]
         if self.auto and not seen:
@@ -76,12 +89,9 @@ class DenseStream(Stream):
             seen[:] = len(samples.rows)
             planes[steps.SQUARES] = variance * seen
             self.scalars["t"] += seen  # the first, long steps would undo the model
-        if self.auto:  # the penalty, and whether rows may be centred, can have changed
-            if not self.settings.fit_intercept:
-                planes[steps.SQUARES] += planes[steps.CENTRE] ** 2 * seen
-                planes[steps.CENTRE] = 0
-            self._rescale(planes[steps.SQUARES] / seen, seen)
-        theta = np.column_stack([coef / planes[steps.SCALE], intercept + coef @ self.centre()])
+            self._standardise()
+        scale = np.where(planes[steps.SCALE], planes[steps.SCALE], np.inf)
+        theta = np.column_stack([coef / scale, intercept + coef @ self.centre()])
         self._planes()[steps.SHARED_PLANES :] = 0
         parts = self._stored_parts()
         parts["weights"][:] = parts["average"][:] = theta

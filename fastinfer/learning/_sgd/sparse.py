@@ -144,6 +144,9 @@ class FTRLStream(Stream):
     def to_state(self) -> State:
         return super().to_state() | {"sparse": True}
 
+    def follow_objective(self, coef: Array, intercept: Array, samples: Samples) -> None:
+        """The pulls are sums of gradients, to which a new penalty applies as they are."""
+
     def _penalties(self) -> tuple[float, float]:
         """Return l1 and l2 times the rows seen, since FTRL sums the rows' losses."""
         seen = float(self.scalars["seen"][0])

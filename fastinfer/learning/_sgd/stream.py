@@ -77,6 +77,10 @@ class Stream(abc.ABC):
     def _stored_parts(self) -> dict[str, Array]:
         """Return named views of the state, with an entry for each column and then the intercept."""
 
+    def follow_objective(self, coef: Array, intercept: Array, samples: Samples) -> None:
+        """Go on from this model, after `configure` has changed more than the rate."""
+        self.set_model(coef, intercept, samples)
+
     def _restart_from(self, coef: Array, intercept: Array) -> None:
         """Finish `set_model`."""
         self.model = np.append(coef, intercept).astype(self.state.dtype, copy=False)

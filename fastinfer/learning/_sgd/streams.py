@@ -45,16 +45,16 @@ def changed_stream(
     if suits and stream.auto == (settings.learning_rate == "auto"):
         changed = stream.copy()
     else:
-        changed, edited = (
-            new_stream(settings, samples.X, stream.outputs, np.float64, stream.seed),
-            True,
-        )
+        changed = new_stream(settings, samples.X, stream.outputs, np.float64, stream.seed)
         changed.scalars["t"] = stream.t
+        edited = True
     if settings != old:
         changed.configure(settings)
-    # FTRL keeps the sum of its gradients, to which a new penalty applies as it is.
-    if edited or (has_new_objective and not isinstance(changed, FTRLStream)):
-        changed.set_model(model[0], model[1], samples)
+    coef, intercept = model
+    if has_new_objective:
+        changed.follow_objective(coef, intercept, samples)
+    if edited:
+        changed.set_model(coef, intercept, samples)
     return changed
 
 
