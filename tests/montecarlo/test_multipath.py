@@ -19,9 +19,10 @@ def covers(interval, value):
 
 
 @pytest.mark.parametrize(
-    ("rule", "ser", "precision"), [("mmse", 0.0391, 0.01), ("dfe", 7.3e-4, 0.05), ("ml", 5e-6, 0.3)]
+    ("rule", "ser", "precision"), [("mmse", 0.0391, 0.01), ("dfe", 7.3e-4, 0.05), ("ml", 6.7e-6, 0.2)]
 )
 def test_known_rates(rule, ser, precision):
+    # For ML, alternating errors of any length from 2 up give 3 Q(sqrt(2 * 0.664 Es / N0)).
     r = simulate(psk(2), esn0_db=12, channel=PROAKIS_B, rule=rule, precision=precision, rng=1)
     assert r.ser[0] == pytest.approx(ser, rel=1.5 * precision)
     assert r.ber[0] == r.ser[0]
