@@ -140,7 +140,7 @@ def test_an_equaliser_that_falls_short_of_infinite_warns_if_it_matters():
     decided = detect_sequence(psk(2), z, [1, 2, 1], 1e-20, rule="dfe")
     np.testing.assert_array_equal(decided, sent)
     with pytest.warns(ConvergenceWarning, match="80 dB"):
-        detect_sequence(pam(16), z, [1, 2, 1], 1e-20, rule="mmse")
+        detect_sequence(pam(64), z, [1, 2, 1], 1e-20, rule="mmse")
 
 
 def test_rows_of_two_reals_and_empty_input():

@@ -19,7 +19,8 @@ def covers(interval, value):
 
 
 @pytest.mark.parametrize(
-    ("rule", "ser", "precision"), [("mmse", 0.0391, 0.01), ("dfe", 7.3e-4, 0.05), ("ml", 6.7e-6, 0.2)]
+    ("rule", "ser", "precision"),
+    [("mmse", 0.0391, 0.01), ("dfe", 7.3e-4, 0.05), ("ml", 6.7e-6, 0.2)],
 )
 def test_known_rates(rule, ser, precision):
     # For ML, alternating errors of any length from 2 up give 3 Q(sqrt(2 * 0.664 Es / N0)).
@@ -98,7 +99,7 @@ def test_the_command(capsys):
 
     expected = simulate(psk(2), esn0_db=12, channel=Multipath([1, 2, 1 + 0.1j]), rule="zf", rng=1)
     assert f"{expected.ser[0]:.3e}" in ser("multipath:1, 2, 1+0.1i", "zf")[1]
-    for channel, message in ("multipath:1;2", "such as"), ("multipath:1,1", "null"):
+    for channel, message in ("multipath:1 2", "such as"), ("multipath:1,1", "null"):
         status, text = ser(channel, "mmse,zf")
         assert status
         assert message in text

@@ -78,6 +78,7 @@ def _digits_within(limit: int, radix: int) -> int:
     return max(digits for digits in range(1, limit) if digits == 1 or radix**digits <= limit)
 
 
+@functools.cache
 def _arithmetic(trellis: Trellis) -> tuple[Callable[..., Lanes], Callable[..., None]]:
     """Return ``add(metric, cost)``, which keeps the tag, and ``normalise(metrics, start)``."""
     dtype, _, _, lanes = trellis
@@ -111,24 +112,50 @@ def _arithmetic(trellis: Trellis) -> tuple[Callable[..., Lanes], Callable[..., N
     return add, normalise
 
 
-def _add_compare_select(
+def _add_compare_select(trellis: Trellis, cost: Callable[..., Lanes]) -> Callable[..., None]:
+    """Return the recursion, which takes the metrics of one group of states through one step."""
+    _, radix, depth, lanes = trellis
+    size, storage = radix**depth, trellis.storage
+    butterflies, highest = size // radix, np.iinfo(storage).max
+    add, _ = _arithmetic(trellis)
+
+    @jit.borrowing
+    @jit.specialised
+    def take_step(source: Any, step: int, stage: int, group: int, held: Any) -> None:
+        worst = simd.splat_like(simd.iota(storage, lanes), storage(highest))
+        chosen = local.vectors(worst, size)
+        for k in range(butterflies):
+            butterfly = (group * depth + stage) * butterflies + k
+            for entering in range(radix):
+                best = worst
+                for leaving in range(radix):
+                    metric = load_like(worst, held, (leaving * butterflies + k) * lanes)
+                    branch = cost(source, step, stage, butterfly, entering, leaving)
+                    best = minimum(add(metric, branch), best)
+                store(chosen, (k * radix + entering) * lanes, best)
+        for k in range(size):
+            store(held, k * lanes, load_like(worst, chosen, k * lanes))
+
+    return take_step
+
+
+def _block_loop(
     trellis: Trellis, prepare: Callable[..., None], cost: Callable[..., Lanes]
 ) -> Callable[..., None]:
     """Return the loop, which takes the first half of `metrics` through some blocks of steps."""
     dtype, radix, depth, lanes = trellis
     storage, block_steps = trellis.storage, trellis.block_steps
     size = radix**depth  # of a group: the states that differ in their `depth` oldest digits
-    butterflies, sweeps = size // radix, block_steps // depth
-    highest, tag_mask = np.iinfo(storage).max, (1 << trellis.tag_bits) - 1
+    sweeps, tag_mask = block_steps // depth, (1 << trellis.tag_bits) - 1
     tags_are_fields = radix.bit_count() == 1  # then one instruction clears and sets a tag
     period = INTEGER_BLOCKS if dtype is storage else 1
-    add, normalise = _arithmetic(trellis)
+    take_step, normalise = _add_compare_select(trellis, cost), _arithmetic(trellis)[1]
 
     @jit.borrowing
     @jit.specialised
     def advance(source: Any, metrics: Any, survivors: Any, first: int, last: int) -> None:
-        worst = simd.splat_like(simd.iota(storage, lanes), storage(highest))
-        held, chosen = local.vectors(worst, size), local.vectors(worst, size)
+        like = simd.iota(storage, lanes)
+        held = local.vectors(like, size)
         width = len(metrics) // 2
         groups = width // (size * lanes)
         old, new = 0, width
@@ -141,24 +168,12 @@ def _add_compare_select(
                 for group in range(groups):
                     for k in range(size):  # k is the digits that are about to leave
                         at = old + (k * groups + group) * lanes
-                        kept, tag = load_like(worst, metrics, at) & kept_bits, k * tag_weight
+                        kept, tag = load_like(like, metrics, at) & kept_bits, k * tag_weight
                         store(held, k * lanes, kept | tag if tags_are_fields else kept + tag)
-
                     for stage in range(depth):
-                        for k in range(butterflies):
-                            butterfly = (group * depth + stage) * butterflies + k
-                            for entering in range(radix):
-                                best = worst
-                                for leaving in range(radix):
-                                    price = cost(source, step, stage, butterfly, entering, leaving)
-                                    at = (leaving * butterflies + k) * lanes
-                                    best = minimum(add(load_like(worst, held, at), price), best)
-                                store(chosen, (k * radix + entering) * lanes, best)
-                        for k in range(size):
-                            store(held, k * lanes, load_like(worst, chosen, k * lanes))
-
+                        take_step(source, step, stage, group, held)
                     for k in range(size):
-                        at, metric = (group * size + k) * lanes, load_like(worst, held, k * lanes)
+                        at, metric = (group * size + k) * lanes, load_like(like, held, k * lanes)
                         store(metrics, new + at, metric)
                         if sweep == sweeps - 1:
                             store(survivors, block * width + at, simd.convert(metric, np.uint8))
@@ -192,11 +207,8 @@ def forward_pass(
     "Parallelizing dynamic programming through rank convergence", 2014). Each repeat settles at
     least one more lane, and one is rarely needed.
     """
-    advance, lanes, storage = (
-        _add_compare_select(trellis, prepare, cost),
-        trellis.lanes,
-        trellis.storage,
-    )
+    advance = _block_loop(trellis, prepare, cost)
+    lanes, storage = trellis.lanes, trellis.storage
 
     @jit.borrowing
     @jit.specialised
@@ -214,9 +226,8 @@ def forward_pass(
             settled = first == 0
             for at in range(0, len(starts), lanes):
                 assumed = load_like(lane, starts, at)
-                found = simd.select(
-                    lane == 0, assumed, local.shift_up(load_like(lane, metrics, at))
-                )
+                handed_on = local.shift_up(load_like(lane, metrics, at))
+                found = simd.select(lane == 0, assumed, handed_on)
                 settled &= not simd.any_lane(found != assumed)
                 store(starts, at, found)
             if settled:

@@ -24,7 +24,7 @@ _MIN_NOISE, _MAX_NOISE = 1e-8, 1e8
 # then about the share squared. At the greatest order, a share that still gives 0.01 dB will do.
 _SETTLED, _NEARLY_SETTLED = 1e-4, 1e-2
 _MAX_ORDER = 1 << 15
-_ERROR_FREE = 200  # d_min^2 over the mean squared error, for an SER under 1e-11
+_ERROR_FREE = 200  # d_min^2 over the power of the interference, for an SER under 1e-11
 _TAIL_WINDOW = 128  # samples, beyond the memory, that predict those after a sequence's end
 _MIN_GRID_POINTS = 16  # fewer are searched as fast as they are rounded to
 _SEGMENT = 2048  # the fewest symbols that a lane decides of a long sequence
@@ -41,12 +41,12 @@ class WienerEqualizer:
         self._channel = channel
         taps, memory = channel.taps, channel.memory
         correlation = np.correlate(taps, taps, "full")[memory:]
-        noise = 0.0 if rule == "zf" else min(channel.parts * sigma**2, _MAX_NOISE)
-        self._noise, predictor = (
-            (0.0, _inverse_predictor(correlation))
-            if rule == "zf"
-            else _loaded_predictor(correlation, noise)
-        )
+        if rule == "zf":
+            noise = self._noise = 0.0
+            predictor = _inverse_predictor(correlation)
+        else:
+            noise = min(channel.parts * sigma**2, _MAX_NOISE)
+            self._noise, predictor = _loaded_predictor(correlation, noise)
         self.reach = len(predictor) + memory
         self._tail_window = memory + min(self.reach, _TAIL_WINDOW)
 
@@ -54,9 +54,12 @@ class WienerEqualizer:
         noisy = np.r_[correlation[0] + self._noise, correlation[1:]]
         factor = np.correlate(np.pad(noisy, (0, memory)), predictor[: memory + 1], "valid")
         gain, factor = factor[0].real, factor / factor[0]
-        bias = _centre_tap(correlation, factor, rule == "dfe", 2 * self.reach) / gain
-        # The mean squared error is at most 1 - bias, and a wrong decision takes d_min / 2.
-        if self._noise > noise and channel.min_distance**2 < _ERROR_FREE * (1 - bias):
+        # Before the slicer, the symbols' frequency response is 1 - noise / divisor.
+        response = np.fft.fft(factor, 2 * self.reach)
+        divisor = gain * (response.conj() if rule == "dfe" else np.abs(response) ** 2)
+        bias = np.mean(_spectrum(correlation, len(divisor)) / divisor).real
+        interference = np.var(self._noise / divisor)
+        if memory and self._noise > noise and channel.min_distance**2 < _ERROR_FREE * interference:
             message = (
                 f"at this SNR the channel's nulls need a longer {rule!r} equaliser than can be "
                 f"designed; that for {-10 * np.log10(self._noise):.0f} dB is used, which errs more"
@@ -67,7 +70,7 @@ class WienerEqualizer:
             anticausal=_pairs(-factor.conj()),
             causal=_pairs(-factor),
             feeds_decisions=rule == "dfe",
-            unbias=1 / bias,
+            unbias=float(1 / bias),
         )
 
     def decide_frames(self, samples: Array, history: Array | None = None) -> Array:
@@ -110,10 +113,8 @@ class WienerEqualizer:
 
     def _predicted_tail(self, z: Array) -> Array:
         """Estimate the m samples after z, in which its last symbols would still have rung."""
-        parts = self._channel.parts
-        weights = self._tail_predictor.reshape(
-            parts, self._channel.memory, parts, self._tail_window
-        )
+        parts, memory = self._channel.parts, self._channel.memory
+        weights = self._tail_predictor.reshape(parts, memory, parts, self._tail_window)
         last = np.empty((parts, min(self._tail_window, len(z))))
         self._channel.samples(z, len(z) - last.shape[1], last)
         return np.tensordot(weights[..., -last.shape[1] :], last)
@@ -170,13 +171,6 @@ def _inverse_predictor(correlation: Array) -> Array:
 
 def _spectrum(correlation: Array, size: int) -> Array:
     return np.asarray(2 * np.fft.fft(correlation, size).real - correlation[0].real)
-
-
-def _centre_tap(correlation: Array, factor: Array, feedback: bool, size: int) -> float:
-    """Return gain times a symbol's weight in its estimate: the mean of |H|^2 over G* or |G|^2."""
-    response = np.fft.fft(factor, size)
-    divisor = response.conj() if feedback else np.abs(response) ** 2
-    return float(np.mean(_spectrum(correlation, size) / divisor).real)
 
 
 def _slicer(channel: Channel, penalties: Array) -> equalizers.Filters:

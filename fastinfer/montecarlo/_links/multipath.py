@@ -94,8 +94,7 @@ class MultipathLink(Link):
         if block != 1:
             raise ValueError("its taps do not fade, so --block does not apply")
         try:
-            words = argument.lower().replace(" ", "").replace("i", "j").split(",")
-            taps = [complex(word) for word in words]
+            taps = [complex(word) for word in argument.replace("i", "j").split(",")]
         except ValueError:
             raise ValueError(f"give taps such as 1,0.5,0.2-0.1j, not {argument!r}") from None
         return Multipath(taps)
