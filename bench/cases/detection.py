@@ -1,7 +1,7 @@
 """Detection.
 
-komm uses its own slicers for PAM, QAM and PSK. Rivals that build a table of samples by points get a
-batch that stays in the cache.
+komm and NumPy slice PAM, QAM and PSK, and NumPy takes QAM an axis at a time. Rivals that build a
+table of samples by points get a batch that stays in the cache.
 """
 
 from functools import partial
@@ -14,7 +14,7 @@ from bench.registry import Match, Rival, case
 from fastinfer import constellations, detection
 from fastinfer.reference import detection as reference
 
-TABLE_ENTRIES = 1 << 18
+TABLE_ENTRIES, SLICED_SAMPLES = 1 << 16, 1 << 13
 SLICED = "PAM", "QAM", "PSK"
 
 
@@ -32,9 +32,18 @@ def _link(signals, samples, esn0_db):
     return c, sent + noise.view(sent.dtype).reshape(sent.shape), n0
 
 
-def _batch(call, c, *arrays):
-    few = [x[: TABLE_ENTRIES // c.points.size] for x in arrays]
+def _batch(call, c, *arrays, size=None):
+    few = [x[: size or TABLE_ENTRIES // len(c)] for x in arrays]
     return Rival(call, few, len(few[0]))
+
+
+def _by_axis(call, c, *arrays):
+    return _batch(call, c, *arrays, size=int(TABLE_ENTRIES / len(c) ** 0.5))
+
+
+def _slicer(c):
+    nearest = reference.slicer(c.coordinates)
+    return lambda z: nearest(np.ascontiguousarray(z).view(float).reshape(len(z), -1))
 
 
 def _twin(finish, c, n0, *arrays):
@@ -84,11 +93,9 @@ def hard(samples, signals="16-QAM"):
         return theirs.closest_indices(z.ravel()), labels.take
 
     rivals = {
-        "NumPy": _twin(reference.decide, c, n0, z),
+        "NumPy": _batch(_slicer(c), c, z, size=SLICED_SAMPLES),
         "komm": by_komm if signals.split("-")[1] in SLICED else _batch(by_komm, c, z),
     }
-    if z.ndim == 1:
-        rivals["np.argmin"] = _batch(lambda z: np.abs(z[:, None] - c.points).argmin(axis=1), c, z)
     ours = partial(detection.detect, c, n0=n0, workers=1)
     return Match(ours, [z], rivals, _agree, limit=("copying the samples", Rival(z.copy)))
 
@@ -96,10 +103,11 @@ def hard(samples, signals="16-QAM"):
 @case("detect, with gains", "sample", survey=(11, 50_021))
 def faded(samples):
     c = constellations.qam(16)
+    nearest = _slicer(c)
     return Match(
         lambda z, gain: detection.detect(c, z, 0.1, gain=gain, workers=1),
         [*_noise(2, 2 * samples).view(complex)],
-        {"NumPy": lambda z, gain: np.abs((z / gain)[:, None] - c.points).argmin(axis=1)},
+        {"NumPy": lambda z, gain: nearest(z / gain)},
     )
 
 
@@ -150,7 +158,9 @@ def llrs(samples, signals="16-QAM", esn0_db=10):
         return np.where(abs(flat) < 700, -flat, np.nan).reshape(-1, c.bits_per_symbol)
 
     rivals = {
-        "NumPy": _twin(reference.llr, c, n0, z),
+        "NumPy": _by_axis(partial(reference.qam_llr, c.points, n0=n0), c, z)
+        if signals.endswith("QAM")
+        else _twin(reference.llr, c, n0, z),
         "komm": _batch(lambda z: (labeling.marginalize(theirs.posteriors(z, n0)), relabel), c, z),
     }
     ours = partial(detection.llr, c, n0=n0, workers=1)
@@ -171,7 +181,11 @@ def faded_llrs(samples, signals):
     return Match(
         lambda z, gain: detection.llr(c, z, n0, method="maxlog", gain=gain, workers=1),
         arrays,
-        {"NumPy": _twin(lambda logs: reference.llr(logs, exact=False), c, n0, *arrays)},
+        {
+            "NumPy": _by_axis(
+                lambda z, gain: reference.qam_llr(c.points, z, n0, gain, False), c, *arrays
+            )
+        },
         _agree,
     )
 
@@ -194,7 +208,13 @@ def posteriors(samples, signals="16-QAM"):
 @case("Posterior means", "sample", sizes=[(10**5, "64-QAM")], survey=(11, 30_011))
 def posterior_mean(samples, signals="16-QAM"):
     c, z, n0 = _link(signals, samples, 16)
-    rivals = {"NumPy": _twin(lambda logs: reference.posteriors(logs) @ c.points, c, n0, z)}
+    levels = np.unique(c.points.real)
+
+    def by_numpy(z):
+        logs = reference.log_weights(levels, np.ones(len(levels)), np.ravel(z).view(float), n0)
+        return (reference.posteriors(logs) @ levels).view(complex)
+
+    rivals = {"NumPy": _by_axis(by_numpy, c, z)}
     return Match(partial(detection.posterior_mean, c, n0=n0, workers=1), [z], rivals, _agree)
 
 
@@ -209,7 +229,13 @@ def bayes(samples, hypotheses=10, *, rule):
     logs, priors = rng.standard_normal((samples, hypotheses)), rng.dirichlet(np.ones(hypotheses))
     costs = rng.random((hypotheses, hypotheses)) if rule == "costs" else None
     ours = partial(detection.bayes_decide, priors=priors, costs=costs, workers=1)
-    return Match(ours, [logs], {"NumPy": lambda x: reference.decide(x + np.log(priors), costs)})
+
+    def by_numpy(x):
+        order = "F" if rule == "costs" and hypotheses < 32 else "C"  # short rows reduce slowly
+        return reference.decide(np.add(x, np.log(priors), order=order), costs)
+
+    twin = _batch(by_numpy, priors, logs)
+    return Match(ours, [logs], {"NumPy": twin}, _agree)
 
 
 @case("minimax", "dimension", survey=(2, 1001), grows=False)

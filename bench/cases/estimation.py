@@ -124,7 +124,13 @@ def steepest_descent(steps):
 def logpdf(rows, columns=COLUMNS):
     g = _gaussian(columns)
     frozen = stats.multivariate_normal(g.mean, g.cov)
-    return Match(g.logpdf, [table(rows, columns)], {"SciPy": frozen.logpdf})
+    whitening, peak = np.linalg.inv(np.linalg.cholesky(g.cov)).T, frozen.logpdf(g.mean)
+
+    def by_numpy(X):
+        blocks = ((block - g.mean) @ whitening for block in np.array_split(X, 1 + X.size // 2**15))
+        return peak - np.concatenate([np.einsum("ij,ij->i", z, z) for z in blocks]) / 2
+
+    return Match(g.logpdf, [table(rows, columns)], {"NumPy": by_numpy, "SciPy": frozen.logpdf})
 
 
 @case("Gaussian", "entry", survey=MATRICES)
@@ -136,7 +142,7 @@ def gaussian(entries):
 @case("Gaussian.fit", "row", survey=(51, 200_003))
 def gaussian_fit(rows):
     rivals = {
-        "NumPy": lambda X: np.cov(X, rowvar=False, bias=True),
+        "NumPy": lambda X: reference.moments(X)[1] * (1 - 1 / len(X)),
         "SciPy": lambda X: stats.multivariate_normal.fit(X)[1],
     }
     return Match(lambda X: Gaussian.fit(X).cov, [table(rows)], rivals)
@@ -149,7 +155,8 @@ def sample(rows):
     def agree(ours, theirs):
         np.testing.assert_allclose(ours.mean(axis=0), theirs.mean(axis=0), atol=30 / rows**0.5)
 
-    rivals = {"NumPy": lambda: rng.multivariate_normal(g.mean, g.cov, rows, method="cholesky")}
+    factor = np.linalg.cholesky(g.cov).T
+    rivals = {"NumPy": lambda: rng.standard_normal((rows, COLUMNS)) @ factor + g.mean}
     return Match(lambda: g.sample(rows, rng=rng), rivals=rivals, agree=agree)
 
 

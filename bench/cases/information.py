@@ -46,7 +46,7 @@ def weighted_log_loss(rows):
     return Match(
         lambda y, p, weights: information.log_loss(y, p, sample_weight=weights),
         [_labels(rows, 5), _distributions(rows, 5), _distributions(rows)],
-        {"NumPy": lambda y, p, weights: -np.log(p[np.arange(len(y)), y]) @ weights / weights.sum()},
+        {"NumPy": lambda y, p, w: -(np.log(p.take(np.arange(0, p.size, 5) + y)) @ w) / w.sum()},
     )
 
 
@@ -54,13 +54,13 @@ def weighted_log_loss(rows):
 @case("entropy of rows", "row", survey=(7, 100_003), columns=5)
 def entropy(size, columns=None):
     p = _distributions(size, columns) if columns else _distributions(size)
-    rivals = {"NumPy": lambda p: -(p * np.log2(p)).sum(axis=-1), "SciPy": scipy_entropy}
+    rivals = {"NumPy": lambda p: -np.einsum("...k,...k", p, np.log2(p)), "SciPy": scipy_entropy}
     return Match(information.entropy, [p], rivals)
 
 
 @case("cross_entropy", "outcome", survey=(7, 1_000_003))
 def cross_entropy(size):
-    rivals = {"NumPy": lambda p, q: -p @ np.log2(q)}
+    rivals = {"NumPy": lambda p, q: -(p @ np.log2(q))}
     return Match(information.cross_entropy, [*_distributions(2, size)], rivals)
 
 
@@ -82,7 +82,11 @@ def mutual_information(points, family="psk", M=8):
 
     def by_quadrature(esn0_db):
         sigmas = np.sqrt(c.energy / 2) * 10 ** (-esn0_db / 20)
-        return [reference.mutual_information(c.coordinates, c.priors, s) for s in sigmas]
+        if family != "qam":
+            return [reference.mutual_information(c.coordinates, c.priors, s) for s in sigmas]
+        levels = np.unique(c.points.real)[:, None]  # square QAM is two PAMs
+        priors = np.full(len(levels), 1 / len(levels))
+        return [2 * reference.mutual_information(levels, priors, s) for s in sigmas]
 
     return Match(
         lambda esn0_db: information.mutual_information(c, esn0_db=esn0_db),

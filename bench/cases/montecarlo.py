@@ -23,7 +23,6 @@ from fastinfer.reference import montecarlo as reference
 from fastinfer.theory import error_bounds, error_rates
 
 RIVAL_SYMBOLS = 1 << 18
-REFERENCE_METRICS = 1 << 16  # symbols x points in one block, which then stays in cache
 
 
 def noise_level(c, ser=0.05):
@@ -55,18 +54,13 @@ def same_symbol_rate(ours, theirs):
 
 
 def numpy_twin(c, n0, symbols, **fading):
-    block = min(symbols, max(256, REFERENCE_METRICS // len(c)))
-    blocks = max(1, min(min(symbols, RIVAL_SYMBOLS) // block, 64))
+    count = min(symbols, RIVAL_SYMBOLS)
 
     def run():
         rng = np.random.default_rng(0)
-        found = [
-            reference.direct(c.coordinates, c.priors, n0, block, rng, **fading)
-            for _ in range(blocks)
-        ]
-        return *np.sum(found, axis=0), blocks * block
+        return *reference.direct(c.coordinates, c.priors, n0, count, rng, **fading), count
 
-    return Rival(run, items=blocks * block)
+    return Rival(run, items=count)
 
 
 def komm_loop(c, n0, theirs, symbols=RIVAL_SYMBOLS):

@@ -68,10 +68,12 @@ def loss_curve(epochs):
     return _picture(plot.loss_curve, model.fit(X[:, 1:], X[:, 0]))
 
 
-@case("plot.roc", "score", survey=(101, 100_003))
-def roc(scores):
+@case("plot.roc", "score", survey=(101, 100_003), name="roc")
+@case("plot.precision_recall", "score", survey=(101, 100_003), name="precision_recall")
+@case("plot.det", "score", survey=(101, 100_003), name="det")
+def scored(scores, name):
     labels = np.arange(scores) % 2
-    return _picture(plot.roc, labels, labels + _noise(scores))
+    return _picture(getattr(plot, name), labels, labels + _noise(scores))
 
 
 @case("plot.error_rates", "SNR", survey=(11, 1001))

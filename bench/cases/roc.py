@@ -1,17 +1,18 @@
 """ROC.
 
-Samples hold up to ten million Gaussian scores, 30% of them positive. scors is a Rust library. Past
-a million scores, it is the AUC's only rival.
+Samples hold up to ten million Gaussian scores, 30% of them positive. NumPy sorts each class and
+searches one in the other. scors is a Rust library.
 """
 
 import itertools
+import os
 from functools import partial
 
 import numpy as np
 import scors
 from sklearn import metrics
 
-from bench.registry import Match, Rival, case, close
+from bench.registry import Match, Rival, case, close, if_installed
 from fastinfer import roc
 from fastinfer.reference import roc as reference
 
@@ -41,9 +42,13 @@ def _area(*arrays, max_fpr=None):
         return scors.roc_auc(y, values, weights=weights, max_fpr=max_fpr)
 
     count = len(arrays[0])
-    slow = {"NumPy": by_numpy, "scikit-learn": by_sklearn} if count <= SLOW_LIMIT else {}
+    rivals = {
+        "NumPy": by_numpy if count <= SLOW_LIMIT or len(arrays) == 2 else None,
+        "scikit-learn": by_sklearn if count <= SLOW_LIMIT else None,
+        "scors": by_scors,
+    }
     sort = "np.sort", Rival(np.sort, arrays[1:2])
-    return Match(ours, arrays, slow | {"scors": by_scors}, limit=sort, threaded=count >= SLOW_LIMIT)
+    return Match(ours, arrays, rivals, limit=sort, threaded=count >= SLOW_LIMIT)
 
 
 @case(
@@ -109,6 +114,61 @@ def multiclass_auc(scores, scheme):
     return Match(ours, arrays, {"NumPy": plain})
 
 
+@case("Average precision", "score", sizes=[10**4, 10**6], survey=(101, 200_003))
+def average_precision(scores):
+    rivals = {
+        "NumPy": reference.average_precision,
+        "scikit-learn": metrics.average_precision_score,
+        "scors": scors.average_precision,
+    }
+    ours = partial(roc.average_precision_score, workers=1)
+    return Match(ours, _sample(scores)[:2], rivals, threaded=scores >= SLOW_LIMIT)
+
+
+def _polars(y, values, groups):
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")
+    import polars as pl
+
+    frame = pl.DataFrame({"y": y, "score": values, "group": groups})
+    n1 = pl.col("y").sum().cast(pl.Float64)
+    u = pl.col("score").rank().filter(pl.col("y")).sum() - n1 * (n1 + 1) / 2
+    auc = (u / (n1 * (pl.len() - n1))).alias("auc")
+    return Rival(lambda: frame.group_by("group").agg(auc).sort("group")["auc"].to_numpy())
+
+
+@case("AUC by group", "score", sizes=[10**4, 10**6], survey=(101, 100_003))
+def groups(scores):
+    """Groups of about 20 scores, in no order."""
+    arrays = *_sample(scores)[:2], np.random.default_rng(1).integers(scores // 20, size=scores)
+    rivals = {"NumPy": reference.auc_by_group, "polars": if_installed(_polars, *arrays)}
+    return Match(lambda y, s, g: roc.roc_auc_score(y, s, groups=g, workers=1), arrays, rivals)
+
+
+@case("roc_auc_score, 20 columns", "row", survey=(101, 10_007))
+def columns(rows):
+    y, table = _sample(rows)[0], _sample(20 * rows)[1].reshape(rows, 20)
+    rivals = {"NumPy": lambda y, table: [reference.auc(y, values) for values in table.T]}
+    return Match(partial(roc.roc_auc_score, average=None, workers=1), [y, table], rivals)
+
+
+@case("precision_recall_curve", "score", survey=(101, 200_003), name="precision_recall_curve")
+@case("det_curve", "score", survey=(101, 200_003), name="det_curve")
+def other_curves(scores, name):
+    def agree(ours, theirs):
+        close()(np.concatenate(ours), np.concatenate(theirs))
+
+    rivals = {"NumPy": getattr(reference, name), "scikit-learn": getattr(metrics, name)}
+    return Match(partial(getattr(roc, name), workers=1), _sample(scores)[:2], rivals, agree)
+
+
+@case("equal_error_rate", "score", survey=(101, 200_003))
+def equal_error_rate(scores):
+    def ours(y, values):
+        return roc.equal_error_rate(y, values, workers=1).rate
+
+    return Match(ours, _sample(scores)[:2], {"NumPy": reference.equal_error_rate})
+
+
 @case("ROC curve", "score", sizes=[10**4, 5 * 10**6], survey=(101, 200_003))
 def curve(scores):
     """Every operating point is kept."""
@@ -129,7 +189,7 @@ def corners(scores):
     return Match(ours, _sample(scores)[:2], {"scikit-learn": metrics.roc_curve})
 
 
-@case("DeLong's interval", "score", sizes=[1000, 10**6], survey=(101, 200_003))
+@case("AUC interval", "score", sizes=[1000, 10**6], survey=(101, 200_003))
 def delong(scores):
     arrays = _sample(scores)[:2]
 
@@ -142,7 +202,7 @@ def delong(scores):
     return Match(ours, arrays, rivals, close(1e-7, 0), limit=alone, threaded=threaded)
 
 
-@case("DeLong's paired test", "score", sizes=[10**4, 10**6], survey=(101, 100_003))
+@case("Paired test", "score", sizes=[10**4, 10**6], survey=(101, 100_003))
 def paired_test(scores):
     y, values, noise = _sample(scores)
 
@@ -175,6 +235,23 @@ def bootstrap(scores):
         "NumPy": Rival(by_numpy, arrays, FEW_RESAMPLES),
         "scikit-learn": Rival(by_sklearn, arrays, FEW_RESAMPLES),
     }
+    ours = partial(roc.roc_band, method="bootstrap", rng=0, workers=1)
+    return Match(ours, arrays, rivals, agree, items=1000)
+
+
+@case("roc_band, Bayesian", "resample", survey=(101, 3001))
+def bayesian_band(scores):
+    arrays = _sample(scores)[:2]
+    rates = roc.roc_band(*arrays, resamples=1).fpr
+
+    def by_numpy(y, values):
+        rng, sides = np.random.default_rng(0), [(0, -1), (-1, 0)]
+        return [reference.bootstrap(y, values, rates, FEW_RESAMPLES, rng, ends) for ends in sides]
+
+    def agree(band, curves):
+        assert np.mean(band.low <= curves[0]) > 0.9 < np.mean(curves[1] <= band.high)
+
+    rivals = {"NumPy": Rival(by_numpy, arrays, FEW_RESAMPLES)}
     return Match(partial(roc.roc_band, rng=0, workers=1), arrays, rivals, agree, items=1000)
 
 
@@ -184,23 +261,7 @@ def neyman_pearson(scores):
         point = roc.neyman_pearson(y, values, pfa=0.01)
         return point.pfa, point.pd
 
-    def by_partition(y, values):
-        negatives = values[~y]
-        alarms = len(negatives) // 100
-        negatives.partition(-1 - alarms)
-        return alarms / len(negatives), np.mean(values[y] > negatives[-1 - alarms])
-
-    def agree(ours, theirs):
-        """The same detection rate; a higher threshold may reach it with fewer false alarms."""
-        np.testing.assert_allclose(ours[1], theirs[1], rtol=1e-6)
-        np.testing.assert_allclose(ours[0], reference.neyman_pearson(*arrays, 0.01)[0], rtol=1e-6)
-
-    arrays = _sample(scores)[:2]
-    rivals = {
-        "NumPy": lambda y, values: reference.neyman_pearson(y, values, 0.01),
-        "np.partition": by_partition,
-    }
-    return Match(ours, arrays, rivals, agree)
+    return Match(ours, _sample(scores)[:2], {"NumPy": partial(reference.neyman_pearson, pfa=0.01)})
 
 
 @case("cheapest_point", "score", survey=(101, 200_003))

@@ -7,12 +7,15 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+_CACHED = 1 << 15  # entries in a block that stays in the cache
+
 
 def moments(X: Array) -> tuple[Array, Array]:
     """Return the mean of the rows and their covariance, divided by N - 1."""
-    mean = X.mean(axis=0)
-    centred = X - mean
-    return mean, centred.T @ centred.conj() / (len(X) - 1)
+    mean = np.ones(len(X), X.dtype) @ X / len(X)  # BLAS sums columns faster than `mean` does
+    rows = max(_CACHED // X.shape[1], 1024)
+    centred = (X[start : start + rows] - mean for start in range(0, len(X), rows))
+    return mean, np.asarray(sum(block.T @ block.conj() for block in centred)) / (len(X) - 1)
 
 
 def wiener(r: Array, p: Array) -> Array:

@@ -103,6 +103,13 @@ def precision_recall_curve(y: Array, scores: Array) -> tuple[Array, Array, Array
     return np.append(tp / (tp + fp), 1), np.append(tp / tp[0], 0), thresholds
 
 
+def det_curve(y: Array, scores: Array) -> tuple[Array, Array, Array]:
+    """The false-positive and false-negative rates, from no misses to no false alarms."""
+    fpr, tpr, thresholds = roc_curve(y, scores)
+    rows = slice(fpr.searchsorted(0, "right") - 1, tpr.searchsorted(1) + 1)
+    return fpr[rows][::-1], 1 - tpr[rows][::-1], thresholds[rows][::-1]
+
+
 def equal_error_rate(y: Array, scores: Array, weights: Array | None = None) -> float:
     """The false-positive rate where the curve meets FPR = 1 - TPR."""
     fpr, tpr, _ = roc_curve(y, scores, weights)

@@ -24,6 +24,7 @@ R = TypeVar("R")
 EMPTY = np.empty(0, np.int64)
 _MAX_PARTS = 2048  # each takes two streams of writes, which must all stay in the cache
 _OVERSAMPLING = 16  # scores probed for each splitter: more give evener parts, at a longer sort
+_MAX_KEPT_SLOTS = 3 << 20  # 12 MB; for more scores the slots are found twice, to save memory
 _PAGE_STRIDE = 1 << 14  # in scores; less than a huge page
 _TEMPORARIES = 6  # arrays of float64, as long as the scores, that a call may hold at once
 _OPERATIONS_PER_SCORE = 250  # an upper estimate, for `_parallel.interruptibly`
@@ -162,10 +163,14 @@ def _split_by_score(
     histograms = np.zeros((len(chunks), bins.n_slots))
     scores = np.empty(data.size, data.dtype)
     moved = EMPTY if payload is None else np.empty_like(payload)
+    kept_slots: dict[int, Array] = {}
 
     def count(k: int) -> None:
         rows = chunks[k]
-        partition.histogram(None)(bins.slots(data, data.scores(rows), rows), None, histograms[k])
+        slots = bins.slots(data, data.scores(rows), rows)
+        partition.histogram(None)(slots, None, histograms[k])
+        if data.size <= _MAX_KEPT_SLOTS:
+            kept_slots[k] = slots
         # Touch the pages now, or the first `copy` would fault in all of them and hold up Ctrl-C.
         scores[rows][::_PAGE_STRIDE] = 0
         moved[rows][::_PAGE_STRIDE] = 0
@@ -173,7 +178,7 @@ def _split_by_score(
     def copy(k: int) -> None:
         rows = chunks[k]
         values = data.scores(rows)
-        slots = bins.slots(data, values, rows)
+        slots = kept_slots[k] if kept_slots else bins.slots(data, values, rows)
         if payload is not None:
             partition.scatter(moved.dtype)(payload[rows], slots, cursors[k].copy(), moved)
         partition.scatter(data.dtype)(values, slots, cursors[k], scores)

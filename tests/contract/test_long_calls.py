@@ -14,7 +14,7 @@ from fastinfer.estimation import steepest_descent, wiener_from_data
 from fastinfer.information import mutual_information
 from fastinfer.learning import SGDRegressor, polynomial_features
 from fastinfer.montecarlo import Multipath, Rayleigh, noise, simulate, sweep
-from fastinfer.roc import roc_band
+from fastinfer.roc import roc_auc_score, roc_band
 from fastinfer.theory import error_rates
 
 NOISE = np.random.default_rng(0).standard_normal(4_000_000)
@@ -67,6 +67,15 @@ LONG = {
     "llr": lambda k: llr(CLOUD, NOISE[: 200 + k * 10**6] + 0j, 1),
     "roc_band": lambda k: roc_band(
         NOISE[: 10**5] > 0, NOISE[-(10**5) :], resamples=10 + k * 900_000
+    ),
+    "areas by column": lambda k: roc_auc_score(
+        NOISE[:100] > 0, np.broadcast_to(NOISE[:100, None], (100, 2 + k * 10**6)), average=None
+    ),
+    "areas by group": lambda k: roc_auc_score(
+        NOISE[: 99 + k * 10**7] > 0,
+        NOISE[::-1][: 99 + k * 10**7],
+        groups=np.arange(len(NOISE))[: 99 + k * 10**7] // 9,
+        max_fpr=0.5,
     ),
     "SGD": lambda k: SGDRegressor(max_iter=1 + k * 10**8, tol=None).fit(
         NOISE[: 10**5].reshape(-1, 10), NOISE[: 10**4]

@@ -25,7 +25,7 @@ def test_samples_a_hair_from_each_boundary(c):
     step = c.points[second] - c.points[first]
     for share in 0.5 - 1e-9, 0.5 + 1e-9:
         z = c.points[first] + share * step
-        distances = -reference.log_weights(c.points, np.ones(len(c)), z, 1)
+        distances = (abs(z[:, None] - c.points) ** 2).reshape(len(z), len(c), -1).sum(axis=2)
         chosen = distances[np.arange(len(z)), detect(c, z, 1, rule="ml")]
         assert_allclose(chosen, distances.min(axis=1), rtol=1e-11, atol=1e-30)
 
@@ -202,3 +202,10 @@ def test_plain_arrays_are_decided_and_checked_like_any_other_input(c):
     z[77] = np.nan
     with pytest.raises(ValueError, match="NaN at index 77"):
         detect(c, z, 1.0)
+
+
+def test_the_reference_slicer_finds_the_nearest_point(c):
+    points = c.coordinates
+    z = np.random.default_rng(0).standard_normal((500, points.shape[1])) * abs(points).max()
+    distances = np.square(z[:, None] - points).sum(axis=2)
+    assert_allclose(distances[np.arange(500), reference.slicer(points)(z)], distances.min(axis=1))

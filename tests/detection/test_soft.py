@@ -34,6 +34,8 @@ def test_no_seam_between_low_and_high_snr(c):
         z = c.points[rng.integers(len(c), size=40)] + min(n0, 1) ** 0.5 * rng.standard_normal(40)
         logs = reference.log_weights(c.points, c.priors, z, n0)
         assert_allclose(llr(c, z, n0), reference.llr(logs), rtol=1e-10, atol=1e-10)
+        if np.iscomplexobj(c.points):
+            assert_allclose(llr(c, z, n0), reference.qam_llr(c.points, z, n0), 1e-10, 1e-10)
         assert_allclose(posterior_mean(c, z, n0), reference.posteriors(logs) @ c.points, atol=1e-10)
 
 

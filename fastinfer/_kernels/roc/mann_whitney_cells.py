@@ -78,6 +78,7 @@ def _find_cells(scores: NDArray[Any], grid: Grid, cells: NDArray[np.uint32]) -> 
     logit_slope = np.float32(n_keys) / (_LOGIT_SPAN + _LOGIT_SPAN)
     offset, last_cell = np.float32(n_keys / 2 + 2), np.float32(2 * n_keys + 3)
     for i in range(0, len(scores), simd.lanes(scores)):
+        simd.prefetch(scores, i + _TILE)
         x = simd.convert(simd.load_partial(scores, i, len(scores) - i), np.float64) * sign
         u = simd.convert((x - low) * inverse_range, np.float32)
         one_minus_u = simd.convert((high - x) * inverse_range, np.float32)
@@ -165,6 +166,7 @@ def _pair_counter(
 ) -> Callable[..., Any]:
     """Return the body of `twice_u`, which counts no references to its many views."""
     tie = 0 if strict else 1
+    counts_keys = with_placements and not strict
 
     @borrowing
     @specialised
@@ -183,7 +185,6 @@ def _pair_counter(
         keys, queries = scores[key_rows], scores[query_rows]
         query_weights, query_placements = weights[query_rows], placements[query_rows]
         n_keys = len(keys)
-        places_queries = with_placements and not (strict and sign < 0)
 
         # `retyped` takes its offset in items of the new type.
         row = n_keys + _PADDING
@@ -221,7 +222,6 @@ def _pair_counter(
             extra_windows_left += _TILE
             for i in range(len(tile)):
                 query, index = tile[i] * sign, np.uint64(first + i)
-                simd.prefetch(tile, i + _TILE)
                 start = np.uint64(cell_starts[query_cells[i]])
                 stop = np.uint64(cell_starts[query_cells[i] + _ONE])
                 if weighted:
@@ -237,9 +237,10 @@ def _pair_counter(
                         )
                     else:
                         settled += placement
-                    if with_placements:
+                    if counts_keys:
                         settled_before[start] += 2 - each
                         settled_before[stop] += each
+                    if with_placements:
                         query_placements[index] = placement
                     continue
 
@@ -248,7 +249,7 @@ def _pair_counter(
                     settled += 2 * weight * weight_before[start]
                 else:
                     settled += placement
-                if with_placements:
+                if counts_keys:
                     settled_before[start] += 2
                 while True:  # a window may overrun the cell, since the keys there are greater
                     window = simd.load_like(zero, table, start)
@@ -260,19 +261,22 @@ def _pair_counter(
                     else:
                         counts = simd.select(below, 2, simd.select(at_most, tie, zero))
                         compared += counts
-                    if with_placements:
+                    if counts_keys:
                         so_far = simd.load_like(zero, key_counts, start)
                         simd.store(key_counts, start, so_far + counts)
-                    if places_queries:
+                    if with_placements:
                         placement += simd.total(counts)
                     start += np.uint64(_WINDOW)
                     if start >= stop:
                         break
                     extra_windows_left -= 1
-                if places_queries:
+                    if extra_windows_left < 0:
+                        return GAVE_UP
+                if with_placements:
                     query_placements[index] = placement
-                if extra_windows_left < 0:
-                    return GAVE_UP
+            if strict and sign < 0:  # the table is sorted, so a placement is a position in it
+                for i in range(len(tile)):
+                    settled_before[np.uint64(query_placements[np.uint64(first + i)] >> 1)] += 2
 
         if with_placements:
             key_placements, settled_here = placements[key_rows], 2 * len(queries)
@@ -293,7 +297,7 @@ def twice_u(
     """Return a kernel that finds 2U for float scores, or returns `GAVE_UP`.
 
     With a `weight_dtype`, a pair counts the product of its weights, and there are no placements.
-    Without one, if `strict`, ties count nothing and only the positives get placements.
+    Without one, if `strict`, ties count nothing and only the positives, sorted, get placements.
     """
     weighted = weight_dtype is not None
     real: Any = np.dtype(dtype).type
