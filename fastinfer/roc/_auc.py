@@ -95,7 +95,7 @@ def roc_auc_score(
     limit = 1.0 if max_fpr is None else _checks.number(max_fpr, "max_fpr", above=0, at_most=1)
     threads = _parallel.worker_count(workers)
     scores = exact_array(y_score, "y_score")
-    if scores.ndim != 2 or scores.shape[1] < 2:
+    if not _averages.is_table(scores, average):
         data = LabelledScores(y_true, scores, sample_weight, pos_label)
         if groups is None:
             return binary_auc(data, limit, threads)

@@ -24,6 +24,11 @@ Measure: TypeAlias = Callable[[Array, Array, Array | None], float]
 MeasureOfRows: TypeAlias = Callable[[Array, Array, Array | None], Array]
 
 
+def is_table(scores: Array, average: str | None) -> bool:
+    """Tell whether scores are (n, K). One column is a vector, unless each gets its own result."""
+    return scores.ndim == 2 and scores.shape[1] >= (1 if average is None else 2)
+
+
 def checked_table(
     y_true: ArrayLike, scores: Array, sample_weight: ArrayLike | None
 ) -> tuple[Array, Array | None]:

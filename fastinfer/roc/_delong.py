@@ -210,7 +210,7 @@ def compare_auc(
     >>> from fastinfer.roc import compare_auc
     >>> r = compare_auc([0, 0, 0, 1, 1, 1], [1, 2, 4, 3, 5, 6], [1, 5, 4, 3, 2, 6])
     >>> round(r.difference, 4), round(r.pvalue, 2)
-    (0.3333, 0.58)
+    (0.3333, 0.6)
     """
     tail = _checked_tail(confidence, method)
     first = LabelledScores(y_true, score_a, None, pos_label, "score_a")

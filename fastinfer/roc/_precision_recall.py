@@ -117,7 +117,7 @@ def average_precision_score(
     _checks.choice(average, "average", _averages.AVERAGES)
     threads = _parallel.worker_count(workers)
     scores = exact_array(y_score, "y_score")
-    if scores.ndim != 2 or scores.shape[1] < 2:
+    if not _averages.is_table(scores, average):
         data = LabelledScores(y_true, scores, sample_weight, pos_label, may_lack="negatives")
         if pos_label is None:
             _refuse_ambiguous(data.labels.classes())

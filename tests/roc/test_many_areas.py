@@ -75,7 +75,7 @@ def test_bad_groups():
     assert np.isnan(roc_auc_score([1, 1], [1, 2], groups=[0, 1])).all()
 
 
-@pytest.mark.parametrize("shape", [(30, 100), (1500, 2), (300, 10)])
+@pytest.mark.parametrize("shape", [(30, 100), (1500, 2), (300, 10), (3000, 1)])
 def test_an_area_for_each_column(shape, cutting):
     y, table = Y[: shape[0]], SCORES.reshape(shape)
     for options in (
@@ -86,7 +86,8 @@ def test_an_area_for_each_column(shape, cutting):
     ):
         expected = np.transpose([roc_auc_score(y, column, **options) for column in table.T])
         for scores in table, pd.DataFrame(table):
-            assert_allclose(roc_auc_score(y, scores, average=None, **options), expected)
+            found = roc_auc_score(y, scores, average=None, **options)
+            assert_allclose(found, expected, strict=True)
     words = np.where(y, "a", "b")
     found = roc_auc_score(words, table, average=None, pos_label="a")
     assert_array_equal(found, roc_auc_score(y, table, average=None))
