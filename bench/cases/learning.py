@@ -6,6 +6,7 @@ least squares NumPy solves the normal equations, which lose every digit on hard 
 """
 
 import numpy as np
+from scipy import sparse
 from sklearn import linear_model, model_selection, preprocessing
 
 from bench.registry import Match, Rival, case
@@ -194,6 +195,56 @@ def exact(rows, features=FEATURES, dtype="float64", *, name):
     agree = _same_model(max(atol, 1e-4) if dtype == "float32" else atol)
     gram = "one Gram product", Rival(lambda: X @ X.T if features > rows else X.T @ X)
     return Match(_fit(learning, name, **options), [X, y], rivals, agree, limit=gram)
+
+
+def _hashed(rows, each=20, width=2**18):
+    """Return one-hot fields whose values follow Zipf's law and are hashed, and noisy scores."""
+    rng = np.random.default_rng(0)
+    values = rng.zipf(1.15, (rows, each)) % 200_000 * each + np.arange(each)
+    columns = (values * 2654435761 >> 7).ravel() % width
+    X = sparse.csr_matrix(
+        (np.ones(rows * each), columns, np.arange(rows + 1) * each), (rows, width)
+    )
+    X.sum_duplicates()
+    return X, 0.6 * X @ rng.standard_normal(width) + rng.logistic(size=rows)
+
+
+# Each estimator's options, and those with which scikit-learn's solvers get within 1e-7.
+SPARSE = {
+    "LogisticRegression": (
+        {"C": 0.3},
+        [{"solver": "liblinear", "dual": True, "tol": 1e-2}, {"solver": "newton-cg", "tol": 1e-6}],
+    ),
+    "Ridge": ({"alpha": 10.0}, [{"solver": "sparse_cg", "tol": 1e-5}]),
+    "Lasso": ({"alpha": 2e-4}, [{"tol": 1e-5}]),
+}
+
+
+@case("Sparse LogisticRegression", "row", sizes=(3000, 100_000), name="LogisticRegression")
+@case("Sparse Ridge", "row", sizes=(3000, 50_000), name="Ridge")
+@case("Sparse Lasso", "row", sizes=(3000, 50_000), name="Lasso")
+def sparse_exact(rows, name):
+    """Hashed one-hot fields, 20 entries a row. There is no intercept, which liblinear penalises
+    and which slows scikit-learn's Lasso greatly."""
+    (X, y), (options, solvers) = _hashed(rows), SPARSE[name]
+    loss, options = "squared_error", options | {"fit_intercept": False}
+    penalty = (
+        {"l1": options["alpha"]} if name == "Lasso" else {"l2": options.get("alpha", 0) / rows}
+    )
+    if name == "LogisticRegression":
+        loss, y, penalty = "log_loss", y > 0, {"l2": 1 / (options["C"] * rows)}
+
+    def call(library, **more):
+        return lambda: _fit(library, name, **options, **more)(X, y)
+
+    def agree(*models):
+        values = (reference.objective(loss, X, y[:, None], *m, **penalty) for m in models)
+        np.testing.assert_allclose(*values, rtol=1e-7)
+
+    rivals = {
+        f"scikit-learn {s.get('solver', '')}".strip(): call(linear_model, **s) for s in solvers
+    }
+    return Match(call(learning), [], rivals, agree)
 
 
 @case("LinearRegression.fit, dependent columns", "row", survey=(41, 20_003))

@@ -6,8 +6,6 @@ import numpy as np
 
 from fastinfer import _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.core.workspace import padded
-from fastinfer._kernels.learning.moments import column_moments
 from fastinfer.learning import _inputs
 
 _MAX_FLOPS_PER_CALL = 1 << 25  # of a kernel; Ctrl-C is handled between calls
@@ -43,16 +41,17 @@ class Samples(NamedTuple):
 
     def moments(self) -> tuple[Array, Array]:
         """Return the weighted mean and variance of each column, or report a NaN."""
-        X, d = self.X, self.X.shape[1]
-        heaviest = self.weights[self.rows].argmax() if len(self.weights) else 0
-        shift, sums = np.zeros(padded(d)), np.zeros(2 * padded(d))
-        shift[:d] = X[self.rows[heaviest]]  # so that a constant column has no variance at all
-        for span in interruptible_spans(len(self.rows), d, 1):
-            column_moments(X.dtype)(X, self.rows[span], self.weights, shift, sums)
+        X, shares = self.X, np.zeros(self.X.shape[0])
+        shares[self.rows] = (self.weights[self.rows] if len(self.weights) else 1) / len(self.rows)
+        shift = X[shares.argmax()].astype(np.float64)  # so that a constant column has no variance
+        offset, square = sums = np.zeros((2, X.shape[1]))
+        with np.errstate(all="ignore"):
+            for span in _inputs.row_spans(X):
+                block = X[span] - shift
+                sums += shares[span] @ block, shares[span] @ block**2
         if not np.isfinite(sums).all():
             self.raise_not_finite()
-        offset, square = sums.reshape(2, -1)[:, :d] / len(self.rows)
-        return shift[:d] + offset, np.maximum(square - offset**2, 0)
+        return shift + offset, np.maximum(square - offset**2, 0)
 
     def raise_not_finite(self) -> None:
         """Raise the error that explains a sum that is not finite."""

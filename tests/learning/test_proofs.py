@@ -175,12 +175,13 @@ def test_memory_follows_the_entries():
         assert peak < 10 * model.coef_.nbytes
 
 
-def test_one_wild_cell_does_not_stop_sgd():
-    for seed in range(20):
+@pytest.mark.parametrize("cell", [999999, 1e20])
+def test_one_wild_cell_does_not_stop_sgd(cell):
+    for seed in range(10):
         rng = np.random.default_rng(seed)
         X = rng.standard_normal((50, 3))
         y = X @ [2, 1, 0] + rng.logistic(size=50) > 0
-        X[0, seed % 3] = 999999
+        X[0, seed % 3] = cell
         fits = SGDClassifier(random_state=seed), LogisticRegression(C=1e4 / 50)
         ours, best = (
             reference.objective("log_loss", X, y[:, None], m.fit(X, y).coef_, m.intercept_, l2=1e-4)
@@ -233,3 +234,10 @@ def test_many_positive_coefficients_match_nnls(problem):
     model = LinearRegression(positive=True, fit_intercept=False).fit(X, y)
     assert_allclose(model.coef_, optimize.nnls(X, y)[0], atol=1e-6)
     assert model.rank_ == 510
+
+
+def test_a_hinge_with_no_penalty_proves_a_fit_with_a_pure_category(problem):
+    X, y, _ = problem(200, 3, 2)
+    X[:, 0], y[:8] = np.arange(200) < 8, 1
+    model = SGDClassifier("hinge", penalty=None, random_state=0).fit(X, y)
+    assert (model.decision_function(X[:8]) >= 1).all()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastinfer._kernels.core import simd
-from fastinfer._kernels.core.jit import borrowing, inline
+from fastinfer._kernels.core.jit import inline
 from fastinfer._kernels.core.simd import Lanes
 
 
@@ -27,10 +27,3 @@ def load_vector(X: Any, at: int, like: Any) -> Lanes:
 def vector_count(count: int, X: Any) -> Any:
     """Return how many vectors of `X` cover `count` items."""
     return np.int64(np.uint64(count + simd.lanes(X) - 1) // np.uint64(simd.lanes(X)))
-
-
-@borrowing
-def row_and_weight(rows: Any, weights: Any, i: int, d: int) -> tuple[Any, float]:
-    """Return the offset of ``rows[i]`` and its weight; past the end, the last row and 0."""
-    row = np.int64(rows[np.uint64(min(i, len(rows) - 1))])
-    return row * d, (weights[np.uint64(row)] if len(weights) else 1.0) * (i < len(rows))

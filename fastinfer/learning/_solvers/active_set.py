@@ -3,8 +3,13 @@
 import numpy as np
 
 from fastinfer._checks import Array
-from fastinfer._kernels.learning.solvers import quadratic
-from fastinfer.learning._solvers.cholesky import DAMPING, damped_cholesky, unit_diagonal
+from fastinfer._kernels.learning.solvers.coordinates import matrix_sweeps
+from fastinfer.learning._solvers.cholesky import (
+    DAMPING,
+    damped_cholesky,
+    solve_triangle,
+    unit_diagonal,
+)
 from fastinfer.learning._solvers.hessian import Hessian
 from fastinfer.learning._solvers.objective import Objective, Point
 
@@ -27,19 +32,47 @@ def minimise_l1(
     above = np.maximum(l1, 0) / scale
     below = np.where(l1 < 0, 0, np.inf) if positive else above
     x, slope = start * scale, start_slope / scale
-    problem, tolerance = (hessian, above, below, x, slope), 1e-15 * np.abs(slope).max()
-    rounds = max(_MAX_FLOPS_PER_CALL // hessian.size, 1)
-    if not quadratic.coordinate_descent()(*problem, tolerance, min(rounds, _SWEEPS)):
-        signs = np.where(below > 0, np.sign(x), 1)
-        free, count = np.argsort(signs == 0, kind="stable"), int(np.count_nonzero(signs))
-        R = np.zeros_like(hessian)
-        R[:count, :count] = damped_cholesky(hessian[np.ix_(free[:count], free[:count])])
-        changes = min(rounds, len(x))
-        for _ in range(0, _MAX_CHANGES * len(x), changes):
-            count = quadratic.active_set()(*problem, R, free, signs, count, tolerance, changes)
-            if count < 0:
-                break
+    sweeps = min(_MAX_FLOPS_PER_CALL // hessian.size + 1, _SWEEPS)
+    if not matrix_sweeps()(hessian, above, below, x, slope, sweeps):
+        _pivot(hessian, above, below, x, slope, 1e-15 * np.abs(start_slope / scale).max())
     return np.asarray(x / scale)
+
+
+def _pivot(
+    hessian: Array, above: Array, below: Array, x: Array, slope: Array, rounding: float
+) -> None:
+    """Finish in place. The free entries take a Newton step as far as their signs hold.
+
+    One that reaches zero is dropped, and otherwise the worst violator of optimality joins.
+    """
+    from scipy.linalg import lapack, qr_delete
+
+    free, signs = np.flatnonzero((x != 0) | (below == 0)), np.sign(x)
+    R = damped_cholesky(hessian[np.ix_(free, free)])
+    for _ in range(_MAX_CHANGES * len(x)):
+        step = -(slope + above * signs)[free]
+        step = lapack.dpotrs(R, step)[0] if len(free) else step
+        crosses = (below[free] > 0) & ((x[free] + step) * signs[free] < 0)
+        reaches = np.append(np.divide(-x[free], step, np.full(len(free), 2.0), where=crosses), 1)
+        first, move = reaches.argmin(), np.zeros(len(x))
+        if reaches[first] == 0 and first == len(free) - 1:  # only rounding turns a newcomer back
+            return
+        move[free] = reaches[first] * step
+        x += move
+        slope += hessian @ move
+        if first < len(free):
+            x[free[first]] = signs[free[first]] = 0
+            R = qr_delete(np.eye(len(R), order="F"), R, first, 1, "col", True, False)[1][:-1]
+            free, R = np.delete(free, first), np.asfortranarray(R)
+            continue
+        violation = np.maximum(-slope - above, slope - below)
+        violation[free] = 0
+        if violation[entering := violation.argmax()] <= rounding:
+            return
+        column, grown = solve_triangle(R, hessian[entering, free], "T"), len(R) + 1
+        R, old = np.zeros((grown, grown), order="F"), R
+        R[:-1, :-1], R[:, -1] = old, np.append(column, max(1 - column @ column, DAMPING) ** 0.5)
+        free, signs[entering] = np.append(free, entering), -np.sign(slope[entering])
 
 
 def working_set(objective: Objective, point: Point) -> Array:

@@ -30,12 +30,10 @@ def conjugate_gradients(
         if not first:
             total, means, scatter = hessian.moments
             diagonal = _DIAGONAL_SHARE * scatter + l2
+            diagonal[:, -1:] = _DIAGONAL_SHARE * total
             inverse = np.divide(1, diagonal, np.zeros_like(diagonal), where=diagonal > 1e-300)
-        scaled = np.empty_like(step)
-        np.multiply(residual[:, :-1] - means * residual[:, -1:], inverse, out=scaled[:, :-1])
-        scaled[:, -1] = residual[:, -1] / (_DIAGONAL_SHARE * total[:, 0] + 1e-300) - np.vecdot(
-            means, scaled[:, :-1]
-        )
+        scaled = (residual - means * residual[:, -1:]) * inverse
+        scaled[:, -1] = residual[:, -1] * inverse[:, -1] - np.vecdot(means, scaled)
         if len(step) > 1:  # a softmax sees only differences between the classes
             scaled -= scaled.mean(axis=0)
         last, size = size, float(np.vdot(residual, scaled))

@@ -1,12 +1,12 @@
 """Newton's step under an L1 penalty or a sign constraint, by coordinate descent on X's columns."""
 
-import functools
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from fastinfer._checks import Array
-from fastinfer._kernels.learning.solvers import columns
+from fastinfer._kernels.learning.solvers.coordinates import column_sweep
 from fastinfer._parallel import interruptibly
 from fastinfer.learning._solvers.hessian import Hessian
 from fastinfer.learning._solvers.objective import Point
@@ -27,7 +27,7 @@ def coordinate_descent(
     listed = [np.flatnonzero(row[:-1]) for row in chosen]
     enough = max(goal * l1, (goal * point.value * l2 / np.count_nonzero(chosen)) ** 0.5) / 2
     enough = max(enough, (forcing and max(forcing, _LEAST_FORCING)) * worst)
-    limits = l1, np.inf if objective.positive else l1, l2
+    limits = float(l1), np.inf if objective.positive else float(l1), float(l2)
     history: list[tuple[Array, Array]] = []
     while worst > enough:
         if len(history) == _HISTORY:
@@ -35,10 +35,12 @@ def coordinate_descent(
             history.clear()
         (total, means, scatter), worst = hessian.moments, 0.0
         for c in range(len(theta)):
-            model = hessian.curvatures[c], total[c, 0], means[c], scatter[c], point.gradient[c]
-            given, before = (*design.by_column, listed[c], *model, *limits), changes[c].copy()
-            sweep = functools.partial(columns.sweep(design.is_sparse), *given, theta[c], changes[c])
-            worst = max(worst, interruptibly(sweep, 20 * design.items))
+            model = hessian.curvatures[c], means[c], scatter[c], point.gradient[c]
+            given, before = (listed[c], model, (*limits, total[c, 0])), changes[c].copy()
+            sweep = partial(column_sweep(design.is_sparse), design.by_column, *given)
+            worst = max(
+                worst, interruptibly(partial(sweep, theta[c], changes[c]), 20 * design.items)
+            )
             if len(theta) > 1:  # what one class gains, the others lose in proportion
                 others = hessian.masses * (np.arange(len(theta)) != c)[:, None]
                 changes -= others * ((changes[c] - before) / (others.sum(axis=0) + 1e-300))

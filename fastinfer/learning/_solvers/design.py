@@ -47,7 +47,7 @@ class Design:
             frame[: len(centre)], frame[len(centre)] = centre, -float(fit_intercept)
             storage = X.ravel(), rows[:0], np.empty(0, np.int64), frame
         self.X, self.size = X, X.shape[1] + 1
-        self._matrix = *storage, X.shape[1], rows
+        self._matrix = *storage, X.shape[1]
 
     def sweep(
         self,
@@ -73,7 +73,7 @@ class Design:
             pair[0] = theta
         kernel = passes.sweep(self.X.dtype, self.is_sparse, outputs == 1, loss)
         model = flat[:0] if theta is None else flat
-        given = *self._matrix, targets, factors, model, epsilon, squared, total, out
+        given = self._matrix, self.rows, (targets, factors, epsilon, squared), model, total, out
         return interruptibly(lambda: kernel(*given), 20 * self.items * outputs), pair[1].copy()
 
     def sums(self, factors: Array, squared: bool = False) -> Array:

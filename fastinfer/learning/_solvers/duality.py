@@ -22,15 +22,11 @@ from fastinfer.learning._solvers.objective import Objective, Point
 
 _ROUNDING = 16 * EPS  # of the terms of a sum
 _REFINEMENTS = 4
+_LOST = 1e-3  # the share of a classifier's slope that counts as none, which the loss also allows
 
 
 def duality_gap(
-    hessian: Hessian,
-    factor: Factor | None,
-    point: Point,
-    slopes: Array,
-    step: Array,
-    stride: int = 1,
+    hessian: Hessian, factor: Factor | None, point: Point, slopes: Array, step: Array, stride: int
 ) -> float:
     """Return the most that the objective can fall from `point`.
 
@@ -49,19 +45,26 @@ def duality_gap(
 
     # The loss itself is u z - loss*(u) at its own slope.
     scores, (own, at_own) = point.terms[0], conjugate(point.terms[1])
-    dual, at_dual = conjugate(slopes + _change_in_slopes(hessian, factor, point, step) / weights)
+    moved = slopes + _change_in_slopes(hessian, factor, point, step) / weights
+    dual, at_dual = conjugate(moved * (not loss.classifies or abs(moved) > _LOST * abs(slopes)))
     argument = scores if loss.classifies else scores - targets
     gap = np.vdot(weights, at_dual - at_own + ((own - dual) * argument).sum(axis=0))
     v = point.gradient + design.sums(weights * (dual - slopes))
+    squares = design.sums((weights * np.maximum(abs(dual), abs(slopes))) ** 2, squared=True)
+    if loss.classifies and (abs(dual) <= _LOST * abs(slopes))[slopes != 0].any():
+        # Where the step has cancelled a column's large terms, only their rounding is left in v.
+        kept = design.sums((weights * dual) ** 2, squared=True)
+        if (lost := kept < _LOST**2 * squares).any():
+            v = np.where(lost, design.sums(weights * dual) if stride == 1 else np.inf, v)
+            squares = np.where(lost, kept, squares)
 
     # What rounding the entries of X could do to v is forgiven; its effect on the value is added.
-    squares = (
-        design.sums((weights * np.maximum(abs(dual), abs(slopes))) ** 2, squared=True) * stride
-    )
     noise = np.sqrt(squares + squares[:, -1:] * np.append(design.centre, 0) ** 2)
-    slack = _ROUNDING * (stride * slopes.shape[1]) ** 0.5 * noise
+    slack = _ROUNDING * stride * slopes.shape[1] ** 0.5 * noise
     v = np.clip(objective.balanced_gradient(point.theta, v), v - slack, v + slack)
-    gap += EPS * np.linalg.norm(np.sqrt(squares) * point.theta) + _penalty_gap(objective, point, v)
+    gap += EPS * np.vdot(stride * squares, point.theta**2) ** 0.5 + _penalty_gap(
+        objective, point, v
+    )
     return max(float(gap), 0.0) if np.isfinite(gap) else np.inf
 
 

@@ -33,7 +33,7 @@ class Hessian:
         sums, squares = (self.design.sums(self.curvatures, squared) for squared in (False, True))
         total = sums[:, -1:]  # 0 without an intercept, and then so are the means
         means = sums / np.where(total > 1e-300, total, np.inf)
-        return total, means[:, :-1], np.maximum(squares - means * sums, 1e-14 * squares)[:, :-1]
+        return total, means, np.maximum(squares - means * sums, 1e-14 * squares)
 
     def of_intercepts(self) -> Array:
         """Return the matrix over the intercepts alone."""

@@ -62,9 +62,8 @@ def interior_point(
             correction = finder.step(hessian, model, goal / 10, 0)
             is_overdue = gap < goal * best.value / 100
             factor = finder.refiner(hessian, theta + correction) if is_overdue else finder.factor
-            left = duality_gap(
-                hessian, factor, best._replace(gradient=model.gradient), slopes, correction
-            )
+            point = best._replace(gradient=model.gradient)
+            left = duality_gap(hessian, factor, point, slopes, correction, 1)
             bound = max(bound, best.value - left)
         yield Iterate(best, bound)
         dr = signs * trial.terms[0] + offsets - r

@@ -14,13 +14,12 @@ from fastinfer.learning._solvers.objective import Iterate, Objective, Point
 from fastinfer.learning._solvers.steps import StepFinder
 
 # Tall, dense data takes its Hessian from a sample: so many rows, and so many more for each column.
-_SAMPLE_ROWS, _ROWS_PER_COLUMN, _MAX_STRIDE = 2000, 100, 64
+_SAMPLE_ROWS, _ROWS_PER_COLUMN, _MAX_STRIDE = 500, 100, 64
 _PILOT_STEPS = 12
 _QUICK = 0.05  # a Hessian is kept while each step leaves under this share of the gain
 _NEAR = 0.01  # of the objective: with less to gain, slow steps are the sample's fault
 _LEAST_CURVATURE = 1e-10  # for each unit of slope; far on the wrong side it would underflow
 _IDLE_STEPS = 4  # in a row that gain nothing: only rounding is left
-_ROUGH = 1e-6
 
 
 def _first_stride(objective: Objective) -> int:
@@ -86,7 +85,7 @@ def newton(
         theta = theta - theta.mean(axis=0)  # the least penalty for the same softmax
     point = objective.first_point(theta, with_terms=stride == 1)
     is_quadratic, hessian = objective.loss == "squared_error", None
-    forcing = 1e-3 if is_quadratic else 0.1
+    forcing = 1e-3 if is_quadratic else 0.2
     bound, fall, least_fall, length, idle = 0.0, np.inf, np.inf, 1.0, 0
     while idle < _IDLE_STEPS:
         last_fall, is_kept = fall, False
@@ -105,9 +104,8 @@ def newton(
             factor = finder.refiner(hessian, point.theta + step) if idle else finder.factor
             gap = duality_gap(hessian, factor, point._replace(terms=terms), terms[1], step, stride)
             bound = max(bound, point.value - gap)
-            # One more step polishes the coefficients and makes zeros exact, at the price of a pass.
-            is_rough = goal > _ROUGH and stride > 1 and not objective.has_corners
-            if gap <= goal * bound and (is_rough or not step.any()):
+            # One more step polishes the coefficients and makes zeros exact, but tall data saves it.
+            if gap <= goal * bound and not (step.any() and (stride == 1 or objective.has_corners)):
                 yield Iterate(point, bound)
         start = point
         point, length = _line_search(objective, start, step, fall, stride == 1)

@@ -21,6 +21,7 @@ class StepFinder:
 
     def __init__(self, objective: Objective) -> None:
         self._objective, self._iterates = objective, True
+        self._preconditioner: Hessian | None = None
         self.factor: Factor | None = None  # of the last Hessian, if it was factored
 
     def _direct_cost(self, hessian: Hessian, size: int) -> float:
@@ -38,6 +39,19 @@ class StepFinder:
         solving = 10 if self._objective.has_corners else 0.5  # an active set gains little from BLAS
         one_pass = self._objective.design.items * entry * (outputs + 2) / 3 + _CALLS
         return float((forming + (size * outputs) ** 3 * solving) / one_pass)
+
+    def _share_moments(self, hessian: Hessian) -> None:
+        """Save the two passes of a new preconditioner, while the curvature is roughly the same."""
+        last, masses = self._preconditioner, hessian.masses
+        if (
+            last
+            and last.design is hessian.design
+            and last.masses.sum() < 10 * masses.sum()
+            and (masses <= 4 * last.masses).all()
+        ):
+            hessian.moments = last.moments
+        else:
+            self._preconditioner = hessian
 
     def refiner(self, hessian: Hessian, theta: Array) -> Factor | None:
         """Return a factor that can refine a step to `theta` beyond the digits that theta holds."""
@@ -59,6 +73,8 @@ class StepFinder:
             cost = self._direct_cost(hessian, len(design.rows) if design.is_wide else design.size)
         if cost == np.inf or (self._iterates and cost > _FEW_PASSES):
             step, spent = np.zeros_like(point.theta), 0.0
+            if not has_corners:
+                self._share_moments(hessian)
             solver = coordinate_descent if has_corners else conjugate_gradients
             for passes in solver(hessian, point, step, goal, forcing):
                 if (spent := spent + passes) > (_MAX_PASSES if cost == np.inf else cost):

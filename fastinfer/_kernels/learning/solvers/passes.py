@@ -7,7 +7,8 @@ A `matrix` is (values, columns, starts, centre, d). Dense rows lie in `values` a
 less `centre`; their theta is (outputs, len(centre)). Sparse rows are CSR and never centred; their
 theta is (d + 1, outputs), with several outputs padded to whole vectors, and its rows alternate with
 those of `total` so that one fetch from memory serves both. The intercept's column is -centre[d] in
-the first case and -centre[0] in the second.
+the first case and -centre[0] in the second. A `span` is a block's first row, its number of rows,
+the number of outputs, and the distance between the rows of theta.
 """
 
 import functools
@@ -15,6 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from fastinfer._kernels.core import jit, machine, simd
 from fastinfer._kernels.core.shuffle import evens, odds
@@ -25,6 +27,16 @@ from fastinfer._kernels.learning.rows import load_masked, load_vector, vector_co
 
 LANES = 8
 _AHEAD = 8192  # bytes
+
+
+@jit.inline
+def _scalar_zero() -> Lanes:
+    return 0.0
+
+
+@jit.inline
+def _vector_zero() -> Lanes:
+    return simd.splat(0.0)
 
 
 @jit.inline
@@ -52,8 +64,8 @@ def _read_dense(matrix: Any, rows: Any, start: int, block: Any) -> None:
 
 
 @jit.borrowing
-def _forward_dense(matrix: Any, _: Any, block: Any, theta: Any, outputs: int, table: Any) -> None:
-    size = len(matrix[3])
+def _forward_dense(matrix: Any, span: Any, block: Any, theta: Any, table: Any, _: Any) -> None:
+    outputs, size = span[2:]
     for c in range(outputs):
         s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = simd.splat(0.0)
         for v in range(vector_count(matrix[4] + 1, block)):
@@ -73,9 +85,9 @@ def _forward_dense(matrix: Any, _: Any, block: Any, theta: Any, outputs: int, ta
 
 @jit.borrowing
 def _backward_dense(
-    matrix: Any, _: Any, block: Any, total: Any, outputs: int, table: Any, squared: bool
+    matrix: Any, span: Any, block: Any, total: Any, table: Any, _: Any, squared: bool
 ) -> None:
-    size = len(matrix[3])
+    outputs, size = span[2:]
     for c in range(outputs):
         factors = simd.load(table, c * LANES)
         for v in range(vector_count(matrix[4] + 1, block)):
@@ -87,61 +99,41 @@ def _backward_dense(
 
 
 @jit.borrowing
-def _term(values: Any, columns: Any, theta: Any, at: int) -> Any:
-    return values[np.uint64(at)] * theta[np.uint64(2 * columns[np.uint64(at)])]
-
-
-@jit.borrowing
 def _forward_sparse(
-    matrix: Any, span: Any, spare: Any, theta: Any, outputs: int, table: Any
+    matrix: Any, span: Any, spare: Any, theta: Any, table: Any, zero: Lanes
 ) -> None:
-    values, columns, starts, centre, d = matrix
-    size = 2 if outputs == 1 else 2 * vector_count(outputs, table) * LANES
-    for r in range(span[1]):
-        entries = range(starts[np.uint64(span[0] + r)], starts[np.uint64(span[0] + r + 1)])
-        if outputs == 1:
-            even, odd, at = theta[np.uint64(d * size)] * -centre[0], 0.0, entries.start
-            while at + 1 < entries.stop:  # two sums, so that an addition need not wait for the last
-                even += _term(values, columns, theta, at)
-                odd += _term(values, columns, theta, at + 1)
-                at += 2
-            table[r] = even + odd + (_term(values, columns, theta, at) if at < entries.stop else 0)
-            continue
+    """`zero` is a scalar for one output, and otherwise a vector that runs across the outputs."""
+    (values, columns, starts, centre, d), (start, count, outputs, size) = matrix, span
+    for r in range(count):
         for c in range(0, outputs, LANES):
-            scores = simd.load(theta, d * size + c) * -centre[0]
-            for at in entries:
-                w = simd.load(theta, columns[np.uint64(at)] * size + c)
-                scores = simd.fma(w, np.float64(values[np.uint64(at)]), scores)
-            simd.store(spare, c, scores)
+            score = simd.load_like(zero, theta, np.uint64(d * size + c)) * -centre[0]
+            for at in range(starts[start + r], starts[start + r + 1]):
+                x, j = np.float64(values[np.uint64(at)]), columns[np.uint64(at)] * size + c
+                score += simd.load_like(zero, theta, np.uint64(j)) * x
+            simd.store(spare, c, score)
         for c in range(outputs):
             table[c * LANES + r] = spare[c]
 
 
 @jit.borrowing
 def _backward_sparse(
-    matrix: Any, span: Any, spare: Any, total: Any, outputs: int, table: Any, squared: bool
+    matrix: Any, span: Any, spare: Any, total: Any, table: Any, zero: Lanes, squared: bool
 ) -> None:
-    values, columns, starts, centre, d = matrix
-    size = 2 if outputs == 1 else 2 * vector_count(outputs, table) * LANES
-    for r in range(span[1]):
-        entries = range(starts[np.uint64(span[0] + r)], starts[np.uint64(span[0] + r + 1)])
-        if outputs == 1:
-            factor = table[r]
-            total[np.uint64(d * size)] -= factor * centre[0]
-            for at in entries:
-                x, j = np.float64(values[np.uint64(at)]), columns[np.uint64(at)] * size
-                total[np.uint64(j)] += factor * (x * x if squared else x)
-            continue
+    (values, columns, starts, centre, d), (start, count, outputs, size) = matrix, span
+    for r in range(count):
         for c in range(outputs):
             spare[c] = table[c * LANES + r]
         for c in range(0, outputs, LANES):
-            factors = simd.load(spare, c)
-            simd.store(total, d * size + c, simd.load(total, d * size + c) - factors * centre[0])
-            for at in entries:
+            factor = simd.load_like(zero, spare, c)
+            _add(total, d * size + c, factor * -centre[0])
+            for at in range(starts[start + r], starts[start + r + 1]):
                 x, j = np.float64(values[np.uint64(at)]), columns[np.uint64(at)] * size + c
-                simd.store(
-                    total, j, simd.fma(factors, x * x if squared else x, simd.load(total, j))
-                )
+                _add(total, j, factor * (x * x if squared else x))
+
+
+@jit.borrowing
+def _add(total: Any, at: int, x: Lanes) -> None:
+    simd.store(total, np.uint64(at), simd.load_like(x, total, np.uint64(at)) + x)
 
 
 @jit.borrowing
@@ -170,9 +162,8 @@ def _softmax_hessian(table: Any, outputs: int, targets_at: int, masses_at: int) 
         mean, mass = mean + m * (simd.load(table, at) - own), mass + m
     mean = mean / simd.maximum(mass, 1e-300)
     for at in range(0, outputs * LANES, LANES):
-        simd.store(
-            table, at, (simd.load(table, at) - own - mean) * simd.load(table, masses_at + at)
-        )
+        deviation = simd.load(table, at) - own - mean
+        simd.store(table, at, deviation * simd.load(table, masses_at + at))
 
 
 @functools.cache
@@ -183,43 +174,42 @@ def sweep(dtype: np.dtype[Any], sparse: bool, single: bool, loss_name: str | Non
     losses is returned; `out`, unless empty, receives the scores, slopes and curvatures. With no
     loss, u is `factors` itself if theta is empty, and otherwise the scores times the curvatures in
     `factors` (for a softmax, the weighted probabilities); `out` may receive u.
+
+    `rule` is (targets, factors, epsilon, squared); the first two and each plane of `out` are
+    (outputs, rows). `rows` lists the dense rows to take; sparse ones are all taken.
     """
     forward = _forward_sparse if sparse else _forward_dense
     backward = _backward_sparse if sparse else _backward_dense
     loss, has_loss = LOSSES[loss_name or "squared_error"].over_outputs, loss_name is not None
-    doubles, by_output = jit.array(np.float64), jit.array(np.float64, 2)
-    storage = jit.array(dtype), jit.array(np.uint32), jit.array(np.int64), doubles
-    options = jit.scalar(np.float64), jit.scalar(np.bool_)
+    across = _scalar_zero if single else _vector_zero
+    doubles, indices, by_output = (
+        jit.array(np.float64),
+        jit.array(np.uint32),
+        jit.array(np.float64, 2),
+    )
+    storage = types.Tuple([jit.array(dtype), indices, jit.array(np.int64), doubles, types.int64])
+    given = types.Tuple([by_output, by_output, types.float64, types.boolean])
     results = jit.array(np.float64, writable=True), jit.array(np.float64, 3, writable=True)
-    given = jit.scalar(np.int64), jit.array(np.uint32), by_output, by_output, doubles
 
-    @jit.kernel(*storage, *given, *options, *results)
-    def run(
-        values: Any,
-        columns: Any,
-        starts: Any,
-        centre: Any,
-        d: int,
-        rows: Any,  # (n,): indices of dense rows; sparse ones are all taken
-        targets: Any,  # (outputs, n)
-        factors: Any,  # (1, n) or (outputs, n)
-        theta: Any,  # flat
-        epsilon: float,
-        squared: bool,
-        total: Any,  # like theta
-        out: Any,  # (planes, outputs, n)
-    ) -> float:
+    @jit.kernel(storage, indices, given, doubles, *results)
+    def run(matrix: Any, rows: Any, rule: Any, theta: Any, total: Any, out: Any) -> float:
         machine.align_frame()
-        matrix, outputs = (values, columns, starts, centre, d), 1 if single else len(targets)
+        targets, factors, epsilon, squared = rule
+        outputs = 1 if single else len(targets)
+        size = (
+            2 * (1 if single else vector_count(outputs, total) * LANES)
+            if sparse
+            else len(matrix[3])
+        )
         targets_at, value = targets_offset(outputs, LANES), simd.splat(0.0)
         table = aligned_zeros(3 * targets_at, total.dtype)
-        block = aligned_zeros(LANES * (outputs if sparse else len(centre)), total.dtype)
+        block = aligned_zeros(LANES * size, total.dtype)
         for start in range(0, len(rows), LANES):
-            span = start, min(LANES, len(rows) - start)
+            span = start, min(LANES, len(rows) - start), outputs, size
             if not sparse:
                 _read_dense(matrix, rows, start, block)
             if len(theta):
-                forward(matrix, span, block, theta, outputs, table)
+                forward(matrix, span, block, theta, table, across())
             if has_loss:
                 _copy_in(targets, span, table, targets_at)
                 _copy_out(table, span, out, 0)
@@ -234,14 +224,14 @@ def sweep(dtype: np.dtype[Any], sparse: bool, single: bool, loss_name: str | Non
             elif not len(theta):
                 _copy_in(factors, span, table, 0)
             elif single:
-                simd.store(table, 0, simd.load(table, 0) * simd.load_partial(factors, *span))
+                simd.store(table, 0, simd.load(table, 0) * simd.load_partial(factors, *span[:2]))
             else:
                 _copy_in(targets, span, table, targets_at)
                 _copy_in(factors, span, table, 2 * targets_at)
                 _softmax_hessian(table, outputs, targets_at, 2 * targets_at)
             if not has_loss:
                 _copy_out(table, span, out, 0)
-            backward(matrix, span, block, total, outputs, table, squared and not has_loss)
+            backward(matrix, span, block, total, table, across(), squared and not has_loss)
         return simd.total(value)
 
     return run
