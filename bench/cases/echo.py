@@ -19,7 +19,7 @@ SECONDS = 4
 SET_SAMPLING_RATE = 24
 
 
-def conversation(rate, tail_ms):
+def conversation(rate, tail_ms, delay_ms=0):
     """Bursts of coloured noise, and their echo in a random room with a little noise."""
     rng = np.random.default_rng(0)
     time = np.arange(SECONDS * rate) / rate
@@ -27,6 +27,7 @@ def conversation(rate, tail_ms):
     lags = time[: rate * tail_ms // 1000]
     room = rng.normal(size=len(lags)) * np.exp(-6000 * lags / tail_ms)
     echo = signal.fftconvolve(far, room / (2 * np.linalg.norm(room)))[: len(far)]
+    echo = np.pad(echo, (rate * delay_ms // 1000, 0))[: len(far)]
     return far, echo + 1e-4 * rng.normal(size=len(far))
 
 
@@ -65,8 +66,8 @@ def _speex(far, mic, rate, tail_ms):
     headline=(16_000, 128, "float64"),
 )
 def blocks(rate, tail_ms, dtype):
-    """SpeexDSP (Debian's libspeexdsp1) is called through ctypes on 16-bit samples. On this noise
-    fastinfer removes more echo at 16 and 48 kHz, and about 2 dB less at 8 kHz."""
+    """SpeexDSP (Debian's libspeexdsp1) is called through ctypes on 16-bit samples. It has no
+    delay search; fastinfer's is on."""
     far, mic = conversation(rate, tail_ms)
     pairs = list(zip(*(x.astype(dtype).reshape(-1, rate // 100) for x in (far, mic)), strict=True))
 
@@ -83,6 +84,19 @@ def blocks(rate, tail_ms, dtype):
         "SpeexDSP": if_installed(_speex, far, mic, rate, tail_ms),
     }
     return Match(ours, rivals=rivals, agree=agree, items=len(mic))
+
+
+@case("EchoCanceller, late echo, suppressed", "sample", sizes=[16_000])
+def late_and_suppressed(rate):
+    """The echo is 400 ms late, so the time includes finding it and replaying the past."""
+    far, mic = conversation(rate, 128, delay_ms=400)
+    twin = {"NumPy": lambda: reference.cancel(far, mic, rate, suppress=True)}
+    return Match(
+        lambda: EchoCanceller(rate, suppress=True).process(far, mic),
+        rivals=twin,
+        agree=within(1e-3),
+        items=len(mic),
+    )
 
 
 @case("EchoCanceller, one block", "sample", survey=(161, 60_013))

@@ -5,6 +5,7 @@ float32 rows of 2B numbers: two blocks of a signal, the real and then the imagin
 spectrum, or B numbers of the slow filter and then B of the fast one.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,29 +14,6 @@ from numpy.typing import NDArray
 # The first row of each quantity in `rows`. Rows 10 to 14 were scratch.
 _MIC, _LAST_SAMPLES, _FREQUENCIES, _NOISE_PSD, _TAIL_RESIDUAL, _TAIL_SPECTRUM = range(6)
 _TAIL_ECHO, _ECHO_ESTIMATE, _FAR_DC, _FAR = 7, 9, 15, 16
-
-_STATUS_FIELDS = {  # the name in format 1, and in 0.2.0
-    "blocks_adapted": "blocks",
-    "mic_active": "heard",
-    "pre_emphasis": "emphasis",
-    "far_scale": "far_unit",
-    "mic_scale": "mic_unit",
-    "mic_dc": "offset",
-    "last_echo": "echo",
-    "far_energy": "far_energy",
-    "mic_energy": "mic_energy",
-    "far_peak_energy": "far_peak",
-    "mic_peak_energy": "mic_peak",
-    "slow_error_energy": "slow_error",
-    "fast_error_energy": "fast_error",
-    "mix_numerator": "lead",
-    "mix_denominator": "gap",
-    "echo_evidence": "trust",
-    "slow_share": "slow_share",
-    "fast_share": "fast_share",
-    "drift": "drift",
-    "drift_variance": "drift_variance",
-}
 
 
 class _OldState(NamedTuple):
@@ -54,6 +32,8 @@ def _upgrade(_: object, old: dict[str, Any]) -> dict[str, Any]:
     state["echo_canceller"] = {
         "sample_rate": state.pop("_rate"),
         "tail_ms": state.pop("_tail_ms"),
+        "max_delay_ms": 1000.0,
+        "suppressor": None,
         "dtype": None if dtype is None else dtype.name,
         **_decode(state.pop("_state")),
     }
@@ -75,22 +55,56 @@ def _decode(old: _OldState) -> dict[str, Any]:
     bank = old.bank.reshape(-1, inputs, 3, 2 * size)
     variances = bank[:, :, 2].reshape(-1, inputs, 2, size)
     history = np.roll(old.history, -status["newest"], axis=0).reshape(-1, inputs, 2 * size)
-    return {
-        **{name: status[field].item() for name, field in _STATUS_FIELDS.items()},
+    block = max(int(status["blocks"]), len(history))
+    path = {
+        "scalars": {"block": block, **_path_scalars(status)},
         "weights": spectra(np.moveaxis(bank[:, :, :2], 2, 0)),
         "variances": np.moveaxis(variances, 2, 0)[..., rising],
         "head_taps": halves[_FAR + inputs :].swapaxes(0, 1),
-        "far_spectra": spectra(history[1:]),
         "noise_psd": halves[_NOISE_PSD][:, rising],
         "tail_spectrum": spectra(rows[_TAIL_SPECTRUM : _TAIL_SPECTRUM + 2]),
         "tail_residual": halves[_TAIL_RESIDUAL][:, rising],
         "tail_echo": rows[_TAIL_ECHO : _TAIL_ECHO + 2, size:] / size,
-        "far": rows[_FAR : _FAR + inputs, : size + filled],
-        "mic": rows[_MIC, size : size + filled],
         "echo_estimate": halves[_ECHO_ESTIMATE, :, :filled],
+    }
+    mic = rows[_MIC, size : size + filled] - status["offset"]
+    return {
+        "scalars": {"block": block, "filled": int(filled), **_stream_scalars(status)},
+        "far": rows[_FAR : _FAR + inputs, : size + filled],
+        "mic": np.pad(mic, (size, 0)),  # the past was not kept, and counts as muted
+        "far_spectra": spectra(history[1:]),
         "last_samples": rows[_LAST_SAMPLES, : inputs + 1],
-        "far_mean": halves[_FAR_DC, 0, :inputs],
-        "far_dc": halves[_FAR_DC, 1, :inputs],
+        "dc": np.append(halves[_FAR_DC, 1, :inputs], status["offset"]),
+        "paths": [path],
+        "search": None,
+    }
+
+
+def _stream_scalars(status: np.void) -> dict[str, float]:
+    return {
+        "blocks_heard": status["blocks"],
+        "far_scale": status["far_unit"],
+        "mic_scale": status["mic_unit"],
+        "far_peak": status["far_unit"],  # a unit was within a factor of 2 of the peak
+        "mic_peak": status["mic_unit"],
+        "new_mic_peak": status["mic_unit"] * status["heard"],
+        "last_echo": status["echo"],
+        "output_gain": 1.0,
+    }
+
+
+def _path_scalars(status: np.void) -> dict[str, float]:
+    shares = status["slow_share"] + status["fast_share"]
+    error = min(status["slow_error"], status["fast_error"])
+    return {
+        "blocks_adapted": status["blocks"],
+        "far_energy": status["far_energy"],
+        "far_peak_energy": status["far_peak"],
+        "drift": status["drift"],
+        "drift_variance": status["drift_variance"],
+        "trusted": shares > 0,
+        "mix": status["fast_share"] / shares if shares else 0.0,
+        "score": math.log(status["mic_energy"] / error) if status["mic_energy"] > error > 0 else 0,
     }
 
 

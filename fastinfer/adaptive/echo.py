@@ -1,6 +1,5 @@
 """`EchoCanceller` and its limits. The recursion is in `fastinfer._kernels.echo.kalman`."""
 
-import math
 from typing import Any, Self
 
 import numpy as np
@@ -8,33 +7,37 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
-from fastinfer._kernels.echo import logical_state, stream
+from fastinfer._kernels.echo import logical_state, stream, suppressor, tuning
 from fastinfer._kernels.echo import state as kernel_state
 from fastinfer._stored import State, Stored
 
 SAMPLE_RATES = 8_000, 192_000
 MAX_TAIL_MS = 4_000
+MAX_DELAY_MS = 10_000
 MAX_INPUTS = 8
-# Rounded to a power of two samples. Shorter blocks adapt sooner, and need more partitions.
-_BLOCK_SECONDS = 0.0035
-_PRE_EMPHASIS_DECAY = 4000.0  # per second: the filter 1 - 0.78 / z at 16 kHz
 _WORK_PER_CALL = 1 << 24  # samples times partitions; Ctrl-C is heard between calls, every 30 ms
-_OVERHEAD_PARTITIONS = 8  # the work that a sample costs apart from the partitions
+_OVERHEAD_PARTITIONS = 16  # the work that a sample costs apart from the partitions
 
 
 class EchoCanceller(Stored):
     """Remove from a microphone signal the echo of what a loudspeaker plays.
 
-    ``cleaned = mic - h * far``, where the echo path h is learned on the way. Nothing is gated or
-    suppressed, ``cleaned[n]`` uses no sample after n, and the signals may have any levels.
+    ``cleaned = mic - h * far``, where the echo path h and its delay are learned on the way. Unless
+    `suppress` is set, ``cleaned[n]`` uses no sample after n. The signals may have any levels.
 
     Parameters
     ----------
     sample_rate : float
         Of both signals, from 8,000 to 192,000 Hz.
     tail_ms : float, default 128
-        The length of h, up to 4,000 ms. It must cover the delay from `far` to `mic` as well as
-        the room's reverberation.
+        How much of the room's reverberation is removed, up to 4,000 ms. The tail starts just
+        before the delay that the canceller finds.
+    max_delay_ms : float, default 1000
+        The longest delay from `far` to `mic` that is looked for, up to 10,000 ms. With 0 the tail
+        stays at lag 0, and must cover the delay too.
+    suppress : bool, default False
+        Whether to turn down, in each frequency band, the echo that the filter leaves. The output
+        is then `latency` samples late.
     inputs : int, default 1
         The number of loudspeakers K, up to 8.
 
@@ -51,6 +54,9 @@ class EchoCanceller(Stored):
     The filters differ in a, b and the process noise Q. The transition A applies the estimated
     change of gain and the drift between the two sample clocks. The output mixes the filters by
     their recent errors, and takes nothing from `mic` until they have been seen to explain it.
+
+    A phase-only cross-correlation [3]_ looks for the delay. Where it finds an echo that the filters
+    do not explain, a fresh pair learns from the recent past, and takes over if it does better.
     `fastinfer.reference.echo` has the whole algorithm in NumPy.
 
     References
@@ -59,6 +65,8 @@ class EchoCanceller(Stored):
        control in hands-free telephones", Signal Processing 86(6), 2006.
     .. [2] F. Kuech, E. Mabande and G. Enzner, "State-space architecture of the
        partitioned-block-based acoustic echo controller", ICASSP, 2014.
+    .. [3] C. Knapp and G. Carter, "The generalized correlation method for estimation of time
+       delay", IEEE Transactions on Acoustics, Speech, and Signal Processing 24(4), 1976.
 
     Examples
     --------
@@ -70,17 +78,33 @@ class EchoCanceller(Stored):
     >>> cleaned = aec.process(far, mic)
     >>> bool(cleaned[-1000:].std() < 1e-3), aec.weights[2:4].round(2)
     (True, array([ 0.5 , -0.25]))
+    >>> _ = aec.process(far, np.roll(mic, 4798))
+    >>> aec.delay_ms
+    300.0
     """
 
     _state: kernel_state.KernelState
+    _suppressor: suppressor.SuppressorState | None
     _dtype: np.dtype[Any] | None
 
-    def __init__(self, sample_rate: float, *, tail_ms: float = 128, inputs: int = 1) -> None:
+    def __init__(
+        self,
+        sample_rate: float,
+        *,
+        tail_ms: float = 128,
+        max_delay_ms: float = 1000,
+        suppress: bool = False,
+        inputs: int = 1,
+    ) -> None:
         low, high = SAMPLE_RATES
         self._rate = _checks.number(sample_rate, "sample_rate", at_least=low, at_most=high)
         self._tail_ms = _checks.number(tail_ms, "tail_ms", above=0, at_most=MAX_TAIL_MS)
+        self._max_delay_ms = _checks.number(
+            max_delay_ms, "max_delay_ms", at_least=0, at_most=MAX_DELAY_MS
+        )
+        self._suppress = bool(_checks.choice(suppress, "suppress", (False, True)))
         self._inputs = _checks.integer(inputs, "inputs", 1, MAX_INPUTS)
-        self.reset()
+        self._start()
 
     @property
     def sample_rate(self) -> float:
@@ -89,21 +113,49 @@ class EchoCanceller(Stored):
 
     @property
     def tail_ms(self) -> float:
-        """The longest echo that is removed, in milliseconds."""
+        """How much reverberation is removed, in milliseconds."""
         return self._tail_ms
 
     @property
+    def max_delay_ms(self) -> float:
+        """The longest delay that is looked for, in milliseconds."""
+        return self._max_delay_ms
+
+    @property
+    def suppress(self) -> bool:
+        """Whether the echo that the filter leaves is suppressed."""
+        return self._suppress
+
+    @property
+    def latency(self) -> int:
+        """By how many samples the output is late: 0, or 10 to 20 ms with `suppress`."""
+        return 0 if self._suppressor is None else int(self._suppressor.samples.shape[1])
+
+    @property
+    def delay_ms(self) -> float | None:
+        """The delay of the echo's first strong arrival, or None while no echo is found."""
+        start, taps = logical_state.tail(self._state)
+        powers = (taps**2).max(axis=1)
+        if not powers.any():
+            return None
+        first = int(np.argmax(powers >= tuning.ONSET_ENERGY * powers.max()))
+        return 1000 * (start + first) / self._rate
+
+    @property
     def weights(self) -> Array:
-        """The echo path in use, newest tap first: (taps,), or (taps, K) for K loudspeakers."""
-        taps = logical_state.impulse_response(self._state)
+        """The echo path in use, from lag 0 to the tail's end: (taps,), or (taps, K)."""
+        start, taps = logical_state.tail(self._state)
+        if taps.any():
+            taps *= self._state.scalars["mic_scale"] / self._state.scalars["far_scale"]
+        taps = np.pad(taps, ((start, 0), (0, 0)))
         return taps[:, 0] if self._inputs == 1 else taps
 
     @property
     def drift_ppm(self) -> float:
         """The clock drift in parts per million: positive where the echo's delay shrinks."""
-        return 1e6 * float(self._state.scalars["drift"][0])
+        return 1e6 * float(self._state.path_scalars["drift"][self._state.scalars["in_use"][0]])
 
-    def process(self, far: ArrayLike, mic: ArrayLike) -> Array:
+    def process(self, far: ArrayLike, mic: ArrayLike, *, out: Array | None = None) -> Array:
         """Cancel the echo in the next N samples, and adapt to them.
 
         Any split into blocks gives the same result. A call that raises leaves the canceller as it
@@ -115,6 +167,8 @@ class EchoCanceller(Stored):
             What the loudspeakers play, with a column for each.
         mic : array_like, shape (N,)
             What the microphone records at the same time.
+        out : ndarray, shape (N,), optional
+            Where to put the result, in its dtype. It may be `mic` itself.
 
         Returns
         -------
@@ -147,20 +201,24 @@ class EchoCanceller(Stored):
                 f"far must have a column for each of inputs={self._inputs} loudspeakers, "
                 f"not the shape {far.shape}"
             )
-        cancel, cleaned = stream.cancel_kernel(dtype), np.empty(len(mic), dtype)
-        samples_per_call = _WORK_PER_CALL // (len(state.filters) + _OVERHEAD_PARTITIONS)
-        if len(mic) <= samples_per_call:
-            finite = cancel(*state, far.ravel(), mic, cleaned)
+        cleaned = np.empty(len(mic), dtype) if out is None else _target(out, far, mic)
+        residual_state = self._suppressor
+        if len(mic) <= self._samples_per_call:
+            finite = _run(state, residual_state, far, mic, cleaned)
         else:
             state = kernel_state.copied(state)  # so that an error or Ctrl-C leaves no trace
-            spans = _parallel.spans(len(mic), samples_per_call)
-            finite = all(cancel(*state, far[s].ravel(), mic[s], cleaned[s]) for s in spans)
+            residual_state = residual_state and kernel_state.copied(residual_state)
+            spans = _parallel.spans(len(mic), self._samples_per_call)
+            finite = all(_run(state, residual_state, far[s], mic[s], cleaned[s]) for s in spans)
         if not finite:
             _checks.finite(far, "far")
             _checks.finite(mic, "mic")
         if len(mic):
-            self._state, self._dtype = state, mic.dtype
-        return cleaned
+            self._state, self._suppressor, self._dtype = state, residual_state, mic.dtype
+        if out is None or out is cleaned:
+            return cleaned
+        out[:] = cleaned
+        return out
 
     def compile(self, dtype: DTypeLike = np.float64) -> Self:
         """Compile the kernel now, so that the first block does not wait. No state changes.
@@ -181,11 +239,12 @@ class EchoCanceller(Stored):
         >>> EchoCanceller(48_000).compile()
         EchoCanceller(48000, tail_ms=128)
         """
-        EchoCanceller(self._rate, tail_ms=1).process(np.zeros(1, dtype), np.zeros(1, dtype))
+        smallest = EchoCanceller(self._rate, tail_ms=1, max_delay_ms=0, suppress=self._suppress)
+        smallest.process(np.zeros(1, dtype), np.zeros(1, dtype))
         return self
 
     def reset(self) -> None:
-        """Forget the echo path, the signals and their dtype.
+        """Forget the echo path, its delay, the signals and their dtype.
 
         Examples
         --------
@@ -195,20 +254,29 @@ class EchoCanceller(Stored):
         >>> bool(aec.weights.any())
         False
         """
-        block_size = 1 << round(math.log2(self._rate * _BLOCK_SECONDS))
-        partitions = max(1, math.ceil(self._rate * self._tail_ms / 1000 / block_size))
-        pre_emphasis = math.exp(-_PRE_EMPHASIS_DECAY / self._rate)
-        self._state = kernel_state.initial(block_size, partitions, self._inputs, pre_emphasis)
+        self._start()
+
+    def _start(self) -> None:
+        self._state = kernel_state.initial(
+            self._rate, self._tail_ms, self._max_delay_ms, self._inputs
+        )
+        entries = self._state.path_filters.shape[1]
+        self._samples_per_call = _WORK_PER_CALL // (entries + _OVERHEAD_PARTITIONS)
+        block_size = kernel_state.block_size_at(self._rate)
+        self._suppressor = suppressor.initial(block_size) if self._suppress else None
         self._dtype = None
 
     def _to_state(self) -> State:
         state = super()._to_state()
-        for name in "_rate", "_tail_ms", "_inputs", "_dtype", "_state":
+        settings = "_rate", "_tail_ms", "_max_delay_ms", "_suppress", "_inputs"
+        for name in *settings, "_dtype", "_state", "_suppressor", "_samples_per_call":
             del state[name]
         state["echo_canceller"] = {
             "sample_rate": self._rate,
             "tail_ms": self._tail_ms,
+            "max_delay_ms": self._max_delay_ms,
             "dtype": None if self._dtype is None else self._dtype.name,
+            "suppressor": self._suppressor and logical_state.export_suppressor(self._suppressor),
             **logical_state.export(self._state),
         }
         return state
@@ -216,11 +284,44 @@ class EchoCanceller(Stored):
     def _from_state(self, state: State) -> None:
         own = state.pop("echo_canceller")
         self._rate, self._tail_ms = own["sample_rate"], own["tail_ms"]
+        self._max_delay_ms, self._suppress = own["max_delay_ms"], own["suppressor"] is not None
         self._inputs = len(own["far"])
+        self._start()
         self._dtype = None if own["dtype"] is None else np.dtype(own["dtype"])
-        self._state = logical_state.restore(own)
+        logical_state.restore(self._state, own)
+        if self._suppressor:
+            logical_state.restore_suppressor(self._suppressor, own["suppressor"])
         super()._from_state(state)
 
     def __repr__(self) -> str:
-        inputs = f", inputs={self._inputs}" if self._inputs > 1 else ""
-        return f"EchoCanceller({self._rate:g}, tail_ms={self._tail_ms:g}{inputs})"
+        options = f", max_delay_ms={self._max_delay_ms:g}" if self._max_delay_ms != 1000 else ""
+        options += ", suppress=True" if self._suppress else ""
+        options += f", inputs={self._inputs}" if self._inputs > 1 else ""
+        return f"EchoCanceller({self._rate:g}, tail_ms={self._tail_ms:g}{options})"
+
+
+def _run(
+    state: kernel_state.KernelState,
+    residual_state: suppressor.SuppressorState | None,
+    far: Array,
+    mic: Array,
+    cleaned: Array,
+) -> bool:
+    """Fill `cleaned`. If a sample is not finite, return False and change nothing."""
+    finite = stream.cancel_kernel(mic.dtype)(*state, far.ravel(), mic, cleaned)
+    if finite and residual_state is not None:
+        suppressor.suppress_kernel(mic.dtype)(*residual_state, mic, cleaned)
+    return finite
+
+
+def _target(out: Array, far: Array, mic: Array) -> Array:
+    """Check `out`. Return it if the kernels can write there, and otherwise a new array."""
+    _checks.instance(out, "out", np.ndarray)
+    if out.dtype != mic.dtype:
+        raise TypeError(f"out must have the result's dtype, {mic.dtype}, not {out.dtype}")
+    if out.shape != mic.shape:
+        raise ValueError(f"out must have the shape of mic, {mic.shape}, not {out.shape}")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")
+    overlaps = np.may_share_memory(out, mic) or np.may_share_memory(out, far)
+    return out if out.flags.carray and not overlaps else np.empty(len(mic), mic.dtype)

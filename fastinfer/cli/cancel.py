@@ -1,7 +1,6 @@
 """Remove the echo of a loudspeaker from a microphone recording."""
 
 import argparse
-import contextlib
 import math
 import time
 from collections.abc import Iterator
@@ -10,25 +9,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastinfer import _checks, _extras, _files
+from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._progress import Progress
-from fastinfer.cli import _outputs
+from fastinfer.cli import _audio, _outputs
+from fastinfer.cli._audio import Recording
 
 if TYPE_CHECKING:
     from fastinfer.adaptive import EchoCanceller
 
 MAX_MICROPHONES = 64
-_FORMATS = {".wav": "WAV", ".flac": "FLAC", ".aiff": "AIFF", ".aif": "AIFF"}
-_SAMPLE_BYTES = {"PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8}
-_PCM_FOR_ALAC = {"ALAC_20": "PCM_24", "ALAC_24": "PCM_24", "ALAC_32": "PCM_32"}
-_MAX_FLAC_CHANNELS = 8
-_FLOAT_SUBTYPES = "FLOAT", "DOUBLE"
-_MAX_CLIPPED_PEAK = 2.0  # of full scale; beyond it, clipping would ruin the sound
-_MAX_RIFF_BYTES = 2**32 - 2**16  # of samples, in a WAV or AIFF file whose sizes have 32 bits
-_UNKNOWN_BYTES = 2**60  # a stream that does not state its length is reported as endless
 _CHUNK_FRAMES = 1 << 15
 _PLOT_POINTS = 4000
+_WINDOW_SECONDS = 0.05
+_NO_ECHO = """no echo found. The likely causes:
+  FAR and MIC are swapped: the loudspeaker's signal comes first
+  the echo is more than {:g} ms late: raise --max-delay-ms
+  FAR starts too late, so that the echo comes before it
+  the files are from different calls, or there is no echo, as with a headset"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,8 +39,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="T",
         type=float,
         default=128.0,
-        help="the longest echo, its delay included (default: 128)",
+        help="how much reverberation to remove (default: 128)",
     )
+    add(
+        "--max-delay-ms",
+        metavar="D",
+        type=float,
+        default=1000.0,
+        help="the longest delay from FAR to MIC to look for (default: 1000)",
+    )
+    add("--suppress", action="store_true", help="also turn down the echo that the filter leaves")
     add("--plot", metavar="FILE", type=Path, help="draw the level before and after")
 
 
@@ -52,35 +58,52 @@ def run(arguments: argparse.Namespace) -> None:
 
     sources = arguments.far, arguments.mic
     _checks.number(arguments.tail_ms, "--tail-ms", above=0, at_most=echo.MAX_TAIL_MS)
-    _outputs.check_output(arguments.out, "OUT", _FORMATS, sources)
+    _checks.number(arguments.max_delay_ms, "--max-delay-ms", at_least=0, at_most=echo.MAX_DELAY_MS)
+    _outputs.check_output(arguments.out, "OUT", _audio.FORMATS, sources)
     if arguments.plot:
         _outputs.check_plot(arguments.plot, [*sources, arguments.out])
+    options = {name: getattr(arguments, name) for name in ("tail_ms", "max_delay_ms", "suppress")}
     with (
-        _open(arguments.far, echo.MAX_INPUTS) as far,
-        _open(arguments.mic, MAX_MICROPHONES) as mic,
+        _audio.opened(arguments.far, echo.MAX_INPUTS) as far,
+        _audio.opened(arguments.mic, MAX_MICROPHONES) as mic,
     ):
         rate = _common_rate(far, mic, *echo.SAMPLE_RATES)
         cancellers = [
-            echo.EchoCanceller(rate, tail_ms=arguments.tail_ms, inputs=far.channels).compile()
+            echo.EchoCanceller(rate, inputs=far.channels, **options).compile()
             for _ in range(mic.channels)
         ]
-        start = time.perf_counter()
-        with _create(arguments.out, mic) as out:
-            meter = _cancel_files(cancellers, far, mic, out, arguments.out)
+        meter, report, start = _LevelMeter(), _Report(rate), time.perf_counter()
+        with _audio.create(arguments.out, mic) as out, Progress(None, "cancel") as progress:
+            for recorded, cleaned in _cancel_files(cancellers, far, mic):
+                if (
+                    mic.subtype in _audio.FLOAT_SUBTYPES
+                    and out.subtype not in _audio.FLOAT_SUBTYPES
+                ):
+                    _audio.check_clipping(recorded, mic.name, arguments.out)
+                out.write(cleaned)
+                meter.add(recorded, cleaned)
+                report.add(recorded, cleaned, [aec.delay_ms for aec in cancellers])
+                progress.update(meter.frames, mic.frames)
+            if not meter.frames:
+                raise ValueError(f"{mic.name} holds no samples")
         real_time_factor = (time.perf_counter() - start) * rate / meter.frames
-    print(f"echo reduction: {meter.reduction_db():.1f} dB")
+    if report.found:
+        print(f"delay: {report.delay()}\necho reduction: {report.reduction()}")
+    else:
+        print(_NO_ECHO.format(arguments.max_delay_ms))
     print(f"real-time factor: {real_time_factor:.4f} on {meter.frames / rate:.1f} s of audio")
     if arguments.plot:
         from fastinfer import plot
 
         ax: Any = plot.echo_reduction(*meter.amplitudes(), rate / meter.window)
-        ax.set(ylabel="Level (dBFS)", title=f"Echo reduction: {meter.reduction_db():.1f} dB")
+        title = f"Echo reduction: {report.reduction()}" if report.found else "No echo found"
+        ax.set(ylabel="Level (dBFS)", title=title)
         _outputs.save_plot(ax.figure, arguments.plot)
 
 
-def _common_rate(far: Any, mic: Any, low: int, high: int) -> int:
+def _common_rate(far: Recording, mic: Recording, low: int, high: int) -> int:
     """Return the sample rate of two open sound files, which must be `low` to `high` Hz."""
-    rate: int = mic.samplerate
+    rate = mic.samplerate
     if far.samplerate != rate:
         raise ValueError(
             f"the sample rates differ: {far.name} has {far.samplerate} Hz and {mic.name} has "
@@ -92,93 +115,69 @@ def _common_rate(far: Any, mic: Any, low: int, high: int) -> int:
 
 
 def _cancel_files(
-    cancellers: "list[EchoCanceller]", far: Any, mic: Any, out: Any, out_path: Path
-) -> "_LevelMeter":
-    """Stream open sound files through a canceller for each microphone."""
-    meter = _LevelMeter()
-    with Progress(None, "cancel") as progress:
-        while len(recorded := _read(mic, meter.frames, _CHUNK_FRAMES)):
-            if mic.subtype in _FLOAT_SUBTYPES and out.subtype not in _FLOAT_SUBTYPES:
-                _check_clipping(recorded, mic.name, out_path)
-            played = _read(far, meter.frames, len(recorded))
-            played = np.pad(played, ((0, len(recorded) - len(played)), (0, 0)))
-            pairs = zip(cancellers, recorded.T, strict=True)
-            cleaned = np.column_stack([aec.process(played, channel) for aec, channel in pairs])
-            out.write(cleaned)
-            meter.add(recorded, cleaned)
-            progress.update(meter.frames, mic.frames)
-    if not meter.frames:
-        raise ValueError(f"{mic.name} holds no samples")
-    return meter
+    cancellers: "list[EchoCanceller]", far: Recording, mic: Recording
+) -> Iterator[tuple[Array, Array]]:
+    """Yield pieces of `mic` and of its cleaned signal, lined up, with a column for each channel."""
+    latency = to_skip = cancellers[0].latency
+    waiting, ended = np.zeros((0, mic.channels)), False
+    while not ended:
+        recorded = mic.read(_CHUNK_FRAMES)
+        waiting, ended = np.vstack([waiting, recorded]), not len(recorded)
+        played = far.read(len(recorded))
+        if ended:
+            recorded = np.zeros((latency, mic.channels))  # pushes out the last samples
+        played = np.pad(played, ((0, len(recorded) - len(played)), (0, 0)))
+        pairs = zip(cancellers, recorded.T, strict=True)
+        cleaned = np.column_stack([aec.process(played, channel) for aec, channel in pairs])
+        cleaned, to_skip = cleaned[to_skip:], max(to_skip - len(cleaned), 0)
+        if len(cleaned):
+            yield waiting[: len(cleaned)], cleaned
+            waiting = waiting[len(cleaned) :]
 
 
-def _open(path: Path, max_channels: int) -> Any:
-    soundfile = _extras.require("soundfile", "audio")
-    path.stat()  # libsndfile would only say "System error"
-    # Where it can, soundfile seeks after each read. That garbles MP3, and fails on streamed FLAC.
-    sequential_file = type("SequentialFile", (soundfile.SoundFile,), {"seekable": lambda _: False})
-    try:
-        sound = sequential_file(str(path))
-    except (soundfile.LibsndfileError, TypeError) as error:  # the TypeError is for a .raw file
-        cause = getattr(error, "error_string", "It has no header.")
-        raise ValueError(f"{path} cannot be read as audio: {cause}") from None
-    if not sound.frames:
-        sound.close()
-        raise ValueError(f"{path} holds no samples")
-    if sound.channels > max_channels:
-        sound.close()
-        raise ValueError(f"{path} holds {sound.channels} channels; {max_channels} is the most")
-    return sound
+class _Report:
+    """The delays that were found, and the reduction where the echo dominates.
 
+    It dominates a window of a channel if what was removed has over half of its energy. In the
+    others the near end talks, and stays in the output however well the echo is cancelled.
+    """
 
-def _read(sound: Any, position: int, count: int) -> Array:
-    """Return the next `count` frames or as many as are left, a column for each channel."""
-    try:
-        frames: Array = sound.read(count, always_2d=True)
-    except RuntimeError as error:
-        raise ValueError(f"{sound.name} is damaged after sample {position}: {error}") from None
-    if not np.isfinite(frames).all():
-        at = position + int(np.isfinite(frames).all(axis=1).argmin())
-        raise ValueError(f"{sound.name} has NaN or infinity at sample {at}")
-    return frames
+    def __init__(self, sample_rate: int) -> None:
+        self._window = round(sample_rate * _WINDOW_SECONDS)
+        self._delays: list[float] = []
+        self._windows = self._echo_windows = 0
+        self._before = self._after = 0.0
 
-
-def _check_clipping(frames: Array, name: str, out: Path) -> None:
-    if (peak := abs(frames).max()) > _MAX_CLIPPED_PEAK:
-        raise ValueError(
-            f"{name} reaches {peak:.3g} times full scale, which {out} would clip; use .wav"
+    def add(self, mic: Array, cleaned: Array, delays_ms: list[float | None]) -> None:
+        self._delays += [delay for delay in delays_ms if delay is not None]
+        self._delays = sorted(self._delays)[:: max(len(self._delays) - 1, 1)]  # the extremes
+        count = len(mic) // self._window
+        before, after, removed = (
+            x[: count * self._window].reshape(count, self._window, x.shape[1]).var(axis=1)
+            for x in (mic, cleaned, mic - cleaned)
         )
+        dominated = removed > before / 2
+        self._windows += dominated.size
+        self._echo_windows += int(dominated.sum())
+        self._before += before[dominated].sum()
+        self._after += after[dominated].sum()
 
+    def delay(self) -> str:
+        if not self._delays:
+            return "not found"
+        low, high = (f"{self._delays[end]:.0f}" for end in (0, -1))
+        return f"{low} ms" if low == high else f"{low} to {high} ms"
 
-@contextlib.contextmanager
-def _create(path: Path, mic: Any) -> Iterator[Any]:
-    """Yield a file like `mic`, with its sample format where that is a plain one."""
-    soundfile = _extras.require("soundfile", "audio")
-    kind = _FORMATS[path.suffix.lower()]
-    if kind == "FLAC" and mic.channels > _MAX_FLAC_CHANNELS:
-        raise ValueError(
-            f"{path} cannot hold the {mic.channels} channels of {mic.name}: "
-            f"FLAC holds {_MAX_FLAC_CHANNELS} at most; use .wav"
-        )
-    subtype = mic.subtype
-    if subtype not in _SAMPLE_BYTES:
-        subtype = _PCM_FOR_ALAC.get(subtype, "PCM_16")
-    if not soundfile.check_format(kind, subtype):
-        subtype = "PCM_24"
-    size = mic.frames * mic.channels * _SAMPLE_BYTES[subtype]
-    if _MAX_RIFF_BYTES < size < _UNKNOWN_BYTES:
-        if kind == "AIFF":
-            raise ValueError(f"{path} would pass the 4 GiB that AIFF holds; use .wav or .flac")
-        kind = kind.replace("WAV", "RF64")
-    with _files.replacing(path) as scratch:
-        scratch.touch()  # unlike libsndfile, this says why a folder cannot be written
-        try:
-            with soundfile.SoundFile(
-                scratch, "w", mic.samplerate, mic.channels, subtype, format=kind
-            ) as out:
-                yield out
-        except soundfile.LibsndfileError as error:
-            raise OSError(f"{path} could not be written: {error.error_string}") from None
+    def reduction(self) -> str:
+        if not self._echo_windows:
+            return "not measured, as the echo never dominates"
+        decibels = 10 * math.log10(self._before / self._after) if self._after else math.inf
+        share = self._echo_windows / self._windows
+        return f"{decibels:.1f} dB where the echo dominates ({share:.0%} of the time)"
+
+    @property
+    def found(self) -> bool:
+        return bool(self._delays or self._echo_windows)
 
 
 class _LevelMeter:
@@ -202,10 +201,6 @@ class _LevelMeter:
             powers = np.einsum("nc,nc->n", signal, signal) / signal.shape[1]
             energies[first : first + len(starts)] += np.add.reduceat(powers, starts)
         self.frames += len(mic)
-
-    def reduction_db(self) -> float:
-        before, after = self._energies.sum(axis=1)
-        return 10 * math.log10(before / after) if before and after else 0.0
 
     def amplitudes(self) -> tuple[Array, Array]:
         """Return the RMS of each window."""

@@ -78,7 +78,10 @@ def test_report_and_plot(call, capsys, removed, tmp_path):
     assert run("far.wav", "mic.wav", "out.wav", "--plot", "levels.png") == 0
     report = capsys.readouterr().out
     reduction = float(re.search(r"echo reduction: (\S+) dB", report)[1])
-    assert reduction == pytest.approx(removed(call[1], soundfile.read("out.wav")[0]), abs=0.06)
+    cleaned = soundfile.read("out.wav")[0]
+    # The near voice lowers it far less than it does the ratio of the whole files.
+    assert removed(call[1], cleaned) + 3 < reduction < removed(call[1], cleaned, 1.5, 2.5)
+    assert re.search(r"delay: [56] ms", report)
     assert float(re.search(r"real-time factor: (\S+)", report)[1]) > 0
     assert (tmp_path / "levels.png").read_bytes().startswith(b"\x89PNG")
 
@@ -89,7 +92,46 @@ def test_without_a_far_end_every_sample_is_kept(samples, capsys):
     soundfile.write("mic.wav", np.array(samples, np.int16), 16_000)
     assert run("far.wav", "mic.wav", "out.wav", "--plot", "levels.svg") == 0
     assert soundfile.read("out.wav", dtype="int16")[0].tolist() == samples
-    assert "echo reduction: 0.0 dB" in capsys.readouterr().out
+    assert "no echo found" in capsys.readouterr().out
+
+
+def test_swapped_files_are_suspected(capsys):
+    assert run("mic.wav", "far.wav", "out.wav") == 0
+    assert re.search("no echo found.*swapped", capsys.readouterr().out, re.DOTALL)
+
+
+@pytest.mark.parametrize("length", [100, 32_768, 48_000])
+def test_suppression_adds_no_latency(call, length):
+    soundfile.write("mic.wav", call[1][:length], 16_000)
+    assert run("far.wav", "mic.wav", "out.wav", "--suppress") == 0
+    aec = EchoCanceller(16_000, suppress=True)
+    far, mic = (
+        np.pad(soundfile.read(f)[0][:length], (0, aec.latency)) for f in ("far.wav", "mic.wav")
+    )
+    lined_up = aec.process(far, mic)[aec.latency :]
+    np.testing.assert_allclose(soundfile.read("out.wav")[0], lined_up, atol=2**-15)
+
+
+@pytest.mark.parametrize("damage", ["joined.ogg", "joined.mp3", "headless.mp3"])
+@pytest.mark.parametrize("is_far", [False, True])
+def test_a_file_that_decodes_only_in_part_is_refused(damage, is_far, capsys, tmp_path):
+    sound = np.append(np.random.default_rng(0).normal(size=4000) / 5, np.zeros(36_000))
+    soundfile.write(damage, sound, 16_000)
+    whole = (tmp_path / damage).read_bytes()
+    headless = damage == "headless.mp3"
+    (tmp_path / damage).write_bytes(
+        whole[whole.index(b"\xff\xf3", 40) :] if headless else whole * 2
+    )
+    assert run(*((damage, "mic.wav") if is_far else ("far.wav", damage)), "out.wav") == 2
+    assert f"s of {damage} can be read" in capsys.readouterr().err
+    assert "out.wav" not in folder()
+
+
+def test_a_tag_may_follow_an_mp3(call, tmp_path):
+    soundfile.write("mic.mp3", call[1], 16_000)
+    with (tmp_path / "mic.mp3").open("ab") as file:
+        file.write(b"TAG" + b" " * 125)
+    assert run("far.wav", "mic.mp3", "out.wav") == 0
 
 
 def test_overshoot_clips_and_does_not_wrap(call):
@@ -130,6 +172,7 @@ def test_memory_does_not_grow_with_the_file(call):
         ("far.wav mic.wav out.mp4", "OUT must end in .wav"),
         ("far.wav mic.wav out.wav --plot far.wav", "--plot must end in"),
         ("far.wav mic.wav out.wav --tail-ms -5", "--tail-ms must be"),
+        ("far.wav mic.wav out.wav --max-delay-ms -5", "--max-delay-ms must be"),
     ],
 )
 def test_mistakes_are_named_and_touch_no_file(arguments, words, capsys, tmp_path):

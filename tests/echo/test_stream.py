@@ -29,6 +29,42 @@ def test_agrees_with_the_reference(call, rate, tail_ms, inputs):
     assert np.linalg.norm(ours - theirs) < 1e-3 * np.linalg.norm(mic - theirs)
 
 
+@pytest.mark.parametrize("suppress", [False, True])
+def test_agrees_with_the_reference_through_a_jump_and_a_click(call, suppress):
+    far = call[0].copy()
+    mic = np.append(np.pad(call[1], (4000, 0))[:24_000], call[1][23_000:47_000])
+    far[20_000] = 300
+    ours = EchoCanceller(16_000, suppress=suppress).process(far, mic)
+    theirs = reference.cancel(far, mic, 16_000, suppress=suppress)
+    assert np.linalg.norm(ours - theirs) < 1e-3 * np.linalg.norm(mic - theirs)
+    assert np.linalg.norm(ours[-16_000:-8000]) < np.linalg.norm(mic[-16_000:-8000]) / 2
+
+
+def test_suppression_and_the_search_do_not_depend_on_splits_pickles_or_levels(call):
+    far, mic = call[0], np.pad(call[1], (5000, 0))[: len(call[1])]
+    whole = EchoCanceller(16_000, suppress=True).process(far, mic)
+    aec, pieces = EchoCanceller(16_000, suppress=True), []
+    for start in range(0, len(mic), 501):  # some fall within a scan, and some within a replay
+        pieces.append(aec.process(far[start : start + 501], mic[start : start + 501]))
+        aec = pickle.loads(pickle.dumps(aec))
+    np.testing.assert_array_equal(np.concatenate(pieces), whole)
+    assert repr(aec) == "EchoCanceller(16000, tail_ms=128, suppress=True)"
+    scaled = EchoCanceller(16_000, suppress=True).process(far * 1e150, mic * 1e-200)
+    assert np.linalg.norm(scaled * 1e200 - whole) < 1e-3 * np.linalg.norm(whole)
+
+
+@pytest.mark.parametrize("suppress", [False, True])
+def test_out_may_be_any_array_of_the_right_kind(call, suppress):
+    far, mic = call[0], call[1].copy()
+    expected = EchoCanceller(16_000, suppress=suppress).process(far, mic)
+    for out in np.empty(len(mic)), np.empty((len(mic), 2))[:, 0], mic:
+        assert EchoCanceller(16_000, suppress=suppress).process(far, mic, out=out) is out
+        np.testing.assert_array_equal(out, expected)
+    for out in np.empty(3), np.empty(len(mic), np.float32), call[1], list(mic):
+        with pytest.raises((TypeError, ValueError), match="out "):
+            EchoCanceller(16_000).process(far, mic, out=out)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_no_split_moves_a_bit(call, dtype):
     far, mic = (x.astype(dtype) for x in call)
@@ -137,7 +173,7 @@ def test_a_pickle_holds_spectra_at_rising_frequencies():
     far = np.random.default_rng(0).normal(size=4000)
     aec = EchoCanceller(8_000, tail_ms=16)
     aec.process(far, np.roll(far, 3))
-    state = aec.__getstate__()["echo_canceller"]
+    state = aec.__getstate__()["echo_canceller"]["paths"][0]
     taps = state["head_taps"]
     expected = reference.spectrum(np.concatenate([taps, np.zeros_like(taps)], axis=-1))
     np.testing.assert_allclose(state["weights"][:, 0], expected, atol=1e-5)
@@ -176,7 +212,16 @@ def test_bad_signals_leave_no_trace(call, far, mic, error, words):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("sample_rate", 16), ("sample_rate", 1e9), ("tail_ms", 0), ("tail_ms", 1e9), ("inputs", 9)],
+    [
+        ("sample_rate", 16),
+        ("sample_rate", 1e9),
+        ("tail_ms", 0),
+        ("tail_ms", 1e9),
+        ("inputs", 9),
+        ("max_delay_ms", -1),
+        ("max_delay_ms", 1e9),
+        ("suppress", "no"),
+    ],
 )
 def test_bad_settings_are_named(name, value):
     with pytest.raises(ValueError, match=name):

@@ -1,65 +1,96 @@
-"""The steps that end a block, in their order."""
-
-import numpy as np
+"""The steps by which a path ends a block, in their order."""
 
 from fastinfer._kernels.core.jit import borrowing
-from fastinfer._kernels.core.simd import lanes, load, splat
-from fastinfer._kernels.echo import fft, kalman, levels, mixer, overlap_save, tuning
+from fastinfer._kernels.core.machine import reals
+from fastinfer._kernels.echo import alignment, fft, kalman, mixer, overlap_save, tuning, vectors
+from fastinfer._kernels.echo.splice import spliced
 from fastinfer._kernels.echo.state import (
     ECHO_SPECTRUM,
-    FAR,
     FAST,
     RESIDUAL_PSD,
     SLOW,
+    TABLES,
     TAIL_ECHO,
+    TINY,
     KernelState,
+    Path,
     block_size,
-    store_pair,
+    partition_count,
+    ring_row,
+    seek,
+    slot,
 )
 
 
-@borrowing
-def finish(state: KernelState) -> None:
-    """Adapt to a whole block, whose echo has been estimated, and prepare the next.
-
-    A muted microphone teaches nothing, and must not have an echo subtracted from it.
-    """
-    scalars, fft_plan, rows, far_spectra, filters = state
-    inputs = scalars.inputs
-    for speaker in range(inputs):
-        fft.forward(fft_plan, rows[FAR + speaker], far_spectra[scalars.ring_start + speaker])
-    if scalars.mic_active:
-        overlap_save.add_entries(state, 0, inputs)  # partition 0 completes the sums
-        kalman.clear_diverged(state)
-        sums = levels.form_errors(state)
-        levels.track_energies(state, sums)
-        levels.track_far_dc(state)
-        mixer.update_shares(state, sums)
-        kalman.prepare_update(state)
-    _shift_far_and_clear_sums(state)
-    if scalars.mic_active:
-        kalman.update_weights(state)
+@spliced
+def finish(state: KernelState, path: Path) -> None:
+    """Adapt to a whole block, whose echo has been estimated, and prepare the next."""
+    scalars, rows, inputs = path.scalars, path.rows, path.scalars.inputs
+    mic = state.mic_history[slot(scalars.block, len(state.mic_history))]
+    slow, fast, gap = mixer.form_errors(path, mic)
+    diverged = not slow + fast < 1 / TINY  # no scaled sample exceeds 1
+    if diverged:
+        clear(path)
+    # A muted microphone teaches nothing, and must not have an echo subtracted from it.
+    adapting, all_partitions = vectors.energy(mic) > 0 and not diverged, False
+    if adapting:
         scalars.blocks_adapted += 1
-    if scalars.ring_start == 0:
-        scalars.ring_start = len(far_spectra)
-    scalars.ring_start -= inputs
-    if not scalars.mic_active:
-        scalars.echo_evidence = scalars.slow_share = scalars.fast_share = 0.0
-        overlap_save.add_entries(state, inputs, len(filters))  # as `update_weights` would have
-    all_partitions = scalars.blocks_adapted % tuning.FULL_CONSTRAINT_PERIOD == 0
+        all_partitions = scalars.blocks_adapted % tuning.FULL_CONSTRAINT_PERIOD == 0
+        overlap_save.add_entries(path, 0, inputs)  # partition 0 completes the sums
+        mixer.update(path, mic, slow, fast, gap)
+        _track_far_energy(path)
+        kalman.prepare_update(path)
+        _clear_sums(path)
+        kalman.update_weights(path, min(slow, fast))
+    scalars.muted = not adapting
+
+    moved = False
+    if all_partitions and scalars.score > tuning.TRUST_SCORE:
+        moved = alignment.follow_onset(path, state.scalars.max_delay)
+    scalars.block += 1
+    seek(path)
+    if moved or not adapting:
+        _clear_sums(path)
+        overlap_save.add_entries(path, inputs, len(path.filters))
     for which in range(2):
-        fft.inverse(fft_plan, rows[ECHO_SPECTRUM + which], rows[TAIL_ECHO + which])
-        if scalars.mic_active:
-            overlap_save.constrain(state, which, all_partitions)
-    scalars.mic_active = 0
+        fft.inverse(path.fft_plan, rows[ECHO_SPECTRUM + which], rows[TAIL_ECHO + which])
+        if adapting:
+            overlap_save.constrain(path, which, all_partitions)
 
 
 @borrowing
-def _shift_far_and_clear_sums(state: KernelState) -> None:
-    rows, size, zero = state.rows, block_size(state), splat(np.float32(0))
-    for k in range(0, size, lanes(rows)):
-        for row in range(FAR, FAR + state.scalars.inputs):
-            store_pair(rows[row], k, load(rows[row], size + k), zero)
-        store_pair(rows[RESIDUAL_PSD], k, zero, zero)
-        store_pair(rows[ECHO_SPECTRUM + SLOW], k, zero, zero)
-        store_pair(rows[ECHO_SPECTRUM + FAST], k, zero, zero)
+def clear(path: Path) -> None:
+    """Forget all that the path has learned."""
+    scalars = path.scalars
+    vectors.fill(reals(path.filters, 0), 0.0)
+    vectors.fill(reals(path.rows, 0)[(TABLES + 1) * path.rows.shape[1] :], 0.0)
+    scalars.blocks_adapted = scalars.trusted = 0
+    scalars.fast_advantage = scalars.score = 0.0
+    scalars.mix = scalars.mix_numerator = scalars.mix_denominator = 0.0
+    scalars.drift, scalars.drift_variance = 0.0, tuning.DRIFT_PRIOR_VARIANCE
+
+
+@borrowing
+def far_block_energy(path: Path, partition: int) -> float:
+    """Return the energy of the newest far-end block that this partition sees."""
+    inputs, energy = path.scalars.inputs, 0.0
+    for entry in range(partition * inputs, (partition + 1) * inputs):
+        energy += vectors.energy(path.far_history[ring_row(path, entry)][block_size(path) :])
+    return energy
+
+
+@borrowing
+def _track_far_energy(path: Path) -> None:
+    scalars = path.scalars
+    scalars.far_energy += (far_block_energy(path, 0) - scalars.far_energy) / partition_count(path)
+    # A faint far end is a new level if its echo is heard. Otherwise it is a pause, however long.
+    if scalars.score > tuning.TRUST_SCORE:
+        scalars.far_peak_energy *= 1 - tuning.LEVEL_RATE
+    scalars.far_peak_energy = max(scalars.far_peak_energy, scalars.far_energy)
+
+
+@borrowing
+def _clear_sums(path: Path) -> None:
+    vectors.fill(path.rows[RESIDUAL_PSD], 0.0)
+    vectors.fill(path.rows[ECHO_SPECTRUM + SLOW], 0.0)
+    vectors.fill(path.rows[ECHO_SPECTRUM + FAST], 0.0)

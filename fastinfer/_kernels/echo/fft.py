@@ -11,6 +11,7 @@ two halves of its input and interleaves the results (the constant geometry of Pe
 stages are one loop. The bins come out in the order of `frequencies`.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -64,10 +65,13 @@ def first_halves(packed: NDArray[Any]) -> NDArray[np.float64]:
     return (np.fft.fft((real + 1j * imaginary)[..., by_angle]) * twiddles).real
 
 
-def make_plan(bins: int) -> NDArray[np.float64]:
+@functools.cache
+def make_plan(bins: int) -> NDArray[np.float32]:
     """Return, flat, two rows of scratch and then each stage's B / 2 cosines and B / 2 sines."""
     angles = np.array([np.resize(stage / 2, bins // 2) for stage in _angles(bins)[:-1]])
-    return np.append(np.zeros(4 * bins), np.hstack([np.cos(angles), np.sin(angles)]))
+    return np.append(np.zeros(4 * bins), np.hstack([np.cos(angles), np.sin(angles)])).astype(
+        np.float32
+    )
 
 
 @borrowing

@@ -1,7 +1,11 @@
-"""What the output takes of each filter: a convex combination, once an echo is evident.
+"""Which of a path's two filters is better, and whether the path explains the microphone at all.
 
-The mix m minimises the smoothed energy of (1 - m) e_slow + m e_fast, with a bias to the slow
-filter. The evidence is a CUSUM statistic (Page, 1954) of ln(microphone energy / error energy).
+The mix m minimises the smoothed energy of (1 - m) e_slow + m e_fast (Arenas-Garcia,
+Figueiras-Vidal and Sayed, 2006, combine filters so). Each block counts relative to its own
+energy, so a loud one cannot outvote the next second, and nothing here has a unit.
+
+The score is the smoothed ln(microphone energy / error energy). A path is trusted, and its estimate
+subtracted, from when the score is clearly positive until it is clearly negative.
 """
 
 import math
@@ -9,42 +13,71 @@ import math
 import numpy as np
 
 from fastinfer._kernels.core.jit import borrowing
-from fastinfer._kernels.core.simd import fma, lanes, load, splat, total
+from fastinfer._kernels.core.simd import fma, lanes, load, load_partial, splat, total
 from fastinfer._kernels.echo import tuning
-from fastinfer._kernels.echo.levels import BlockSums
-from fastinfer._kernels.echo.state import ERROR, FAST, SLOW, KernelState, block_size
+from fastinfer._kernels.echo.state import (
+    ECHO_ESTIMATE,
+    ERROR,
+    FAST,
+    SLOW,
+    TINY,
+    Path,
+    Row,
+    load_pair,
+    store_pair,
+)
 
 
 @borrowing
-def update_shares(state: KernelState, sums: BlockSums) -> None:
-    """Set `slow_share` and `fast_share` for the next block."""
-    scalars = state.scalars
-    bias = tuning.MIX_SLOW_BIAS * min(sums.slow_error_energy, sums.fast_error_energy)
-    numerator, denominator = sums.error_correlation - bias, sums.difference_energy
-    scalars.mix_numerator += tuning.MIX_RATE * (numerator - scalars.mix_numerator)
-    scalars.mix_denominator += tuning.MIX_RATE * (denominator - scalars.mix_denominator)
-    mix = _clip(scalars.mix_numerator / (scalars.mix_denominator + tuning.TINY), 1.0)
-
-    error_energy = _mixed_error_energy(state, mix)
-    log_ratio = math.log((sums.mic_energy + tuning.TINY) / (error_energy + tuning.TINY))
-    leak = tuning.EVIDENCE_LEAK if scalars.echo_evidence < tuning.EVIDENCE_THRESHOLD else 0.0
-    scalars.echo_evidence = _clip(scalars.echo_evidence + log_ratio - leak, tuning.MAX_EVIDENCE)
-    fade = _clip((scalars.echo_evidence - tuning.EVIDENCE_THRESHOLD) / tuning.EVIDENCE_RAMP, 1.0)
-    scalars.slow_share = fade * (1 - mix)
-    scalars.fast_share = fade * mix
+def form_errors(path: Path, mic: Row) -> tuple[float, float, float]:
+    """Fill both rows of `ERROR`. Return the energies of e_slow, e_fast and their difference."""
+    rows, zero = path.rows, splat(np.float32(0))
+    slow = fast = gap = zero
+    for n in range(0, len(mic), lanes(rows)):
+        slow_echo, fast_echo = load_pair(rows[ECHO_ESTIMATE], n)
+        e_slow, e_fast = load(mic, n) - slow_echo, load(mic, n) - fast_echo
+        store_pair(rows[ERROR + SLOW], n, zero, e_slow)
+        store_pair(rows[ERROR + FAST], n, zero, e_fast)
+        slow = fma(e_slow, e_slow, slow)
+        fast = fma(e_fast, e_fast, fast)
+        gap = fma(e_slow - e_fast, e_slow - e_fast, gap)
+    return np.float64(total(slow)) + TINY, np.float64(total(fast)) + TINY, np.float64(total(gap))
 
 
 @borrowing
-def _mixed_error_energy(state: KernelState, mix: float) -> float:
-    rows, size = state.rows, block_size(state)
-    energy = splat(np.float32(0))
-    for n in range(size, 2 * size, lanes(rows)):
-        e_slow, e_fast = load(rows[ERROR + SLOW], n), load(rows[ERROR + FAST], n)
-        error = fma(e_fast - e_slow, mix, e_slow)
-        energy = fma(error, error, energy)
-    return total(energy)
+def update(path: Path, mic: Row, slow: float, fast: float, gap: float) -> None:
+    """Take a block's energies, and set the mix and the trust for the next block."""
+    scalars, both = path.scalars, slow + fast
+    d, e_slow, e_fast, e = _difference_energies(path, mic)
+    reduction = max(math.log(d / e), tuning.WORST_REDUCTION)
+    scalars.score += tuning.WORD_RATE * (reduction - scalars.score)
+    if abs(scalars.score) > tuning.TRUST_SCORE:
+        scalars.trusted = scalars.score > 0
+    advantage = (e_slow - e_fast) / (e_slow + e_fast)
+    scalars.fast_advantage += tuning.SYLLABLE_RATE * (advantage - scalars.fast_advantage)
+
+    # The error's energy is slow - m (slow - fast + gap) + m^2 gap.
+    numerator = ((slow - fast + gap) / 2 - tuning.MIX_SLOW_BIAS * min(slow, fast)) / both
+    scalars.mix_numerator += tuning.WORD_RATE * (numerator - scalars.mix_numerator)
+    scalars.mix_denominator += tuning.WORD_RATE * (gap / both - scalars.mix_denominator)
+    scalars.mix = min(max(scalars.mix_numerator / (scalars.mix_denominator + TINY), 0.0), 1.0)
 
 
 @borrowing
-def _clip(value: float, high: float) -> float:
-    return min(max(value, 0.0), high)
+def _difference_energies(path: Path, mic: Row) -> tuple[float, float, float, float]:
+    """Return those of the microphone, e_slow, e_fast and their mix, after a high-pass difference.
+
+    An adapting filter can predict hum and rumble from any others, so they are no evidence.
+    """
+    size, lag = len(mic), len(mic) // tuning.SEARCH_BLOCK
+    slow, fast = path.rows[ERROR + SLOW][size:], path.rows[ERROR + FAST][size:]
+    mic_sum = slow_sum = fast_sum = mixed_sum = splat(np.float32(TINY))
+    for n in range(0, size - lag, lanes(mic)):
+        count = size - lag - n
+        d = load_partial(mic, n + lag, count) - load_partial(mic, n, count)
+        e_slow = load_partial(slow, n + lag, count) - load_partial(slow, n, count)
+        e_fast = load_partial(fast, n + lag, count) - load_partial(fast, n, count)
+        e = fma(e_fast - e_slow, path.scalars.mix, e_slow)
+        mic_sum, mixed_sum = fma(d, d, mic_sum), fma(e, e, mixed_sum)
+        slow_sum, fast_sum = fma(e_slow, e_slow, slow_sum), fma(e_fast, e_fast, fast_sum)
+    return np.float64(total(mic_sum)), total(slow_sum), total(fast_sum), total(mixed_sum)

@@ -12,19 +12,18 @@ from fastinfer._kernels.echo import fft
 from fastinfer._kernels.echo.state import (
     ECHO_ESTIMATE,
     ECHO_SPECTRUM,
-    FAR,
     FAST,
+    HEAD_TAPS,
     RESIDUAL_PSD,
     SLOW,
     TABLES,
     TAIL_ECHO,
     VARIANCE,
     WEIGHTS,
-    KernelState,
     Pair,
+    Path,
     Row,
     block_size,
-    head_taps,
     load_pair,
     ring_row,
     store_pair,
@@ -32,9 +31,9 @@ from fastinfer._kernels.echo.state import (
 
 
 @borrowing
-def estimate_echo(state: KernelState, start: int, stop: int) -> None:
+def estimate_echo(path: Path, start: int, stop: int) -> None:
     """Fill both filters' `ECHO_ESTIMATE` for samples `start` to `stop` of this block."""
-    rows, size, inputs = state.rows, block_size(state), state.scalars.inputs
+    rows, size, inputs = path.rows, block_size(path), path.scalars.inputs
     width = lanes(rows)
     step = 2 * width  # two vectors at a time, whose sums the processor overlaps
     for n in range(start & -step, stop, step):
@@ -42,7 +41,7 @@ def estimate_echo(state: KernelState, start: int, stop: int) -> None:
         slow0, slow1 = load(slow_tail, n) * (1 / size), load(slow_tail, n + width) * (1 / size)
         fast0, fast1 = load(fast_tail, n) * (1 / size), load(fast_tail, n + width) * (1 / size)
         for speaker in range(inputs):
-            far, taps = rows[FAR + speaker], rows[head_taps(inputs, speaker)]
+            far, taps = path.far_history[ring_row(path, speaker)], rows[HEAD_TAPS + speaker]
             for lag in range(size):
                 x0, x1 = load(far, size + n - lag), load(far, size + n + width - lag)
                 # An unsigned index spares Numba's test for a negative one.
@@ -54,12 +53,12 @@ def estimate_echo(state: KernelState, start: int, stop: int) -> None:
 
 
 @borrowing
-def add_entries(state: KernelState, start: int, stop: int) -> None:
+def add_entries(path: Path, start: int, stop: int) -> None:
     """Add entries `start` to `stop` of both filters to `ECHO_SPECTRUM` and `RESIDUAL_PSD`."""
-    _, _, rows, far_spectra, filters = state
+    _, _, rows, filters, _, far_spectra = path
     for entry in range(start, stop):
-        for k in range(0, block_size(state), lanes(rows)):
-            x = load_pair(far_spectra[ring_row(state, entry)], k)
+        for k in range(0, block_size(path), lanes(rows)):
+            x = load_pair(far_spectra[ring_row(path, entry)], k)
             add_echo(rows[ECHO_SPECTRUM + SLOW], k, x, load_pair(filters[entry, WEIGHTS + SLOW], k))
             add_echo(rows[ECHO_SPECTRUM + FAST], k, x, load_pair(filters[entry, WEIGHTS + FAST], k))
             add_residual(rows[RESIDUAL_PSD], k, x, load_pair(filters[entry, VARIANCE], k))
@@ -85,36 +84,36 @@ def add_residual(residual_psd: Row, k: int, x: Pair, variances: Pair) -> None:
 
 
 @borrowing
-def constrain(state: KernelState, which: int, all_partitions: bool) -> None:
-    """Cut partition 0 of a filter, or all partitions, to B taps, and renew its `head_taps`."""
-    scalars, fft_plan, rows, _, filters = state
-    size, inputs, zero = block_size(state), scalars.inputs, splat(np.float32(0))
+def constrain(path: Path, which: int, all_partitions: bool) -> None:
+    """Cut partition 0 of a filter, or all partitions, to B taps, and renew its `HEAD_TAPS`."""
+    scalars, fft_plan, rows, filters, _, _ = path
+    size, inputs, zero = block_size(path), scalars.inputs, splat(np.float32(0))
     entries = len(filters) if all_partitions else inputs
     for entry in range(entries):
         weights = filters[entry, WEIGHTS + which]
         fft.inverse(fft_plan, weights, weights)
     if all_partitions:
-        _fold_aliased_taps(state, which)
+        _fold_aliased_taps(path, which)
     for entry in range(entries):
         weights = filters[entry, WEIGHTS + which]
         for n in range(0, size, lanes(rows)):
             taps = load(weights, n) * (1 / size)
             store_pair(weights, n, taps, zero)
             if entry < inputs:
-                store(rows[head_taps(inputs, entry)], which * size + n, taps)
+                store(rows[HEAD_TAPS + entry], which * size + n, taps)
         fft.forward(fft_plan, weights, weights)
 
 
 @borrowing
-def _fold_aliased_taps(state: KernelState, which: int) -> None:
+def _fold_aliased_taps(path: Path, which: int) -> None:
     """Hand taps B to 2B - 1 of each partition, now in the time domain, to its neighbours.
 
     Unconstrained updates fill tap B + n. It acts at that lag on B - n samples of a block, and at
     lag n - B, negated, on the other n. Moving it in those shares keeps the mean response, and lets
     a drifting path cross from one partition to the next.
     """
-    scalars, _, rows, _, filters = state
-    size, inputs, row = block_size(state), scalars.inputs, WEIGHTS + which
+    scalars, _, rows, filters, _, _ = path
+    size, inputs, row = block_size(path), scalars.inputs, WEIGHTS + which
     for entry in range(len(filters)):
         earlier, later = entry - inputs, entry + inputs
         for n in range(0, size, lanes(rows)):

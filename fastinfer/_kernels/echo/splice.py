@@ -1,0 +1,16 @@
+"""A decorator for the kernel's outer steps."""
+
+from typing import cast
+
+import numba
+
+from fastinfer._kernels.core.jit import F
+
+
+def spliced(func: F) -> F:
+    """Paste a function's body into its caller, before either is compiled.
+
+    Numba compiles a `borrowing` helper once alone and once more within each caller above it, so
+    deep calls multiply the wait. Nor can such a helper return a tuple that holds a record.
+    """
+    return cast(F, numba.njit(inline="always")(func))
