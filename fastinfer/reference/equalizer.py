@@ -30,7 +30,7 @@ class _Receiver:
         self.decisions: list[int] = []
         self.progress = self.fits = self.failures = self.stranded = self.trusted_age = 0
         self.training, self.usual_error, self.last_energy = False, np.inf, 0.0
-        self.frequency, self.frequency_count = 0.0, 0
+        self.frequency, self.frequency_count, self.untrained = 0.0, 0, 0
         self._open_contest("", self.challenger)
 
     def run(self, v: Array, symbol: int) -> tuple[complex, int]:
@@ -43,6 +43,9 @@ class _Receiver:
         if training and self.recovers and not (self.front.trained or self.trusted_age):
             self.front = self._new_filter()
             self._start_block()
+        elif training and self.untrained >= BLOCK:
+            self._start_block()
+        self.untrained = 0 if training else self.untrained + 1
         y, index = self.front.run(v, symbol, self.fits)
         if self.contest:
             self.challenger.run(v, symbol, self.fits)

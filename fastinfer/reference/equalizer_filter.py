@@ -194,5 +194,6 @@ class Filter:
             self.low, self.high, self.mean = min(energies), max(energies), energy
             return
         self.low = min(self.low / 0.98, max(min(energies), self.low / 2))
-        self.high = max(self.high * 0.98, min(max(energies), self.high * 2))
+        growth = 1 + len(energies) / (4 * self.link.span + BLOCK) if self.tally.held else 2
+        self.high = max(self.high * 0.98, min(max(energies), self.high * growth))
         self.mean += (min(energy, self.high) - self.mean) * len(energies) / (4 * BLOCK)

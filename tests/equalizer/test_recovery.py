@@ -89,6 +89,23 @@ def test_idle_symbols_leave_the_weights_right(algorithm, pattern):
     assert not errors(sent, indices, 5)[500:].any()
 
 
+@pytest.mark.parametrize("algorithm", ["nlms", "rls"])
+def test_a_long_filter_ignores_an_impulse_while_it_learns(link, algorithm):
+    sent, z = link(qam(16), [1, 0.2], snr_db=40)
+    z[400] = 20
+    indices = Equalizer(qam(16), 61, algorithm=algorithm).process(z, training=sent[:2000])[1]
+    assert not errors(sent, indices, 30)[462:].any()
+
+
+@pytest.mark.parametrize("c", [qam(16), pam(4)])
+def test_short_training_learns_frames_of_any_length_and_level(link, c):
+    rng, eq = np.random.default_rng(0), Equalizer(c, 11, algorithm="rls")
+    for seed in range(100):
+        channel = rng.choice([-1, 1]) * 10 ** rng.uniform(-1, 1) * np.array([1, 0.3, 0.1])
+        sent, z = link(c, channel, snr_db=32, symbols=rng.integers(600, 700), seed=seed)
+        assert not errors(sent, eq.process(z, training=sent[:50])[1], 5)[55:].any(), seed
+
+
 @pytest.mark.parametrize("earlier", [None, MILD, [1, -0.5j]])
 @pytest.mark.parametrize("gap_db", [-10, -30])
 def test_cma_locks_as_soon_after_noise_as_at_first(link, earlier, gap_db):

@@ -51,13 +51,15 @@ def undo(memory: Memory) -> None:
 
 @borrowing
 def widen_range(status: Any, f: Any) -> None:
-    """Take the block into a filter's range, which at most doubles, so no impulse stretches it."""
+    """Take the block into a filter's range."""
     energy = f.energy / status.count
     if f.high == math.inf:
         f.low, f.high, f.mean = f.least, f.greatest, energy
         return
     f.low = min(f.low / RANGE_DECAY, max(f.least, f.low / 2))
-    f.high = max(f.high * RANGE_DECAY, min(f.greatest, f.high * 2))
+    # Windows outside it stretch it too slowly to let an impulse in while that passes.
+    growth = 1 + status.count / (4 * span(status) + BLOCK) if f.held else 2.0
+    f.high = max(f.high * RANGE_DECAY, min(f.greatest, f.high * growth))
     f.mean += (min(energy, f.high) - f.mean) * (status.count / (4 * BLOCK))
 
 
@@ -82,3 +84,9 @@ def rotation(angle: float) -> complex:
 def input_level(energy: float, f: Any) -> float:
     """Take a filter's gain out of an energy."""
     return float(energy / (f.gain.real * f.gain.real + f.gain.imag * f.gain.imag))
+
+
+@borrowing
+def span(status: Any) -> int:
+    """Return for how many symbols a sample stays in the window."""
+    return int(status.taps // status.hop + 1)

@@ -50,6 +50,7 @@ MONITOR = [
     ("count", np.int64),  # symbols in this block
     ("progress", np.int64),  # toward its end, at `BLOCK`
     ("training", np.int64),  # whether the last symbol was known
+    ("untrained", np.int64),  # symbols since the last known one
     ("decisions", np.int16, (BLOCK,)),  # of this block, as the low bits of their indices
     ("fits", np.int64),  # blocks in a row that the front has fitted
     ("failures", np.int64),  # blocks that it has not, since it last did or the level jumped

@@ -33,6 +33,7 @@ from fastinfer._kernels.equalizer.filters import (
     input_level,
     mean_turn,
     rotation,
+    span,
     start_afresh,
     undo,
     widen_range,
@@ -273,7 +274,7 @@ def _follow_level(status: Any, memory: Memory) -> None:
             widen_range(status, front)
         return
     status.stranded += status.count
-    if status.stranded > _span(status) + BLOCK:  # longer than an impulse can disturb the blocks
+    if status.stranded > span(status) + BLOCK:  # longer than an impulse can disturb the blocks
         start_afresh(status, memory, FRONT)
         status.stranded = 0
 
@@ -321,7 +322,7 @@ def _count_lead(status: Any, memory: Memory) -> bool:
 
 @borrowing
 def _has_led_long(status: Any) -> bool:
-    return bool((status.challenger_leads - PATIENCE) * status.count >= _span(status))
+    return bool((status.challenger_leads - PATIENCE) * status.count >= span(status))
 
 
 @outlined
@@ -331,12 +332,6 @@ def _promote(status: Any, memory: Memory) -> None:
     widen_range(status, front)
     status.usual_error = front.error / status.count
     status.contest, status.failures, status.fits = NO_CONTEST, 0, 0
-
-
-@borrowing
-def _span(status: Any) -> int:
-    """Return for how many symbols a sample stays in the window."""
-    return int(status.taps // status.hop + 1)
 
 
 @borrowing

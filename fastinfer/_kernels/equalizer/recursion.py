@@ -112,7 +112,10 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
         follows_peaks = normalised and (training or status.step > 0)
         can_diverge = status.step > 0 and status.algorithm in (LMS, CMA)
         step = filled(cell, status.step or _default_step(status, f, training, blind))
-        balance, per_level = status.balance, 1 / (status.taps * status.energy)
+        # By default the feedback taps learn as if the decisions had the input's power.
+        per_level = 0.0 if status.balance else 1 / (status.taps * status.energy)
+        fixed_balance, line_mean, balance = status.balance, status.feedback * status.energy, 0.0
+        detector_gain, loop_gains = status.detector_gain, _loop_gains(status.bandwidth, tracking)
         ceiling = ABOVE_RANGE * f.high + RARE_SIGNALS * status.crest * f.mean / status.taps
         floor = 0.0 if training else BELOW_RANGE * f.low
         if training and adapting:
@@ -168,10 +171,10 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
                 age += 1
                 level += (energy - level) * (LEVEL_RATE if age * LEVEL_RATE > 1 else 1 / age)
                 divisor, mean = filled(cell, energy), level
-                if feedback_size:  # by default, learn as if the decisions had the input's power
-                    balance = status.balance or level * per_level
+                if feedback_size:
+                    balance = fma(level, per_level, fixed_balance)
                     divisor = fma(line_energy, balance, divisor)
-                    mean += balance * status.feedback * status.energy
+                    mean = fma(balance, line_mean, mean)
                 if follows_peaks:
                     peaks = _follow_peaks(status, f, divisor, power(desired))
                     divisor = fma(usual_energy(peaks), EPS_SHARE, divisor)
@@ -197,10 +200,10 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
 
             crossed = error * swap(forward)
             if turning:
-                lag = lane(swap(crossed) - crossed, 0) * status.detector_gain
+                lag = lane(swap(crossed) - crossed, 0) * detector_gain
                 if blind and not (tracking and status.fits):
                     lag = blind_phase_error(status, tables.constants, y, lag)
-                _turn(status, f, lag if in_range and (tracking or learning) else 0.0, tracking)
+                _turn(f, lag if in_range and (tracking or learning) else 0.0, loop_gains)
                 gain = _pair(cell, f.gain)
             store(out, 2 * n, y)
             indices[n] = index
@@ -316,18 +319,23 @@ def _default_step(status: Any, f: Any, training: bool, blind: bool) -> float:
     return min(max(PACE * youth, FLOOR), CEILING)
 
 
+@inline
+def _loop_gains(bandwidth: float, tracking: bool) -> tuple[float, float]:
+    """Return the proportional and integral gains: of a loop damped by 1 / sqrt(2), or of CMA's."""
+    return (math.sqrt(2) * bandwidth, bandwidth * bandwidth) if tracking else (CMA_PHASE_GAIN, 0.0)
+
+
 @borrowing
-def _turn(status: Any, f: Any, lag: float, tracking: bool) -> None:
-    """Run a second-order loop with a damping of 1 / sqrt(2), or else the first-order one of CMA.
+def _turn(f: Any, lag: float, gains: tuple[float, float]) -> None:
+    """Turn the gain, and take a phase error into the loop.
 
     A phase error acts one symbol late, so that the next output need not wait for it. The turn is
     (1 + j a / 2) / (1 - j a / 2), which has unit size and the angle 2 arctan(a / 2).
     """
     a = f.advance
-    scale = 1 / (1 + 0.25 * a * a)
-    f.gain *= complex(2 * scale - 1, a * scale)
+    scale = 4 / fma(a, a, 4.0)
+    f.gain *= complex(fma(scale, 2.0, -1.0), a * scale)
     f.turned += a
     lag = minimum(maximum(lag, -2.0), 2.0)
-    if tracking:
-        f.frequency += status.bandwidth * status.bandwidth * lag
-    f.advance = f.frequency + (math.sqrt(2) * status.bandwidth or CMA_PHASE_GAIN) * lag
+    f.frequency = fma(gains[1], lag, f.frequency)
+    f.advance = fma(gains[0], lag, f.frequency)

@@ -94,6 +94,7 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
                 status.count += count
                 status.progress += count * (TRAINING_WEIGHT if training else 1)
                 status.training = training
+                status.untrained = 0 if training else status.untrained + count
                 if status.progress < BLOCK:
                     continue
             x = reals(samples, (BLOCK + n - status.count) * hop)
@@ -120,6 +121,8 @@ def _prepare(status: Any, memory: Memory, training: bool, adapting: bool) -> Non
     is_guess = not (memory.filters[FRONT].trained or status.trusted_age)
     if training and adapting and status.recovers and is_guess:
         start_afresh(status, memory, FRONT)
+        start_block(status, memory)
+    elif training and status.untrained >= BLOCK:  # a new frame is judged on its training alone
         start_block(status, memory)
 
 
