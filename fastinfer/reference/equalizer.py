@@ -20,6 +20,8 @@ class _Receiver:
 
     contest: str  # "decisions", "training", "step" or none
     rival_fits: int
+    blocks: int
+    margin: float
     usual_error: float
 
     def __init__(self, link: Link) -> None:
@@ -72,10 +74,13 @@ class _Receiver:
     def _judge_training(self) -> None:
         link, tally, rival = self.link, self.front.tally, self.challenger.tally
         error = tally.error / len(self.windows)
-        if error <= max(min(4 * self.usual_error, link.es), link.lock_error / 16):
+        is_usual = error <= max(min(4 * self.usual_error, link.es), link.lock_error / 16)
+        if is_usual and tally.error < LEAD * tally.power:
+            self._trust()
+        elif max(tally.energies) > self.front.high:
+            self.front.widen_range()
+        if is_usual:
             self.usual_error = 0.75 * min(self.usual_error, link.es) + 0.25 * error
-            if tally.error < LEAD * tally.power:
-                self._trust()
             if link.algorithm == "rls":
                 self.contest = ""
             else:
@@ -86,23 +91,26 @@ class _Receiver:
             self.front.slow = False
             self._open_contest("training", self._new_filter())
         elif self._count_lead():
-            is_clear = self.leads > 2 or 16 * rival.error < tally.error
-            if (is_clear and rival.error < LEAD * rival.power) or self._has_led_long():
+            is_stuck = link.algorithm == "rls" or not tally.error < LEAD * tally.power
+            is_clear = 16 * rival.error < tally.error or (is_stuck and self.leads > 2)
+            has_won = is_clear and rival.error < LEAD * rival.power
+            if has_won or (is_stuck and self._has_led_long()):
                 self._promote()
 
     def _compare_steps(self) -> None:
-        if self.contest == "step":
-            self.margins.append(self.front.tally.error - self.challenger.tally.error)
-            if len(self.margins) < 8:
-                return
-            if sum(self.margins) > 0:
-                self.front, self.challenger = self.challenger, self.front
         front, other = self.front, self.challenger
-        if self.contest != "step" or not front.slow:
-            other = front.copy()
-            other.slow = not front.slow
         other.low, other.high, other.mean = front.low, front.high, front.mean
-        self._open_contest("step", other)
+        if self.contest == "step":
+            fast, slow = (other, front) if front.slow else (front, other)
+            gain = (1 if front.slow else 0.9) * fast.tally.error - slow.tally.error
+            self.margin, self.blocks = self.margin * 7 / 8 + gain, self.blocks + 1
+            if not front.slow and self.blocks < 8:
+                return
+            self.front, self.challenger = (slow, fast) if self.margin > 0 else (fast, slow)
+            if self.front.slow:
+                return
+        self._open_contest("step", self.front.copy())
+        self.challenger.slow = not self.front.slow
 
     def _judge_decisions(self) -> None:
         front, tally, count = self.front, self.front.tally, len(self.windows)
@@ -184,8 +192,7 @@ class _Receiver:
 
     def _open_contest(self, kind: str, challenger: Filter) -> None:
         self.contest, self.challenger, self.contest_energy = kind, challenger, 0.0
-        self.rival_fits = self.leads = 0
-        self.margins: list[float] = []
+        self.rival_fits, self.leads, self.blocks, self.margin = 0, 0, 0, 0.0
 
     def _has_level_jumped(self) -> bool:
         tally = self.challenger.tally

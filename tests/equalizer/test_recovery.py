@@ -36,6 +36,8 @@ def plain_output(f, c, sent, z):
 def test_on_training_it_is_no_worse_than_the_plain_filter(link, algorithm, plain):
     for seed in range(60):
         c, taps, sent, z = random_link(link, seed)
+        n = np.arange(len(z))
+        z *= [1, 1, np.exp(0.002j * n), 1 + 0.5 * np.sin(n / 300)][seed % 4]
         y, d = plain_output(plain(taps), c, sent, z)
         soft, _ = Equalizer(c, taps, algorithm=algorithm).process(z, training=sent)
         for start in 0, 2000:

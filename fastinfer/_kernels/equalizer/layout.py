@@ -63,7 +63,7 @@ MONITOR = [
     ("contest", np.int64),  # what the challenger was started on
     ("contest_energy", np.float64),  # its mean energy at first, or 0
     ("contest_blocks", np.int64),  # so far in a contest of steps
-    ("contest_margin", np.float64),  # and the front's error in them, less the challenger's
+    ("contest_margin", np.float64),  # and a leaky sum of what the small step gains
     ("challenger_fits", np.int64),  # blocks in a row that it has fitted
     ("challenger_leads", np.int64),  # and that it has led the front
 ]

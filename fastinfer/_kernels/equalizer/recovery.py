@@ -60,6 +60,7 @@ ALARM = 4.0  # a training error this many times the usual starts a contest
 LEAD = 0.6  # a challenger leads with this share of the front's error, which chance seldom gives
 PATIENCE = 8  # blocks of leading that win without a fit, on a link too noisy for one
 STEP_BLOCKS = 8  # in a contest of steps, enough to tell a difference of half a decibel
+STEP_LEAD = 0.9  # the small step must win by this, since its lag takes time to show
 JUMP = 4.0  # a ratio of mean energies that data alone does not give
 DROPOUT = 1 / 16  # of the trusted energy; below it only a fit shows that there is a signal
 FREQUENCY_MEMORY = 8192  # symbols
@@ -143,10 +144,13 @@ def _judge_training(status: Any, memory: Memory) -> None:
     front, challenger = memory.filters[FRONT], memory.filters[CHALLENGER]
     error = front.error / status.count
     # Errors far under those of the lock are not worth a contest, and those over Es always are.
-    if error <= max(min(ALARM * status.usual_error, status.energy), status.lock_error / ALARM**2):
+    limit = max(min(ALARM * status.usual_error, status.energy), status.lock_error / ALARM**2)
+    if error <= limit and _has_learned(front):
+        _trust(status, memory)
+    elif front.greatest > front.high:  # training goes on as the level rises
+        widen_range(status, front)
+    if error <= limit:
         status.usual_error = min(status.usual_error, status.energy) * 0.75 + error * 0.25
-        if _has_learned(front):
-            _trust(status, memory)
         if status.algorithm == RLS:
             status.contest = NO_CONTEST
         else:
@@ -158,9 +162,12 @@ def _judge_training(status: Any, memory: Memory) -> None:
         start_afresh(status, memory, CHALLENGER)
         _open_contest(status, ON_TRAINING)
     elif _count_lead(status, memory):
-        # One rare, large signal can decide a block, so a narrow lead has to be repeated.
-        is_clear = status.challenger_leads > 2 or ALARM**2 * challenger.error < front.error
-        if (is_clear and _has_learned(challenger)) or _has_led_long(status):
+        # One rare, large signal can decide a block, so a narrow lead has to be repeated. And only
+        # RLS has a memory to lose: a gradient rule that beats zero weights is ahead of a new one.
+        is_stuck = status.algorithm == RLS or not _has_learned(front)
+        is_clear = ALARM**2 * challenger.error < front.error
+        is_clear |= is_stuck and status.challenger_leads > 2
+        if (is_clear and _has_learned(challenger)) or (is_stuck and _has_led_long(status)):
             _promote(status, memory)
 
 
@@ -168,18 +175,21 @@ def _judge_training(status: Any, memory: Memory) -> None:
 def _compare_steps(status: Any, memory: Memory) -> None:
     """Put the better step in front. The fast filter runs on undisturbed, as `NLMS` would."""
     front, challenger = memory.filters[FRONT], memory.filters[CHALLENGER]
+    challenger.low, challenger.high, challenger.mean = front.low, front.high, front.mean
     if status.contest == ON_STEP:
+        fast, slow = (challenger, front) if front.slow else (front, challenger)
+        gain = (1 if front.slow else STEP_LEAD) * fast.error - slow.error
+        status.contest_margin = status.contest_margin * (1 - 1 / STEP_BLOCKS) + gain
         status.contest_blocks += 1
-        status.contest_margin += front.error - challenger.error
-        if status.contest_blocks < STEP_BLOCKS:
+        if not front.slow and status.contest_blocks < STEP_BLOCKS:
             return
-        if status.contest_margin > 0:
+        if (status.contest_margin > 0) != bool(front.slow):
             for source, target in (FRONT, PROBE), (CHALLENGER, FRONT), (PROBE, CHALLENGER):
                 copy_filter(memory, source, target)
-    if status.contest != ON_STEP or not front.slow:
-        copy_filter(memory, FRONT, CHALLENGER)
-        challenger.slow = not front.slow
-    challenger.low, challenger.high, challenger.mean = front.low, front.high, front.mean
+        if front.slow:
+            return
+    copy_filter(memory, FRONT, CHALLENGER)
+    challenger.slow = not front.slow
     _open_contest(status, ON_STEP)
 
 
