@@ -15,7 +15,9 @@ _BLOCK_LLRS = 1 << 21  # more give the slow frames more company; fewer stay in t
 _BLOCK_UPDATES = 50_000_000  # vectors of messages in a block at worst: a fraction of a second
 _MIN_BATCHES = 8  # in a block of long frames, if the work allows
 _BITS_PER_NAT = 1 / math.log(2)
-_MAX_TYPICAL = 2.0**60  # sum-product brings a larger scale down to this, which changes no decision
+# Typical magnitudes in float32. Sum-product only brings a larger scale down to its own, where it
+# equals min-sum. That of min-sum is low, to leave room for LLRs that are far larger than the rest.
+_SUM_PRODUCT_TYPICAL, _MIN_SUM_TYPICAL = 2.0**102, 2.0**-80
 
 
 class Stage(NamedTuple):
@@ -38,21 +40,25 @@ class Decoder:
         checks = H[np.flatnonzero(np.diff(H.indptr))]
         self._graph = _tanner_graph(checks, sent, information)
         self._iterations = iterations
-        factors = np.where(self._graph.runs[:, 2] > 2, _min_sum_factor(checks), 1.0)  # or exact
-        narrow, wide = (
-            self._graph.checks.columns * layered.lanes(t) for t in (np.int8, np.float32)
+        # With two bits or one, min-sum is exact.
+        factors = np.where(self._graph.runs[:, 2] > 2, _min_sum_factor(checks), 1.0)
+        nodes = self._graph.checks.columns
+        in_bytes = np.int8, nodes * layered.lanes(np.int8), check_nodes.byte_scalings(factors)
+        in_floats = (
+            np.float32,
+            nodes * layered.lanes(np.float32),
+            check_nodes.float_scalings(factors),
         )
-        in_floats = np.float32, wide, check_nodes.float_scalings(factors)
-        in_bytes = np.int8, narrow, check_nodes.byte_scalings(factors)
-        # Where a code begins to work, typical LLRs are about 6 nats times its rate. So this gives
-        # four steps to the nat, which neither rounds nor clips away much.
-        typical = max(26 * len(information) / len(sent), 5)
         self._retry: Stage | None = None
         if method == "sum-product":
-            self._first = Stage(check_nodes.sum_product, *in_floats, _MAX_TYPICAL, _BITS_PER_NAT)
+            scale = _SUM_PRODUCT_TYPICAL, _BITS_PER_NAT
+            self._first = Stage(check_nodes.sum_product, *in_floats, *scale)
         else:
+            # Where a code begins to work, typical LLRs are about 6 nats times its rate. So this
+            # gives four steps to the nat, which neither rounds nor clips away much.
+            typical = max(26 * len(information) / len(sent), 5)
             self._first = Stage(check_nodes.byte_min_sum, *in_bytes, typical)
-            self._retry = Stage(check_nodes.float_min_sum, *in_floats, 1.0)
+            self._retry = Stage(check_nodes.float_min_sum, *in_floats, _MIN_SUM_TYPICAL)
 
     def __call__(self, llr: Array, bits: Array, workers: int) -> bool:
         """Fill `bits`, and return False if an LLR is NaN."""

@@ -70,7 +70,7 @@ def test_sum_product_corrects_errors_on_a_large_scale(H, send, scale):
 
 
 @each_method
-@pytest.mark.parametrize("share", [0.01, 0.2, 0.6])
+@pytest.mark.parametrize("share", [0.01, 0.2, 0.6, 0.8])
 @pytest.mark.parametrize("size", [1e3, 1e30, np.inf])
 def test_known_bits_do_not_drown_the_others(H, send, method, share, size):
     code = LDPCCode(H, method=method)
@@ -80,6 +80,23 @@ def test_known_bits_do_not_drown_the_others(H, send, method, share, size):
     rule = reference.min_sum if method == "min-sum" else reference.sum_product
     twin = reference.decode(reference.layers(code.H), helped.clip(-500, 500), rule)
     assert lost(code.decode(helped), bits) <= lost(twin[:, code.information_columns], bits) + 2
+
+
+@pytest.mark.parametrize(("scale", "tiny"), [(1, 1e-300), (1e30, 1e-30), (1, 1e-12)])
+def test_tiny_llrs_are_as_good_as_erasures(H, send, scale, tiny):
+    code = LDPCCode(H)
+    bits, llr = send(code, 300, 3.5)
+    weak = np.random.default_rng(1).random(llr.shape) < 0.1
+    erased, nearly = (code.decode(llr * np.where(weak, size, scale)) for size in (0, tiny))
+    assert lost(nearly, bits) <= lost(erased, bits) + 4 < 40
+
+
+def test_the_widest_range_of_single_precision(H, send):
+    code = LDPCCode(H)
+    bits, llr = send(code, 300, 2)
+    known = np.random.default_rng(1).random(llr.shape) < 0.3
+    mixed = np.where(known, (code.encode(bits) - 0.5) * 1e30, llr * 1e-30)
+    assert lost(code.decode(mixed.astype(np.float32)), bits) <= 2
 
 
 @each_method

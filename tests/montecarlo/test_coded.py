@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from fastinfer import plot, theory
 from fastinfer.codes.code import Code
 from fastinfer.constellations import Constellation, orthogonal, pam, psk, qam
-from fastinfer.montecarlo import Nakagami, Rayleigh, Rician, load, simulate
+from fastinfer.montecarlo import MIMO, Nakagami, Rayleigh, Rician, load, simulate
 
 NOT_GRAY = Constellation([1, 1j, -1, -1j])
 
@@ -79,7 +79,7 @@ def test_both_bits_of_a_qpsk_symbol_fade_together():
     assert fer(psk(4), 1) < 0.95 * fer(psk(2), 1)
 
 
-@pytest.mark.parametrize("channel", [Rician(3), Nakagami(0.7), Nakagami(2.5)])
+@pytest.mark.parametrize("channel", [Rician(3), Nakagami(0.7), MIMO(1, 3)])
 def test_every_flat_fading(channel):
     exact = theory.error_rates(psk(2), ebn0_db=4, channel=channel)
     assert covers(run(psk(2), Repetition(50), channel=channel).ber_interval, exact.ber[0])
@@ -136,6 +136,7 @@ def test_results_are_saved_and_drawn(tmp_path):
         (pam(3), {}, "power of two"),
         (Constellation([0, 1], priors=[0.3, 0.7]), {}, "equal priors"),
         (psk(2), {"method": "importance"}, "coded link"),
+        (psk(2), {"channel": MIMO(2, 2)}, "flat fading"),
         (psk(2), {"device": "cuda"}, "coded link"),
         (psk(2), {"channel": lambda s, rng: s}, "flat fading"),
     ],

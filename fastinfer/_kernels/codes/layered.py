@@ -94,9 +94,8 @@ def _limit_leaves(graph: Graph, posterior: NDArray[Any]) -> None:
     bound = check_nodes.MAX_BYTE_MESSAGE - 1
     for leaf in graph.leaves:
         at = leaf * simd.lanes(posterior)
-        simd.store(
-            posterior, at, simd.maximum(simd.minimum(simd.load(posterior, at), bound), -bound)
-        )
+        x = simd.load(posterior, at)
+        simd.store(posterior, at, simd.maximum(simd.minimum(x, bound), -bound))
 
 
 @jit.inline

@@ -17,16 +17,14 @@ TILE = 64  # the shortest row. The last tile of a row overlaps the one before.
 CERTAIN = {np.int8: 127, np.float32: 2.0**120}  # what larger magnitudes become
 
 _STEPS = 16  # levels in an octave
-_OUTLIER = 8 * _STEPS  # a magnitude this far above the typical one says nothing of the scale
+_OUTLIER = 8 * _STEPS  # a magnitude this far above the mean makes the mean useless
 _SAMPLES = 4  # vectors that set the scale of bytes, to about 15%; all would double the time
 ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
 
 
 @jit.borrowing
-def _mean_level(
-    row: NDArray[Any], step: int, whole: Any, shift: int, limit: int
-) -> tuple[int, bool]:
-    """Return the mean of the levels between 0 and `limit`, and whether one is an outlier.
+def _survey(row: NDArray[Any], step: int, whole: Any, shift: int, limit: int) -> tuple[Any, ...]:
+    """Return the sum, the number and each lane's greatest of the levels between 0 and `limit`.
 
     A level is the top bits of a magnitude, which are close to its logarithm.
     """
@@ -38,21 +36,42 @@ def _mean_level(
         total += level
         count += simd.minimum(level, 1)
         greatest = simd.maximum(greatest, level)
-    mean = int(simd.total(total) / max(simd.total(count), 1))
-    return mean, simd.any_lane(greatest > mean + _OUTLIER)
+    return simd.total(total), simd.total(count), greatest
+
+
+@jit.borrowing
+def _typical_level(row: NDArray[Any], step: int, whole: Any, shift: int, infinite: int) -> int:
+    """Return the mean of the finite levels above 0; or, if outliers pull it, the lower quartile.
+
+    That is lower than the median, since known bits with huge LLRs may be most of a frame.
+    """
+    total, count, greatest = _survey(row, step, whole, shift, infinite)
+    mean = int(total / max(count, 1))
+    if not simd.any_lane(greatest > mean + _OUTLIER):
+        return mean
+    low, high = 0, infinite
+    while high - low > 1:
+        middle = (low + high) // 2
+        if 4 * _survey(row, step, whole, shift, middle)[1] < count:
+            low = middle
+        else:
+            high = middle
+    return low
 
 
 @functools.cache
 def quantizer(source: Any, dtype: Any) -> Callable[..., bool]:
     """Return the kernel that rescales rows of `source` LLRs as `dtype`; it returns False for NaN.
 
-    The geometric mean of a row's magnitudes, without zeros and outliers, becomes `typical` unless
-    that takes a factor over `max_factor`.
+    A row's typical magnitude, which is mostly the geometric mean, becomes `typical` unless that
+    takes a factor over `max_factor`.
     """
     real, info = source.type, np.finfo(source)
     whole = np.int32 if real is np.float32 else np.int64
     shift, infinite = info.nmant - int(math.log2(_STEPS)), (2 * info.maxexp - 1) * _STEPS
-    largest, certain, narrow = float(info.max), np.float32(CERTAIN[dtype]), dtype is np.int8
+    certain, narrow = np.float32(CERTAIN[dtype]), dtype is np.int8
+    product = real if narrow else np.float64  # the factor for floats may be past float32's range
+    largest = float(np.finfo(product).max)
     number, rows = jit.scalar(np.float64), jit.array(dtype, 2, writable=True)
 
     @jit.kernel(jit.array(real, 2), number, number, rows, borrows=True)
@@ -62,16 +81,14 @@ def quantizer(source: Any, dtype: Any) -> Callable[..., bool]:
         step = max(-(-length // _SAMPLES) if narrow else 0, simd.lanes(llr))
         for frame in range(len(llr)):
             row = llr[frame]
-            level, has_outliers = _mean_level(row, step, whole, shift, infinite)
-            while has_outliers:
-                level, has_outliers = _mean_level(row, step, whole, shift, level + _OUTLIER)
-            magnitude = whole(level << shift).view(real)
-            factor = real(-min(typical / magnitude, max_factor, largest))
+            magnitude = whole(_typical_level(row, step, whole, shift, infinite) << shift).view(real)
+            factor = product(-min(typical / magnitude, max_factor, largest))
             for next_start in range(0, length, TILE):
                 start = min(next_start, length - TILE)
                 for line in range(0, TILE, simd.lanes(llr)):
                     simd.prefetch(llr, (frame + 2) * length + start + line)
-                x = simd.convert(simd.load_like(tile, row, start) * factor, np.float32)
+                given = simd.convert(simd.load_like(tile, row, start), product)
+                x = simd.convert(given * factor, np.float32)
                 if simd.any_lane(x != x):
                     return False
                 x = simd.maximum(simd.minimum(x, certain), -certain)

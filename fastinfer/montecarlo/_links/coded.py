@@ -1,6 +1,5 @@
 """Bit-interleaved coded modulation: encode, map, add noise, find the LLRs, decode and count."""
 
-import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -14,13 +13,12 @@ from fastinfer._kernels.montecarlo import coded
 from fastinfer._kernels.montecarlo.parameters import LinkParameters
 from fastinfer.codes.code import Code
 from fastinfer.constellations import Constellation
-from fastinfer.constellations.geometry import geometry
-from fastinfer.detection import llr
 from fastinfer.montecarlo._engine.sampler import Sampler
 from fastinfer.montecarlo._engine.tally import Sums, Tally
 from fastinfer.montecarlo._links.direct import Fading, gain_parameters
 from fastinfer.montecarlo._links.fading import FadingLink
 from fastinfer.montecarlo._links.link import Link, NoiseLevel, Settings, stream_key
+from fastinfer.montecarlo._links.modems import Modem, modem_for
 
 _LANES = 64  # frames that the widest decoder takes side by side
 _BLOCK_BITS = 1 << 20  # code bits at a time: more hide Python's overhead, fewer stay in the cache
@@ -28,7 +26,6 @@ _MODEM_BITS = 1 << 18  # likewise, for the steps between the encoder and the dec
 _CHECK_BITS = 1 << 16  # code bits between two stopping checks
 _SECONDS_PER_BIT = 2e-8  # a guess, which only sizes the first task
 _N0_RANGE = 1e-24, 1e12  # beside points of size 1; past it no rate changes, but LLRs overflow
-_MIN_FLOAT32_DISTANCE = 1e-3  # points that are closer, beside their size, are sent in float64
 
 
 class CodedLink(Link):
@@ -36,6 +33,7 @@ class CodedLink(Link):
 
     title = "a coded link"
     python_forms = ()
+    rules = FadingLink.rules  # with equal priors on a flat channel, they all decide alike
     default_precision = 0.1
     rates: ClassVar[Mapping[str, str]] = {"fer": "frame_errors", "ber": "bit_errors"}
 
@@ -46,7 +44,7 @@ class CodedLink(Link):
         if not c.equiprobable:
             raise ValueError("a code sends all points equally often, so c must have equal priors")
         self.frame_symbols = -(-settings.code.n // c.bits_per_symbol)
-        self._fading_link = None if settings.channel is None else FadingLink(c, settings)
+        self._modem = modem_for(c)
 
     @classmethod
     def serves(cls, settings: Settings) -> bool:
@@ -61,7 +59,8 @@ class CodedLink(Link):
         return super().resolve(settings)
 
     def describe(self) -> dict[str, Any]:
-        fading = self._fading_link and self._fading_link.describe()
+        awgn = self.settings.channel is None
+        fading = None if awgn else FadingLink(self.c, self.settings).describe()
         return {"code": self.settings.code.fingerprint, "fading": fading}
 
     def sampler(self, seed: int, noise: NoiseLevel, method: str) -> Sampler:
@@ -76,63 +75,6 @@ class CodedLink(Link):
             float(np.clip(n0, *_N0_RANGE)),
             Fading(law, channel.block) if law else None,
         )
-
-    @functools.cached_property
-    def _modem(self) -> "Modem":
-        space = geometry(self.c)
-        points = space.points[:, : space.rank]
-        half_edge = _half_edge_of_cube(points)
-        return Modem(points) if half_edge is None else CubeModem(points, half_edge)
-
-
-class Modem:
-    """Maps bits to points, adds the noise and finds the LLRs, in the space that the points span."""
-
-    def __init__(self, points: Array) -> None:
-        self.label_bits = len(points).bit_length() - 1
-        self.unit = float(np.abs(points).max())  # of length, for `n0`
-        self._signals = Constellation(points / self.unit)
-        far_apart = self._signals.min_distance > _MIN_FLOAT32_DISTANCE
-        self._dtype: Any = np.float32 if far_apart else np.float64
-
-    def send(self, key: np.uint64, frames: range, bits: Array, n0: Array, out: Array) -> None:
-        """Write the LLRs of frames of whole labels. `n0` is one value, or one for each symbol."""
-        dtype, points = self._dtype, self._signals.coordinates
-        dimensions = points.shape[1]
-        normals = coded.normals(key, frames, bits.shape[1] // self.label_bits * dimensions)
-        samples, n0 = normals.astype(dtype, copy=False).ravel(), n0.astype(dtype, copy=False)
-        modulate = coded.modulator(self.label_bits, dimensions, dtype)
-        modulate(bits.ravel(), points.astype(dtype).ravel(), n0, samples)
-        llrs = llr(self._signals, samples.reshape(-1, dimensions), n0, workers=1)
-        out[:] = llrs.reshape(out.shape)
-
-
-class CubeModem(Modem):
-    """For BPSK and Gray QPSK. Each bit has an axis of its own, and an LLR in proportion to z."""
-
-    def __init__(self, points: Array, half_edge: float) -> None:
-        super().__init__(points)
-        self.unit = half_edge
-        self._slope = float(llr(Constellation([-1, 1]), 1.0, 1.0)[0, 0])
-
-    def send(self, key: np.uint64, frames: range, bits: Array, n0: Array, out: Array) -> None:
-        if len(n0) > 1 and self.label_bits > 1:
-            n0 = np.column_stack([n0] * self.label_bits).ravel()
-        normals = coded.normals(key, frames, bits.shape[1]).ravel()
-        coded.antipodal_channel()(bits.ravel(), normals, n0, self._slope, out.ravel())
-
-
-def _half_edge_of_cube(points: Array) -> float | None:
-    """Return half the edge of the cube whose corners the points are, labelled by their axes."""
-    label_bits = len(points).bit_length() - 1
-    edges = points[1 << np.arange(label_bits)] - points[0]
-    length = float(np.linalg.norm(edges[0]))
-    labels = np.arange(len(points))[:, None] >> np.arange(label_bits) & 1
-    misfits = points[0] + labels @ edges - points, edges @ edges.T - length**2 * np.eye(label_bits)
-    is_cube = (
-        np.abs(misfits[0]).max() < 1e-9 * length and np.abs(misfits[1]).max() < 1e-9 * length**2
-    )
-    return length / 2 if is_cube else None
 
 
 class CodedSampler(Sampler):
