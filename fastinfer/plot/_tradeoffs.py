@@ -120,9 +120,10 @@ def det(
     ax = axes(ax)
     lowest = min(lowest, ax.get_xlim()[0]) if ax.lines else lowest
     ax.plot(fpr[shown], fnr[shown], label=f"{_name(label)} (EER {equal_rate:.3g})")
+    labels = [f"{x:g}" if x >= 0.01 else f"$10^{{{np.log10(x):.0f}}}$" for x in _DET_TICKS]
     for axis, set_scale in (ax.xaxis, ax.set_xscale), (ax.yaxis, ax.set_yscale):
         set_scale("function", functions=(deviate, ndtr))
-        axis.set_ticks(_DET_TICKS, [f"{tick:g}" for tick in _DET_TICKS])
+        axis.set_ticks(_DET_TICKS, labels)
     limits = max(lowest, _DET_TICKS[0]), 0.97
     ax.set(xlabel="False-alarm probability", ylabel="Miss probability", xlim=limits, ylim=limits)
     ax.legend(loc="upper right")
