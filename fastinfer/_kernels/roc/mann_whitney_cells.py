@@ -28,7 +28,7 @@ GAVE_UP = -1
 
 _WINDOW = 8  # keys in one vector comparison
 _TILE = 512  # queries whose cells are found at once: enough for vectors, few enough for L1
-MAX_KEYS = 1 << 17  # keeps the workspace near 5 MB
+MAX_KEYS = 1 << 18  # keeps the workspace near 10 MB
 _MAX_SCORES = 1 << 24  # keeps the counts within an int32
 _ROWS = 5  # of the workspace; each has a float64 for every key, and `_PADDING` more
 _PADDING = 16  # a whole vector may be stored past the last key
