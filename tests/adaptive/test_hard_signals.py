@@ -126,10 +126,10 @@ def test_rls_is_least_squares_on_nearly_collinear_inputs(delta, white):
     np.testing.assert_allclose(e[400:], exact, atol=0.01)
 
 
-@pytest.mark.parametrize("frequency", [0, 0.3])
-def test_rls_tracks_once_a_loud_offset_or_tone_has_ended(frequency, white):
+@pytest.mark.parametrize(("frequency", "phase"), [(0, 0), (0.3, 0), (0.3, np.pi / 2)])
+def test_rls_tracks_once_a_loud_offset_or_tone_has_ended(frequency, phase, white):
     n = np.arange(45_000)
-    x = white(len(n)) + 1000 * np.cos(frequency * n) * (n < 20_000)
+    x = white(len(n)) + 1000 * np.cos(frequency * n + phase) * (n < 20_000)
     before, after = (lfilter(white(16) / 4, 1, x) for _ in range(2))
     d = np.where(n < 21_000, before, after) + 0.01 * white(len(n))
     assert run(RLS(16), x, d)[41_000:].std() < 0.0105

@@ -18,7 +18,7 @@ RUNAWAY_RATIO = np.float32(16)  # of |y|^2 to the peak of |d|^2
 class Peaks(NamedTuple):
     """Three peaks that start at zero and follow p <- max(decay p, value)."""
 
-    energy: Lanes  # of the input's energy (for RLS, of 1 / P_ii), with `SLOW_DECAY`
+    energy: Lanes  # of the input's energy (for RLS, of the least 1 / P_ii), with `SLOW_DECAY`
     d_power: Lanes  # of |d|^2, with `SLOW_DECAY`
     recent_d_power: Lanes  # of |d|^2, with `recent_decay`
 

@@ -35,7 +35,6 @@ from fastinfer._kernels.adaptive.rls_matrix import (
     START_INFLATION,
     Matrix,
     bounded_sweep,
-    entry_offset,
     min_precision,
 )
 from fastinfer._kernels.adaptive.rls_scaling import (
@@ -119,9 +118,11 @@ def recursion(scales_inputs: bool) -> Callable[..., None]:
                 onset = energy * active > level * _ONSET_RATIO
                 level = fma(level, forgetting, x_power * active)
                 cursor = cursor + step if cursor + step < size else 0
-                diagonal_at = entry_offset(zero, cell, size, cursor, cursor)
-                precision = r / real(load_cell(zero, cell, matrix.q, diagonal_at))
-                excitation = maximum(minimum(precision, level), level * MIN_EXCITATION)
+                excitation = level * MIN_EXCITATION
+                if not cursor:  # all of the diagonal has been seen, so take the least 1 / P_ii
+                    diagonal = maximum(real(load_cell(zero, cell, matrix.q, 0)), max_diagonal)
+                    precision = select(diagonal > 0, r / diagonal, 0)
+                    excitation = maximum(minimum(precision, level), excitation)
                 excitation = select(energy > 0, excitation, 0)
                 peaks = update_peaks(peaks, excitation, power(d), params.recent_decay)
                 usual_precision = usual_energy(peaks) * active
