@@ -10,6 +10,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels.core.workspace import aligned_zeros
 from fastinfer._kernels.mimo import detect, workspace
 from fastinfer.constellations import Constellation
+from fastinfer.constellations.geometry import geometry
 from fastinfer.detection.antennas import MimoReceiver, stoppably
 
 _BLOCK_NUMBERS = 1 << 17  # of z and H in one block: about a millisecond, which repays a thread
@@ -53,8 +54,8 @@ def detect_mimo(
 
     Notes
     -----
-    MMSE uses the mean and the variance of the signals under their priors. Where both the signals
-    and H are real arrays, the model is real, and only the noise in the real part counts.
+    MMSE uses the mean and the variance of the signals under their priors. Where the signals lie on
+    a line and H has no imaginary part, it counts only the noise along that line, ``n0 / 2``.
 
     References
     ----------
@@ -91,7 +92,7 @@ def detect_mimo(
         rotation = Q[0].conj()
     if is_fixed and not (receiver.regulariser or receiver.uses_priors):
         n0 = np.full(1, n0.max(initial=0))  # it changes no decision, so H is prepared once
-    is_real = given_H.dtype.kind != "c" and not c.coordinates[:, 1:].any()
+    is_real = geometry(c).rank == 1 and not _has_imaginary_part(given_H)
     frame = detect.Frame(
         inverse_unit=1 / receiver.plane.unit,
         offset=receiver.plane.mean / receiver.plane.unit,
@@ -135,6 +136,11 @@ def _as_vectors(z: Array, H: Array) -> Array:
     if H.ndim == 3 and len(H) != 1:
         _checks.same_length(z=vectors, H=H)
     return vectors
+
+
+def _has_imaginary_part(H: Array) -> bool:
+    """The first item nearly always tells, which saves a pass over all the matrices."""
+    return H.dtype.kind == "c" and bool(H[:1].imag.any() or H.imag.any())
 
 
 def _noise_levels(value: ArrayLike, count: int) -> Array:

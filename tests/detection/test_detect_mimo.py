@@ -137,6 +137,10 @@ def test_a_real_model_counts_the_noise_of_one_dimension(rule):
     _, z = receive(rng, c, H, 0.5)
     expected = reference.detect(c.points, c.priors, z.real, H, 0.5 / 2, rule)
     np.testing.assert_array_equal(detect_mimo(c, z.real, H, 0.5, rule=rule), expected)
+    np.testing.assert_array_equal(detect_mimo(c, z, H + 0j, 0.5, rule=rule), expected)
+    turn, shift = np.exp(0.7j), 2j
+    moved = Constellation(turn * c.points + shift), turn * z + shift * H.sum(axis=-1)
+    np.testing.assert_array_equal(detect_mimo(*moved, H, 0.5, rule=rule), expected)
 
 
 @pytest.mark.parametrize("rule", ["map", "dfe"])

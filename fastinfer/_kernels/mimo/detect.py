@@ -43,9 +43,7 @@ class Frame(NamedTuple):
 
     inverse_unit: complex
     offset: complex
-    regulariser: (
-        float  # for each unit of N0, once that is in the alphabet's unit; 0 where none is used
-    )
+    regulariser: float  # over N0 in the alphabet's unit; 0 for a rule that has none
     needs_inverse: bool  # a singular H is a fault
 
 
