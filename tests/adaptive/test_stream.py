@@ -14,8 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
 from fastinfer import DivergenceError
-from fastinfer.adaptive import LMS, NLMS, RLS, Equalizer
-from fastinfer.detection import detect
+from fastinfer.adaptive import LMS, NLMS, RLS
 from fastinfer.reference import adaptive as reference
 
 MAKERS = {"LMS": lambda: LMS(5, 0.02), "NLMS": lambda: NLMS(5), "RLS": lambda: RLS(5)}
@@ -48,14 +47,8 @@ def test_released_pickles_go_on_where_they_stopped():
     """The file holds each kind in mid-stream, its next block, and what version 0.1.0 returned."""
     stored = gzip.decompress(Path(__file__).with_name("version1.pickle.gz").read_bytes())
     for pickled, block, expected in pickle.loads(stored):
-        subject = pickle.loads(pickled)
-        result = subject.process(*block)
-        if isinstance(subject, Equalizer) and "'rls'" not in repr(subject):
-            # Its default steps have changed, so only the decisions are the same.
-            c = subject.__getstate__()["equalizer_settings"]["c"]
-            assert_array_equal(result[1], detect(c, expected, 1.0, rule="ml"))
-        else:
-            assert_allclose(result[0] if isinstance(result, tuple) else result, expected, atol=1e-5)
+        result = pickle.loads(pickled).process(*block)
+        assert_allclose(result[0] if isinstance(result, tuple) else result, expected, atol=1e-5)
 
 
 def test_reset_returns_to_the_start(white):
