@@ -55,8 +55,8 @@ class Decoder:
             self._first = Stage(check_nodes.sum_product, *in_floats, *scale)
         else:
             # Where a code begins to work, typical LLRs are about 6 nats times its rate. So this
-            # gives four steps to the nat, which neither rounds nor clips away much.
-            typical = max(26 * len(information) / len(sent), 5)
+            # gives over three steps to the nat. Fewer round away more, and more saturate on 5G.
+            typical = max(21 * len(information) / len(sent), 5)
             self._first = Stage(check_nodes.byte_min_sum, *in_bytes, typical)
             self._retry = Stage(check_nodes.float_min_sum, *in_floats, _MIN_SUM_TYPICAL)
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 from fastinfer.codes import LDPCCode, nr_ldpc
-from fastinfer.constellations import psk
+from fastinfer.constellations import psk, qam
 from fastinfer.montecarlo import Rayleigh, simulate
 from fastinfer.reference import ldpc as reference
 
@@ -130,6 +130,20 @@ def test_a_certain_bit_is_never_overturned(method):
 def frame_errors(code, ebn0_db, frames, **options):
     r = simulate(psk(2), code=code, ebn0_db=ebn0_db, symbols=frames * code.n, rng=1, **options)
     return int(r.frame_errors[0])
+
+
+def test_the_link_agrees_with_its_twin(random_matrix):
+    c, code, rng = (
+        qam(16),
+        LDPCCode(random_matrix(100, 200, 3), method="sum-product"),
+        np.random.default_rng(0),
+    )
+    bits = rng.integers(2, size=(1500, code.k))
+    n0 = 10**-0.4 / (4 * code.rate)
+    llr = reference.received_llrs(c.coordinates, code.encode(bits), n0, rng)
+    twin = lost(code.decode(llr), bits) / len(bits)
+    r = simulate(c, code=code, ebn0_db=4, precision=0.03, rng=1)
+    assert 0.1 < twin == pytest.approx(r.fer[0], abs=0.04)
 
 
 def test_sum_product_on_5g_is_no_worse_than_flooding():

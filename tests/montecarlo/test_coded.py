@@ -3,6 +3,7 @@
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from fastinfer import plot, theory
 from fastinfer.codes.code import Code
 from fastinfer.constellations import Constellation, orthogonal, pam, psk, qam
 from fastinfer.montecarlo import MIMO, Nakagami, Rayleigh, Rician, load, simulate
+from tests.test_stored import RECORDS
 
 NOT_GRAY = Constellation([1, 1j, -1, -1j])
 
@@ -144,6 +146,15 @@ def test_results_are_saved_and_drawn(tmp_path):
 def test_what_a_code_cannot_use_is_refused(c, options, message):
     with pytest.raises(ValueError, match=message):
         run(c, Repetition(4), **options)
+
+
+def test_results_of_earlier_releases_have_no_frames():
+    stored = [pickled for pickled, _ in RECORDS.values() if b"Simulation" in pickled]
+    results = [*map(pickle.loads, stored), load(Path(__file__).parent / "version1/results.json")]
+    assert len(results) > 1
+    for r in results:
+        assert r.fer is r.fer_interval is r.frames is r.frame_errors is None
+        assert "fer" not in r.to_dict()
 
 
 def test_a_code_must_be_one():

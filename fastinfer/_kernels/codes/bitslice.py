@@ -67,6 +67,7 @@ def write_frames(words: Words, frames: Any, bits: Bits) -> None:
                 rest = simd.reinterpret(by_byte[lane // 8], np.uint64)
             simd.store(bits, frame * length + start, simd.reinterpret(rest, np.uint8) & np.uint8(1))
             rest >>= np.uint64(1)
+            simd.prefetch_far(bits, (frame + FRAMES) * length + start)  # the likely next rows
 
 
 @functools.cache

@@ -122,7 +122,8 @@ def _eight_rows(rows: NDArray[Any], frames: Any, first: int, start: int) -> tupl
 def bytes_to_lanes(rows: NDArray[Any], frames: Any, lanes: NDArray[Any]) -> None:
     """Set lane f of vector j to ``rows[frames[f], j]``, for 64 frames of bytes.
 
-    Each of two rounds moves three bits of the frame's number into the lane's.
+    Each of two rounds moves three bits of the frame's number into the lane's. The next 64 rows
+    are fetched meanwhile, since the processor cannot follow so many at once.
     """
     for next_start in range(0, rows.shape[1], TILE):
         start = min(next_start, rows.shape[1] - TILE)
@@ -130,6 +131,7 @@ def bytes_to_lanes(rows: NDArray[Any], frames: Any, lanes: NDArray[Any]) -> None
             vectors = shuffle.transpose(_eight_rows(rows, frames, low, start))
             for part in range(8):
                 simd.store(lanes, (start + 8 * part + low) * TILE, vectors[part])
+                simd.prefetch_far(rows, (frames[8 * part + low] + TILE) * rows.shape[1] + start)
         for first in range(start, start + TILE, 8):
             vectors = shuffle.load_transposed(lanes, first * TILE, TILE)
             for part in range(8):
