@@ -40,7 +40,7 @@ class IterativeModel(LinearModel):
             intercept += self.intercept_ * self.fit_intercept
         # The gap falls as the square of the coefficients' error, but under L1 alone as the error.
         goal = self.tol / 10 if problem.penalty.l1 and not problem.penalty.l2 else self.tol**2
-        goal = min(goal, 1e-4) * (1 if X.size > _SMALL else 1e-6)
+        goal = min(goal, 1e-4) * (1e-6 if X.size <= _SMALL and rows * d <= 256 * _SMALL else 1)
         rng = np.random.default_rng(_inputs.seed(vars(self).get("random_state") or 0))
         estimates = descend(problem, coef, intercept, self.tol, goal, rng)
         with self._progress() as progress:

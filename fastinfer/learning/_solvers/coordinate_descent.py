@@ -46,7 +46,7 @@ def coordinate_descent(
                 changes -= others * ((changes[c] - before) / (others.sum(axis=0) + 1e-300))
         history.append((theta[chosen], changes.copy()))
         np.subtract(theta, point.theta, out=step)
-        yield 0.1 + np.count_nonzero(chosen) / theta.size
+        yield 0.3 + np.count_nonzero(chosen) / theta.size
 
 
 def _extrapolate(
