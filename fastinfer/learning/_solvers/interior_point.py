@@ -66,6 +66,8 @@ def interior_point(
             left = duality_gap(hessian, factor, point, slopes, correction, 1)
             bound = max(bound, best.value - left)
         yield Iterate(best, bound)
+        if finder.fell_short and gap < goal * best.value / 10:  # later steps are harder still
+            return
         dr = signs * trial.terms[0] + offsets - r
         du = pull + curvatures * dr
         da, db = (mu - a * du) / u - a, (mu + b * du) / room - b

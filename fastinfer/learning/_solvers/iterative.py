@@ -25,8 +25,8 @@ _SEPARATED = (
     "the coefficients is arbitrary; add a penalty to end the separation"
 )
 _UNPROVED = (
-    "the fit may have stopped short of its optimum, as the columns are too nearly dependent for "
-    "float64; centre a variable before taking powers, or raise the penalty or tol"
+    "the fit may have stopped short of its optimum, as the columns are too nearly dependent for a "
+    "proof; centre a variable before taking powers, raise the penalty or tol, or add an L2 penalty"
 )
 
 

@@ -109,7 +109,8 @@ def newton(
                 yield Iterate(point, bound)
         start = point
         point, length = _line_search(objective, start, step, fall, stride == 1)
-        gained = point.value < (1 - 64 * EPS) * start.value or 0 < fall < least_fall / 2
+        least_gain = goal if finder.fell_short else 64 * EPS
+        gained = point.value < (1 - least_gain) * start.value or 0 < fall < least_fall / 2
         idle, least_fall = 0 if gained else idle + 1, min(abs(fall), least_fall)
         # Along an exponential tail a step moves scores by 1 and leaves 1/e of the slope.
         receding = (

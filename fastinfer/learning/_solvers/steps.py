@@ -21,6 +21,7 @@ class StepFinder:
 
     def __init__(self, objective: Objective) -> None:
         self._objective, self._iterates = objective, True
+        self.fell_short = False  # whether the last step was too large to factor, and unfinished
         self._preconditioner: Hessian | None = None
         self.factor: Factor | None = None  # of the last Hessian, if it was factored
 
@@ -81,6 +82,7 @@ class StepFinder:
                     self._iterates = False
                     break
             if self._iterates or cost == np.inf:
+                self.fell_short = spent > _MAX_PASSES
                 return step
         if has_corners:
             return active_set_step(hessian, point, columns)
