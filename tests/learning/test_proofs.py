@@ -176,18 +176,21 @@ def test_memory_follows_the_entries():
 
 
 @pytest.mark.parametrize("cell", [999999, 1e20])
-def test_one_wild_cell_does_not_stop_sgd(cell):
+def test_one_wild_cell_does_not_stop_sgd_in_silence(cell):
     for seed in range(10):
         rng = np.random.default_rng(seed)
         X = rng.standard_normal((50, 3))
         y = X @ [2, 1, 0] + rng.logistic(size=50) > 0
         X[0, seed % 3] = cell
-        fits = SGDClassifier(random_state=seed), LogisticRegression(C=1e4 / 50)
-        ours, best = (
-            reference.objective("log_loss", X, y[:, None], m.fit(X, y).coef_, m.intercept_, l2=1e-4)
-            for m in fits
+        best = LogisticRegression(C=1e4 / 50).fit(X.clip(max=1e9), y)  # a bound on the optimum
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            model = SGDClassifier(random_state=seed).fit(X, y)
+        ours, bound = (
+            reference.objective("log_loss", X, y[:, None], m.coef_, m.intercept_, l2=1e-4)
+            for m in (model, best)
         )
-        assert ours <= 1.001 * best
+        assert cell > 1e15 if caught else ours <= 1.001 * bound
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -241,3 +244,17 @@ def test_a_hinge_with_no_penalty_proves_a_fit_with_a_pure_category(problem):
     X[:, 0], y[:8] = np.arange(200) < 8, 1
     model = SGDClassifier("hinge", penalty=None, random_state=0).fit(X, y)
     assert (model.decision_function(X[:8]) >= 1).all()
+
+
+@pytest.mark.parametrize("spread", [0, 1e-100, 1e100])
+def test_targets_of_any_size_and_constant_ones_end_quietly(problem, spread):
+    X, y, _ = problem(12, 4)
+    y = y * spread if spread else np.full(12, 3.3)
+    for model in Ridge(), Lasso(0.1 * (spread or 1)):
+        found, dense = (model.fit(form(X), y).predict(X) for form in (sparse.csr_array, np.array))
+        assert_allclose(found, dense, rtol=1e-6)
+
+
+def test_a_large_positive_fit_hears_ctrl_c(stops_on_ctrl_c):
+    X = np.random.default_rng(0).random((3000, 3000))
+    stops_on_ctrl_c(lambda: LinearRegression(positive=True).fit(X, X.sum(axis=1)))

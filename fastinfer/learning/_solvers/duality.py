@@ -62,9 +62,8 @@ def duality_gap(
     noise = np.sqrt(squares + squares[:, -1:] * np.append(design.centre, 0) ** 2)
     slack = _ROUNDING * stride * slopes.shape[1] ** 0.5 * noise
     v = np.clip(objective.balanced_gradient(point.theta, v), v - slack, v + slack)
-    gap += EPS * np.vdot(stride * squares, point.theta**2) ** 0.5 + _penalty_gap(
-        objective, point, v
-    )
+    gap += EPS * np.vdot(np.sqrt(stride * squares), abs(point.theta))
+    gap += _penalty_gap(objective, point, v)
     return max(float(gap), 0.0) if np.isfinite(gap) else np.inf
 
 

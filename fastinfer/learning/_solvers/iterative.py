@@ -137,7 +137,7 @@ def _run(
             objective, theta if theta.any() else first_guess(objective, rng), goal, rng
         )
     may_separate = loss.classifies and not (ramp or is_penalised)
-    zero, last, warning = 0.0 if is_penalised else _negligible(objective), np.inf, ""
+    zero, last, warning = _negligible(objective, 0 if is_penalised else _NEGLIGIBLE), np.inf, ""
     for iterate in iterates:
         value, receding = iterate.point.value, may_separate and iterate.receding
         if (may_separate and value <= zero) or (receding and last <= (1 + _NEGLIGIBLE) * value):
@@ -149,7 +149,7 @@ def _run(
         yield iterate.point, False, ""
     else:  # rounding has ended the steps
         exact_fit = 0 if is_penalised else _NEGLIGIBLE * objective.targets.var()
-        if value > max((1 + tol) * iterate.bound, _negligible(objective), exact_fit):
+        if value > max((1 + tol) * iterate.bound, _negligible(objective, _NEGLIGIBLE), exact_fit):
             warning = _UNPROVED
     yield from itertools.repeat((_shortest(objective, iterate), True, warning))
 
@@ -164,10 +164,10 @@ def _shortest(objective: Objective, iterate: Iterate) -> Point:
     return shortest if shortest.value <= (1 + _NEGLIGIBLE) * point.value else point
 
 
-def _negligible(objective: Objective) -> float:
-    """Return the objective that errors of a share `_NEGLIGIBLE` of the targets would leave."""
+def _negligible(objective: Objective, share: float) -> float:
+    """Return the objective that is left by errors of a `share` of the targets, and by rounding."""
     loss, targets = LOSSES[objective.loss], objective.targets
     if loss.classifies:
-        return _NEGLIGIBLE
-    error = float(_NEGLIGIBLE * targets.std() + 4 * EPS * abs(targets.mean()))
+        return share
+    error = float(share * targets.std() + 4 * EPS * abs(targets.mean()))
     return error if loss.ramp and not loss.ramp.softness else error * error
