@@ -1,8 +1,12 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.io import savemat
 
 from fastinfer.cli._points import read_points
+from fastinfer.constellations import qam
 
 POINTS = [[0.5, 1.5], [-0.5, 1.5], [0.5, -1.5], [-0.5, -0.25]]
 
@@ -28,7 +32,10 @@ def read(tmp_path, text):
         "Index x y\n1 0.5 1.5\n2 -0.5 1.5\n3 0.5 -1.5\n4 -0.5 -0.25\n",
         "| i | q |\n|---|---|\n| 0.5 | 1.5 |\n| -0.5 | 1.5 |\n| 0.5 | -1.5 |\n| -0.5 | -0.25 |",
         "[[0.5, 1.5],\n [-0.5, 1.5],\n [0.5, -1.5],\n [-0.5, -0.25]]",
-        "i,q,remark\n0.5,1.5,first\n-0.5,1.5,\n0.5,-1.5,third one\n-0.5,-0.25,last\n",
+        "(0.5,1.5) (-0.5,1.5) (0.5,-1.5) (-0.5,-0.25)",
+        "n,label,q,i\n1,1,1.5,-0.5\n2,0,1.5,0.5\n3,2,-1.5,0.5\n4,3,-0.25,-0.5\n",
+        "#Symbol\tI\t\tQ\n0.5\t1.5\n-0.5\t1.5\n0.5\t-1.5\n-0.5\t-0.25\n",
+        "My 4 points\n0.5 1.5\n-0.5 1.5\n0.5 -1.5\n-0.5 -0.25\n",
         "(0.5, 1.5)\n(-0.5, 1.5)\n(0.5, -1.5)\n(-0.5, -0.25)\n",
         "# label i q\n0.0e+00 0.5 1.5\n1.0e+00 -0.5 1.5\n2.0 0.5 -1.5\n3.0 -0.5 -0.25\n",
         pd.DataFrame(POINTS).to_csv(),
@@ -67,11 +74,21 @@ def test_npy(tmp_path, array):
         ("i,q\n1,1\n2\n3,1\n", "line 3: a value is missing"),
         ("1,1\nnan,2\n", "line 2: 'nan' is not a finite"),
         ("1,1\n2,1\nTotal,2\n", "line 3: 'Total'"),
-        ("1,1\n1,1\n", "duplicate"),
-        ("0,1,1\n1,1,-1\n2,-1,1\n3,-1,-1\n", "may be labels"),
-        ("1 1 -1 -1\n1 -1 1 -1\n", "2 points or 4"),
+        ("i,q,remark\n1,1,a\n1,-1,b\n", "line 2: 'a'"),
+        ("gray,level\n0,-3\n1,-1\n3,1\n2,3\n", "'gray', but the names known are i,q"),
+        ("x,P(x)\n-1,0.5\n1,0.5\n", r"'P\(x\)'"),
+        ("amplitude,phase (deg)\n1,0\n1,90\n", "'amplitude'"),
+        ("# Betrag,Winkel\n1,0\n1,90\n", "'Betrag'"),
+        ("amplitude phase (deg)\n1 0\n1 90\n", "line 2: a value is missing"),
+        ("label,i,q\n0,1,1\n1,-1,1\nTotal,0,2\n", "line 4: 'Total'"),
+        ("i,x,y\n0,1,1\n1,-1,1\n", "each coordinate once"),
+        ("x,p\n-1,0.25\n1,0.25\n3,0.25\n", "sum to 1"),
+        ("-1,0.4\n1,0.6\n", "column 2 may be no coordinate"),
+        ("[-3. -1.\n 1. 3.]", "one list or a table"),
+        ("0,1,1\n1,1,-1\n2,-1,1\n3,-1,-1\n", "column 1 may be no coordinate"),
+        ("1 1 -1 -1\n1 -1 1 -1\n", "one point or several"),
         ("label,i,q\n0,1,1\n0,1,-1\n", "labels must be"),
-        ("radius,angle\n1,0\n1,180\n", "polar"),
+        ("radius,angle\n1,0\n1,180\n", "'radius'"),
         ("i,q,power\n1,1,2\n1,-1,2\n", "'power'"),
         (pd.DataFrame(POINTS).to_csv(index=False), "may be a header"),
         (pd.Series([1 + 1j, -1 - 1j]).to_csv(index=False), "may be a header"),
@@ -102,3 +119,58 @@ def test_nothing_else_is_taken_for_a_coordinate(text, tmp_path):
 @pytest.mark.parametrize("levels", [[0, 1.5], [0, 1, 2], [0, 1, 2, 3, 4]])
 def test_levels_may_start_at_zero(tmp_path, levels):
     assert read(tmp_path, "\n".join(map(str, levels))).points.ravel().tolist() == levels
+
+
+def test_rounded_priors_and_coincident_points_are_read(tmp_path):
+    c = read(tmp_path, "x,prior\n-3,0.1666\n-1,0.3332\n1,0.3332\n1,0.1666\n")
+    np.testing.assert_allclose(c.priors, np.array([1, 2, 2, 1]) / 6)
+    assert c.points.ravel().tolist() == [-3, -1, 1, 1]
+
+
+def qam_rows(tail):
+    return "\n".join(f"{z.real:.6f} {z.imag:.6f} {tail(k)}" for k, z in enumerate(qam(16).points))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        qam_rows(str),
+        qam_rows(lambda k: f"{k:04b}"),
+        qam_rows(lambda k: " ".join(f"{k:04b}")),
+        qam_rows(lambda k: 0.0625),
+        qam_rows(lambda k: abs(qam(16).points[k])),
+        np.array2string(qam(16).points.round(2), max_line_width=52, separator=", "),
+        "\n".join(" ".join(map(str, row)) for row in np.tile(qam(64).coordinates.T, (2, 1))),
+    ],
+)
+def test_a_table_that_may_hold_more_than_coordinates_needs_a_header(tmp_path, text):
+    with pytest.raises(ValueError, match="header"):
+        read(tmp_path, text)
+
+
+def test_mat_files(tmp_path):
+    path, bits = tmp_path / "a.MAT", np.array([[1, 0], [0, 0], [0, 1], [1, 1]], np.uint8)
+    shuffled = np.array(POINTS)[[2, 0, 1, 3]]
+    savemat(path, {"X": shuffled.T, "L": bits, "gmi": 1.5, "title": "mine"}, appendmat=False)
+    assert read_points(path).coordinates.tolist() == POINTS
+    savemat(path, {"a": [1, 2, 4], "b": np.array(POINTS) @ [1, 1j]}, appendmat=False)
+    assert read_points(Path(f"{path}:b")).coordinates.tolist() == POINTS
+    for unclear in path, Path(f"{path}:c"):
+        with pytest.raises(ValueError, match=r"\['a', 'b'\].*FILE.mat:NAME"):
+            read_points(unclear)
+    path.write_bytes(path.read_bytes()[:150])
+    with pytest.raises(ValueError, match="cannot be read"):
+        read_points(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("16APSK.mod", (16, 2)),
+        ("GS-AWGN-2D-64.mat", (64, 2)),
+        ("Opt4DConst_64.mat", (64, 4)),
+        ("w4_64_X.txt", (64, 4)),
+    ],
+)
+def test_published_files(data, name, shape):
+    assert read_points(data / "constellations" / name).coordinates.shape == shape
