@@ -112,8 +112,7 @@ def test_entropy_keeps_its_digits_for_a_lopsided_source():
     ("make", "message"),
     [
         (lambda: Constellation([0, np.nan, 1]), "NaN at index 1"),
-        (lambda: Constellation([0.0, 1, -0.0]), "index 2 is a duplicate of 0"),
-        (lambda: Constellation([2, 2, 2]), "index 1 is a duplicate of 0$"),
+        (lambda: Constellation([2, 2, 2]), "must not all be the same"),
         (lambda: Constellation([1]), "from 2 to"),
         (lambda: Constellation(np.zeros((3, 0))), "numbers"),
         (lambda: Constellation([0, 1e200]), "peak"),

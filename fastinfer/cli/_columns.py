@@ -80,5 +80,5 @@ def _sorted_by(column: Array) -> Array | None:
 def _unrounded(priors: Array) -> Array:
     """Rescale priors whose sum misses 1 by no more than their last decimal explains."""
     decimals = next((k for k in range(9) if (priors.round(k) == priors).all()), 9)
-    slack = min(len(priors) * 0.5 * 10.0**-decimals, _MAX_ROUNDING)
+    slack = min((len(priors) + 1) * 10.0**-decimals, _MAX_ROUNDING)  # some tables cut digits off
     return priors / priors.sum() if abs(priors.sum() - 1) <= slack else priors

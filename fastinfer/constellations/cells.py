@@ -32,7 +32,35 @@ class Cells(NamedTuple):
 
 
 def cells(points: Array, offsets: Array) -> Cells:
-    """Find where ``|z - s_j|^2 / 2 + offsets[j]`` is least, for each row s_j of (M, 2) `points`."""
+    """Find where ``|z - s_j|^2 / 2 + offsets[j]`` is least, for each row s_j of (M, 2) `points`.
+
+    Of coincident points, the first with the least offset has the cell.
+    """
+    by_offset = np.argsort(offsets, kind="stable")
+    _, places, groups = np.unique(
+        points[by_offset] @ [1, 1j], return_index=True, return_inverse=True
+    )
+    if len(places) == len(points):
+        return _cells_of_distinct(points, offsets)
+    owners = np.empty(len(points), np.int64)
+    owners[by_offset] = by_offset[places[groups]]
+    has_cell = owners == np.arange(len(points))
+    found = _cells_of_distinct(points[has_cell], offsets[has_cell])
+    # Each of the others gets one empty edge, which faces the owner of its point.
+    counts = np.ones(len(points), np.int64)
+    counts[has_cell] = np.diff(found.starts)
+    at = found.starts[has_cell.cumsum()[~has_cell]]
+    return Cells(
+        starts=np.append(0, counts.cumsum()),
+        rivals=np.insert(np.flatnonzero(has_cell)[found.rivals], at, owners[~has_cell]),
+        normals=np.insert(found.normals, at, [1, 0], axis=0),
+        heights=np.insert(found.heights, at, 0),
+        lows=np.insert(found.lows, at, 0),
+        highs=np.insert(found.highs, at, 0),
+    )
+
+
+def _cells_of_distinct(points: Array, offsets: Array) -> Cells:
     from fastinfer._kernels.constellations import cells as kernel  # Numba is slow to import
 
     size = len(points)

@@ -18,8 +18,12 @@ __all__ = [
     "Constellation",
     "cached_per_constellation",
     "check_size",
+    "decided_rows",
     "distance_blocks",
+    "first_equal_rows",
+    "has_coincident_points",
     "require_distinguishable",
+    "spacing",
 ]
 
 T = TypeVar("T")
@@ -41,8 +45,9 @@ class Constellation(Stored):
     Parameters
     ----------
     points : array_like, shape (M,) or (M, D)
-        Distinct real or complex signals, at most 65,536. They are never rescaled or reordered.
-        Row i carries the bits of i, most significant first.
+        Real or complex signals, at most 65,536. They are never rescaled or reordered. Row i
+        carries the bits of i, most significant first. Rows may coincide; a decision then goes to
+        the likeliest of them, and to the first in a tie.
     priors : array_like, shape (M,), optional
         Positive probabilities that sum to 1. The default is 1 / M for each signal.
 
@@ -72,7 +77,8 @@ class Constellation(Stored):
         peak = np.abs(self.coordinates).max()
         if peak and not _MIN_PEAK <= peak <= _MAX_PEAK:
             raise ValueError(f"points must peak between 1e-100 and 1e100, not at {peak:g}")
-        _require_distinct(self.coordinates)
+        if (self._points == self._points[0]).all():
+            raise ValueError("points must not all be the same")
         self._priors = _checked_priors(priors, len(self))
         self._priors.flags.writeable = False
         self._analyses: dict[Callable[..., Any], Any] = {}  # see `cached_per_constellation`
@@ -118,18 +124,8 @@ class Constellation(Stored):
 
     @functools.cached_property
     def min_distance(self) -> float:
-        """The smallest Euclidean distance between two signals, d_min."""
-        points = self.coordinates
-        if len(self) >= _MIN_TREE_POINTS and points.shape[1] <= _FEW_DIMENSIONS:
-            from scipy.spatial import KDTree
-
-            tree = KDTree(points)
-            least = math.inf
-            for rows in _parallel.spans(len(self), 4096):  # in blocks, to answer Ctrl-C
-                two_nearest, _ = tree.query(points[rows], k=2)  # the first is the point itself
-                least = min(least, float(two_nearest[:, 1].min()))
-            return least
-        return min(float(block[block > 0].min()) for _, block in distance_blocks(points))
+        """The smallest Euclidean distance between two signals, d_min; 0 if two coincide."""
+        return 0.0 if has_coincident_points(self) else spacing(self)
 
     @property
     def bits_per_symbol(self) -> int | None:
@@ -219,25 +215,64 @@ def _generic_projection(coordinates: Array) -> Array:
     return np.asarray((coordinates * direction).sum(axis=1))  # BLAS may round equal rows apart
 
 
-def _require_distinct(coordinates: Array) -> None:
+@cached_per_constellation
+def first_equal_rows(c: Constellation) -> Array:
+    """Return for each row the first that has the same point, which as a rule is itself."""
+    coordinates = c.coordinates
     if coordinates.shape[1] <= _FEW_DIMENSIONS:
         # Distinct projections prove distinct points, without the loop below.
         projections = np.sort(_generic_projection(coordinates))
         if (projections[1:] != projections[:-1]).all():
-            return
+            return np.arange(len(c))
     seen: dict[bytes, int] = {}
-    for row, point in enumerate(coordinates):
-        if (first := seen.setdefault(point.tobytes(), row)) != row:
-            raise ValueError(f"points must be distinct: index {row} is a duplicate of {first}")
+    return np.array(
+        [seen.setdefault(point.tobytes(), row) for row, point in enumerate(coordinates)]
+    )
+
+
+@cached_per_constellation
+def has_coincident_points(c: Constellation) -> bool:
+    return bool((first_equal_rows(c) != np.arange(len(c))).any())
+
+
+def decided_rows(c: Constellation, use_priors: bool) -> Array:
+    """Return for each row the one that a receiver decides at its point: the likeliest, or first."""
+    firsts = first_equal_rows(c)
+    if not (use_priors and has_coincident_points(c)):
+        return firsts
+    by_prior = np.argsort(-c.priors, kind="stable")
+    points, places = np.unique(firsts[by_prior], return_index=True)
+    return np.asarray(by_prior[places][points.searchsorted(firsts)])
+
+
+def _distinct_rows(c: Constellation) -> Array:
+    return np.flatnonzero(first_equal_rows(c) == np.arange(len(c)))
+
+
+@cached_per_constellation
+def spacing(c: Constellation) -> float:
+    """Return the smallest distance between two signals that do not coincide."""
+    points = c.coordinates[_distinct_rows(c)]
+    if len(points) < _MIN_TREE_POINTS or points.shape[1] > _FEW_DIMENSIONS:
+        return min(float(block[block > 0].min()) for _, block in distance_blocks(points))
+    from scipy.spatial import KDTree
+
+    tree = KDTree(points)
+    least = math.inf
+    for rows in _parallel.spans(len(points), 4096):  # in blocks, to answer Ctrl-C
+        two_nearest, _ = tree.query(points[rows], k=2)  # the first is the point itself
+        least = min(least, float(two_nearest[:, 1].min()))
+    return least
 
 
 @cached_per_constellation
 def require_distinguishable(c: Constellation) -> None:
-    """Refuse points that differ by no more than rounding, such as exp(0j) and exp(2j pi).
+    """Refuse points that differ, but by no more than rounding, such as exp(0j) and exp(2j pi).
 
     Error rates are worked out on centred points, in which such a pair has merged.
     """
-    coordinates = c.coordinates
+    rows = _distinct_rows(c)
+    coordinates = c.coordinates[rows]
     tolerance = _RESOLUTION * np.ptp(coordinates, axis=0).max()
     projections = _generic_projection(coordinates - coordinates[0])
     order = projections.argsort(kind="stable")
@@ -250,10 +285,10 @@ def require_distinguishable(c: Constellation) -> None:
         pairs = np.sort([order[close], order[close + lag]], axis=0)
         gaps = np.linalg.norm(coordinates[pairs[0]] - coordinates[pairs[1]], axis=1)
         if (same := gaps <= tolerance).any():
-            first, second = pairs[:, same.argmax()]
+            first, second = rows[pairs[:, same.argmax()]]
             raise ValueError(
                 f"c's points {first} and {second} are duplicates but for rounding: they are closer "
-                f"than {_RESOLUTION:g} of the constellation's extent; leave one out"
+                f"than {_RESOLUTION:g} of the constellation's extent; make them equal"
             )
 
 

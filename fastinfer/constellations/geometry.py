@@ -9,7 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastinfer._checks import Array
-from fastinfer.constellations.constellation import Constellation, cached_per_constellation
+from fastinfer.constellations.constellation import (
+    Constellation,
+    cached_per_constellation,
+    first_equal_rows,
+    has_coincident_points,
+    spacing,
+)
 
 __all__ = ["EXACT_FIT_ERROR", "Geometry", "Grid", "Ring", "geometry", "gray_mask", "plane_table"]
 
@@ -94,6 +100,8 @@ def geometry(c: Constellation) -> Geometry:
     if rank == 1:
         points = np.column_stack([points, np.zeros(len(c))])
     penalties = np.zeros(len(c)) if c.equiprobable else np.log(c.priors.max()) - np.log(c.priors)
+    if has_coincident_points(c):  # BLAS may have rounded equal rows apart
+        return Geometry(origin, basis, rank, points[first_equal_rows(c)], penalties, None, None)
     grid = _fit_grid(points, c.min_distance) if rank <= 2 else None
     ring = _fit_ring(points, c.min_distance) if rank == 2 else None
     return Geometry(origin, basis, rank, points, penalties, grid, ring)
@@ -110,7 +118,7 @@ def _spanning_basis(c: Constellation) -> Array | None:
     varying = differences.any(axis=0)
     _, singular_values, directions = svd(differences[:, varying])
     # A direction this thin changes no squared distance in its first 14 digits.
-    rank = int(np.count_nonzero(singular_values > 1e-7 * c.min_distance))
+    rank = int(np.count_nonzero(singular_values > 1e-7 * spacing(c)))
     if rank == dimensions:
         return None
     basis = np.zeros((dimensions, rank))
@@ -135,14 +143,14 @@ def _fit_grid(points: Array, min_distance: float) -> Grid | None:
     if levels.prod() != len(points):
         return None
     corner = aligned.min(axis=0)
-    spacing = np.where(levels > 1, np.ptp(aligned, axis=0) / np.maximum(levels - 1, 1), 0)
-    positions = np.rint((aligned - corner) / np.where(levels > 1, spacing, np.inf))
-    error = float(np.abs(corner + positions * spacing - aligned).max() / min_distance)
+    pitch = np.where(levels > 1, np.ptp(aligned, axis=0) / np.maximum(levels - 1, 1), 0)
+    positions = np.rint((aligned - corner) / np.where(levels > 1, pitch, np.inf))
+    error = float(np.abs(corner + positions * pitch - aligned).max() / min_distance)
     if error > _MAX_FIT_ERROR:
         return None
     columns, rows = levels
     labels = np.argsort(positions @ [1, columns]).reshape(rows, columns)
-    return Grid(corner @ axes, spacing[:, None] * axes, labels, error)
+    return Grid(corner @ axes, pitch[:, None] * axes, labels, error)
 
 
 def _fit_ring(points: Array, min_distance: float) -> Ring | None:

@@ -10,7 +10,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels.detection import slicer
 from fastinfer._kernels.detection.posteriors import MAX_PRIOR_SPAN
 from fastinfer.constellations import Constellation
-from fastinfer.constellations.constellation import cached_per_constellation
+from fastinfer.constellations.constellation import cached_per_constellation, spacing
 from fastinfer.constellations.geometry import Grid, Ring, geometry, plane_table
 
 # Correlating loses (extent / d_min)^2 of the precision, so ten of 16 digits at this ratio.
@@ -54,7 +54,7 @@ class Receiver:
         self.width = c.points.size // len(c)  # the numbers in a sample, real or complex
 
         extent = float(np.abs(space.points).max())
-        self.widely_spread = extent > _MAX_SPREAD * c.min_distance
+        self.widely_spread = extent > _MAX_SPREAD * spacing(c)
         self.planar = space.rank <= 2 and not self.widely_spread
         # A power of two, so that scaling by it is exact.
         self.unit = 1.0 if self.widely_spread else 2.0 ** math.frexp(extent)[1]

@@ -13,7 +13,12 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _parallel
 from fastinfer._checks import Array
-from fastinfer.constellations.constellation import Constellation, distance_blocks
+from fastinfer.constellations.constellation import (
+    Constellation,
+    distance_blocks,
+    first_equal_rows,
+    has_coincident_points,
+)
 from fastinfer.constellations.geometry import geometry
 from fastinfer.constellations.snr import resolve
 
@@ -67,6 +72,9 @@ def mutual_information(
     array([0.721452, 1.      ])
     """
     sigmas = resolve(c, ebn0_db, esn0_db).sigma
+    if has_coincident_points(c):  # rows that share a point are one signal to the channel
+        rows, groups = np.unique(first_equal_rows(c), return_inverse=True)
+        c = Constellation(c.points[rows], priors=np.bincount(groups, c.priors))
     shape = geometry(c)
     points = shape.points[:, : shape.rank]
     points = points - c.priors @ points

@@ -9,7 +9,11 @@ import numpy as np
 from scipy import special
 
 from fastinfer._checks import Array
-from fastinfer.constellations.constellation import Constellation, distance_blocks
+from fastinfer.constellations.constellation import (
+    Constellation,
+    distance_blocks,
+    has_coincident_points,
+)
 
 _TOLERANCE = 1e-6  # relative, in a squared distance; admits points stored in single precision
 _MAX_MEAN = 1e3  # of x; every rate is zero long before, and the cap keeps its square finite
@@ -59,7 +63,7 @@ def _spacing_and_opposites(c: Constellation) -> tuple[float, Array] | None:
     neighbours weigh alike in a rate, so with their mean an error in the points is of second order.
     """
     size, dimensions = c.coordinates.shape
-    if not c.equiprobable or size > 2 * dimensions:
+    if not c.equiprobable or size > 2 * dimensions or has_coincident_points(c):
         return None
     spacing = np.linalg.norm(c.coordinates[1:] - c.coordinates[0], axis=1).min()
     opposites_by_block = []

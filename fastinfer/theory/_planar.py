@@ -50,7 +50,8 @@ def polygon_rates(points: Array, priors: Array, labels: Array, sigmas: Array) ->
 def _neighbours_together(points: Array) -> Array:
     """Order points up each vertical strip in turn, so the kernel can skip whole vectors of them."""
     points_per_strip = int(3 * len(points) ** 0.5)
-    strips = np.argsort(np.argsort(points[:, 0])) // points_per_strip
+    # Equal points share a strip, and so keep their order, which settles their tie.
+    strips = np.sort(points[:, 0]).searchsorted(points[:, 0]) // points_per_strip
     return np.lexsort((points[:, 0], points[:, 1], strips))
 
 

@@ -6,7 +6,12 @@ import numpy as np
 from scipy import special
 
 from fastinfer._checks import Array
-from fastinfer.constellations.constellation import Constellation, distance_blocks
+from fastinfer.constellations.constellation import (
+    Constellation,
+    decided_rows,
+    distance_blocks,
+    has_coincident_points,
+)
 from fastinfer.constellations.geometry import EXACT_FIT_ERROR, geometry
 
 # A rival hypot(a, 10) sigmas away is e^-50 times as likely as one a sigmas away, and is left out.
@@ -15,10 +20,12 @@ _NEGLIGIBLE_SIGMAS = 10
 
 def bounds(c: Constellation, sigmas: Array) -> tuple[Array, Array]:
     """Return the lower and the union bound for each sigma. The union's sum stops once past 1."""
-    return _equal_priors(c, sigmas) if c.equiprobable else _unequal_priors(c, sigmas)
+    if c.equiprobable and not has_coincident_points(c):
+        return _by_spectrum(c, sigmas)
+    return _by_pairs(c, sigmas)
 
 
-def _equal_priors(c: Constellation, sigmas: Array) -> tuple[Array, Array]:
+def _by_spectrum(c: Constellation, sigmas: Array) -> tuple[Array, Array]:
     """Sum Q(d / (2 sigma)) over the distance spectrum."""
     lower, upper = np.zeros((2, len(sigmas)))
     for nearest, spectrum, multiplicities in _distance_spectra(c):
@@ -59,14 +66,16 @@ def _distance_spectra(c: Constellation) -> Iterator[tuple[Array, Array, Array]]:
             yield nearest, spectrum[1:], multiplicities[1:]  # without the diagonal's zeros
 
 
-def _unequal_priors(c: Constellation, sigmas: Array) -> tuple[Array, Array]:
+def _by_pairs(c: Constellation, sigmas: Array) -> tuple[Array, Array]:
     """Sum Q(margin) over pairs, where margin = d / (2 sigma) + (sigma / d) ln(p_i / p_j)."""
     lower, upper = np.zeros((2, len(sigmas)))
     log_priors = np.log(c.priors)
+    is_never_decided = decided_rows(c, use_priors=True) != np.arange(len(c))
     for sent, block in distance_blocks(c.coordinates):
         priors = c.priors[sent]
         block[block == 0] = np.inf  # a signal is not its own rival
         half_distances = block / 2
+        half_distances[is_never_decided[sent], 0] = -np.inf  # a rival at its point always wins
         prior_shifts = (log_priors[sent, None] - log_priors) / block
         for i, sigma in enumerate(sigmas):
             margins = half_distances / sigma + prior_shifts * sigma

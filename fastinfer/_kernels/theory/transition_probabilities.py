@@ -71,7 +71,8 @@ def _add_transitions(
     # The region lies beyond the pair's own boundary, which is metric_gap / distance away.
     prior_gap = regions.penalties[decided] - simd.load(regions.penalties, first_sent)
     metric_gap = distance_squared * 0.5 + prior_gap
-    active = (metric_gap < simd.sqrt(cutoff_squared * distance_squared)) & (distance_squared > 0.0)
+    differing = simd.load(regions.labels, first_sent) ^ regions.labels[decided]
+    active = (metric_gap <= simd.sqrt(cutoff_squared * distance_squared)) & (differing != 0)
     if not simd.any_lane(active):
         return count
 
@@ -80,7 +81,6 @@ def _add_transitions(
     nudge = select(margin < _NUDGE, simd.splat(_NUDGE), 0.0)
     x, y = fma(nudge, np.cos(1), x), fma(nudge, np.sin(1), y)
     priors = select(active, simd.load(regions.priors, first_sent), 0.0)
-    differing = simd.load(regions.labels, first_sent) ^ regions.labels[decided]
     wrong_bits = simd.convert(simd.popcount(differing), np.float64)
 
     edges = regions.edges

@@ -44,7 +44,8 @@ class AwgnLink(SymbolwiseLink):
         return None
 
     def sampler(self, seed: int, noise: NoiseLevel, method: str) -> Sampler:
-        if method != "direct" and self._neighbours.can_be_listed:
+        # Where two points coincide, errors are not rare at any SNR.
+        if method != "direct" and self._neighbours.can_be_listed and self.c.min_distance:
             key = stream_key(seed, noise, "importance")
             sampler = ImportanceSampler(self._neighbours, key, noise.sigma)
             if method == "importance" or self._importance_is_cheaper(sampler, noise.sigma):

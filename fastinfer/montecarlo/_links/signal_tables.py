@@ -11,6 +11,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels.montecarlo import slicers, sources
 from fastinfer._kernels.montecarlo.parameters import LinkParameters
 from fastinfer.constellations import Constellation
+from fastinfer.constellations.constellation import decided_rows, spacing
 from fastinfer.constellations.geometry import geometry, gray_mask, plane_table
 
 # Noise beyond these multiples of d_min gives the same counts, and float32 cannot hold its square.
@@ -32,13 +33,15 @@ class Slicer(NamedTuple):
 
 
 class SignalTables:
-    """What all SNRs of one constellation share. Lengths are in units of d_min."""
+    """What all SNRs of one constellation share. Lengths are in units of its `spacing`."""
 
     def __init__(self, c: Constellation, rule: str) -> None:
         self._c = c
         self._shape = geometry(c)
         self._penalties = self._shape.penalties * (rule == "map")
         self.min_distance = c.min_distance
+        self._unit = spacing(c)
+        self._is_never_decided = decided_rows(c, rule == "map") != np.arange(len(c))
         self.max_penalty = float(self._penalties.max())
         self.label_bits = (len(c) - 1).bit_length()
         uniform = sources.by_bits if c.bits_per_symbol else sources.by_scaling
@@ -46,7 +49,9 @@ class SignalTables:
 
     def planar_error_bound(self, sigma: float) -> float:
         """Bound the chance that noise in the plane reaches a boundary r away: exp(-r^2 / 2)."""
-        sigma /= self.min_distance
+        if not self.min_distance:
+            return 1.0
+        sigma /= self._unit
         clearance = 1 / (2 * sigma) - sigma * self.max_penalty  # in sigmas
         # Leave a margin for the kernel's rounding. Its noise never reaches 10 sigma.
         radius = min(0.99 * clearance - 20 * _BOUNDARY_ERROR, 10)
@@ -63,7 +68,7 @@ class SignalTables:
         The MAP rule takes the noise's variance to be `believed` times what it is.
         """
         penalties = believed * self._penalties
-        unclipped = sigma / self.min_distance
+        unclipped = sigma / self._unit
         sigma = min(max(unclipped, _MIN_SIGMA), _MAX_SIGMA)
         if regular := self._regular_slicer:
             parameters = regular.parameters._replace(
@@ -79,13 +84,14 @@ class SignalTables:
             parameters = self.in_row_order._replace(
                 sigma=np.float32(min(max(unclipped, sigma), _MAX_FLOAT64_SIGMA)),
                 points=points.reshape(-1),
-                penalties=penalties,
+                penalties=np.where(self._is_never_decided, np.inf, penalties),
             )
             nanoseconds = 1 + (0.05 * size + 1) * dimensions
             return Slicer(slicers.in_float64, parameters, nanoseconds, 2 * dimensions)
         table = plane_table(points[:, :2], 2 * sigma**2 * penalties)
         # Under fading the priors' term, in column 3, changes with the gain and is added later.
         table[:, 2] = energies if fading else energies + table[:, 3]
+        table[self._is_never_decided, 2] = np.inf
         parameters = self.in_row_order._replace(
             sigma=np.float32(sigma),
             metric_table=table.astype(np.float32),
@@ -114,7 +120,7 @@ class SignalTables:
     @functools.cached_property
     def _regular_slicer(self) -> Slicer | None:
         """The slicer of a grid or a ring at sigma = 1, if the points are one."""
-        grid, ring, d_min = self._shape.grid, self._shape.ring, self.min_distance
+        grid, ring, d_min = self._shape.grid, self._shape.ring, self._unit
         if self._penalties.any():
             return None
         if grid and self._c.bits_per_symbol:
@@ -146,7 +152,7 @@ class SignalTables:
             # Rotating to fewer dimensions may fill in more zeros than it saves.
             unrotated = self._c.coordinates - np.median(self._c.coordinates, axis=0)
             points = min(points, unrotated, key=_cost_in_space)
-        return points / self.min_distance
+        return points / self._unit
 
     @functools.cached_property
     def _packed_points(self) -> Array:
