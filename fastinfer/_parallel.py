@@ -9,7 +9,7 @@ import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from fastinfer import _checks
@@ -18,6 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MAX_WORKERS = 1024
+_POLL_SECONDS = 0.1
 _BRIEF = 2e9  # operations that LAPACK gets through in a fraction of a second
 
 
@@ -83,6 +84,9 @@ def interruptibly(work: Callable[[], R], operations: float) -> R:
         return work()
     pool = ThreadPoolExecutor(1)
     try:
-        return pool.submit(contextvars.copy_context().run, work).result()  # keeps `np.errstate`
+        future = pool.submit(contextvars.copy_context().run, work)  # keeps `np.errstate`
+        while not wait([future], _POLL_SECONDS).done:  # on Windows, Ctrl-C cannot end a wait
+            pass
+        return future.result()
     finally:
         pool.shutdown(wait=False)

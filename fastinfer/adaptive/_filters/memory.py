@@ -13,10 +13,12 @@ from fastinfer._kernels.adaptive.levels import recent_decay
 from fastinfer._kernels.adaptive.memory_layout import Layout, Parameters
 from fastinfer._kernels.adaptive.rls_matrix import max_inflation
 from fastinfer._kernels.adaptive.update_rules import UpdateRule
+from fastinfer._kernels.core import target
 from fastinfer._kernels.core.simd import VECTOR_BITS
 from fastinfer._kernels.core.workspace import aligned_zeros
 
 MAX_SIDE_BY_SIDE_PRODUCTS = 256  # past this, filters side by side overflow the first-level cache
+_SHORT_TAPS = 64
 
 # The names that the slots have in a logical state.
 _COMMON_SLOTS = {
@@ -94,6 +96,8 @@ class Memory:
         group_lanes = group_lanes or 2 * native_lanes  # two registers hide each other's latency
         side_by_side = _is_faster_side_by_side(structure, group_lanes // self._parts)
         self._vector_lanes = group_lanes if side_by_side else native_lanes
+        if _looks_ahead(structure, side_by_side):
+            self._vector_lanes = _lookahead_samples(structure.taps, dtype) * self._parts
         self._cell_lanes = group_lanes if side_by_side else self._parts
         recursion = _choose_recursion(structure, side_by_side)
         self.kernel_key = recursion, self.dtype, self._vector_lanes, self._cell_lanes
@@ -299,9 +303,24 @@ def _choose_recursion(structure: Structure, side_by_side: bool) -> Callable[...,
     rule = structure.rule
     if rule is None:
         return rls.recursion(structure.scales_inputs)
-    if side_by_side or structure.inputs > 1 or rule.blockwise:
-        return lms_stepwise.recursion(rule, side_by_side and structure.inputs == 1)
-    return lms_lookahead.recursion(rule)
+    if _looks_ahead(structure, side_by_side):
+        return lms_lookahead.recursion(rule)
+    return lms_stepwise.recursion(rule, side_by_side and structure.inputs == 1)
+
+
+def _looks_ahead(structure: Structure, side_by_side: bool) -> bool:
+    rule = structure.rule
+    return not (rule is None or rule.blockwise or side_by_side or structure.inputs > 1)
+
+
+def _lookahead_samples(taps: int, dtype: np.dtype[Any]) -> int:
+    """Return the samples in a block, each of which keeps a vector of sums in the registers.
+
+    One register's worth is best, but a block needs 4, and a short filter 8 to repay its set-up.
+    """
+    bits = 8 * dtype.itemsize
+    least = 8 if taps < _SHORT_TAPS else 4
+    return min(max(target.REGISTER_BITS // bits, least), VECTOR_BITS // bits)
 
 
 def _is_faster_side_by_side(structure: Structure, filters_per_group: int) -> bool:
