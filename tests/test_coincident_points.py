@@ -5,10 +5,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
+from fastinfer.adaptive import Equalizer
+from fastinfer.codes import ConvolutionalCode
 from fastinfer.constellations import Constellation, orthogonal, qam
-from fastinfer.detection import detect, llr
+from fastinfer.detection import detect, detect_mimo, detect_sequence, llr
 from fastinfer.information import mutual_information
-from fastinfer.montecarlo import Rayleigh, simulate
+from fastinfer.montecarlo import MIMO, Multipath, Rayleigh, simulate
 from fastinfer.theory import error_bounds, error_rates
 
 LEVELS = Constellation([-3, -1, 1, 1])
@@ -58,3 +60,26 @@ def test_the_likeliest_row_wins_and_the_first_a_tie(points, n0):
 
 def test_shared_points_carry_no_information():
     assert_allclose(mutual_information(LEVELS, esn0_db=[60, 300]), 1.5)
+
+
+@pytest.mark.parametrize("rule", ["ml", "mmse", "dfe"])
+def test_joint_receivers_lose_only_the_hidden_rows(rule):
+    c = SETS[1]
+    sent = np.random.default_rng(0).integers(16, size=(60, 2))
+    first = (FOLDED[sent][..., None] == FOLDED).argmax(axis=-1)
+    H, taps = np.array([[1, 0.5j], [0.2, -1]]), [1, 0.4j]
+    assert_array_equal(detect_mimo(c, FOLDED[sent] @ H.T, H, 1e-6, rule=rule), first)
+    z = np.convolve(FOLDED[sent[:, 0]], taps)[:60]
+    assert_array_equal(detect_sequence(c, z, taps, 1e-6, rule=rule), first[:, 0])
+    for channel in MIMO(2, 2), Multipath(taps):
+        r = simulate(c, esn0_db=60, channel=channel, rule=rule, symbols=10**5, rng=1)
+        assert_allclose(r.ser, 4 / 16, atol=0.01)
+
+
+def test_a_code_and_an_equaliser_take_them():
+    c, code = SETS[1], ConvolutionalCode((0o171, 0o133), 100)
+    assert simulate(c, code=code, esn0_db=40, symbols=10**4, rng=1).ber < 0.01
+    sent = np.random.default_rng(0).integers(16, size=3000)
+    equalizer = Equalizer(c, 5, delay=0)
+    outputs, _ = equalizer.process(FOLDED[sent] * 0.5j, training=sent[:1500])
+    assert_allclose(outputs[-500:], FOLDED[sent[-500:]], atol=0.01)

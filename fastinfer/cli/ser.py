@@ -73,7 +73,10 @@ def run(arguments: argparse.Namespace) -> None:
         print(*(_ser_report.table(report, axis) for report in reports), sep="\n\n", flush=True)
     for title, curve in job.items():
         if message := curves.shortfall(results[title], curve.link.settings):
-            print(f"fastinfer: {title}: {message}; raise --max-symbols", file=sys.stderr)
+            print(
+                f"fastinfer: {title}: {message}; see --max-symbols",
+                file=sys.stderr,
+            )
     if arguments.plot:
         _ser_report.write_plot(arguments.plot, reports, axis)
 

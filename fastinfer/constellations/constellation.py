@@ -23,6 +23,7 @@ __all__ = [
     "first_equal_rows",
     "has_coincident_points",
     "require_distinguishable",
+    "settle_ties",
     "spacing",
 ]
 
@@ -243,6 +244,11 @@ def decided_rows(c: Constellation, use_priors: bool) -> Array:
     by_prior = np.argsort(-c.priors, kind="stable")
     points, places = np.unique(firsts[by_prior], return_index=True)
     return np.asarray(by_prior[places][points.searchsorted(firsts)])
+
+
+def settle_ties(c: Constellation, decisions: Array, use_priors: bool) -> Array:
+    """Replace each decision by its `decided_rows`, so that rounding does not settle such a tie."""
+    return decided_rows(c, use_priors)[decisions] if has_coincident_points(c) else decisions
 
 
 def _distinct_rows(c: Constellation) -> Array:

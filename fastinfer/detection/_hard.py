@@ -9,7 +9,7 @@ from fastinfer._kernels.detection.search import search
 from fastinfer._kernels.detection.slicer import UNDECIDED, slice_samples
 from fastinfer._kernels.detection.statistics import LANES
 from fastinfer.constellations import Constellation
-from fastinfer.constellations.constellation import decided_rows, has_coincident_points
+from fastinfer.constellations.constellation import settle_ties
 from fastinfer.detection._bayes_risk import best_decisions, utilities_of
 from fastinfer.detection._blocks import EXP_WORK, MULTIPLY_ADDS_PER_METRIC
 from fastinfer.detection._receiver import Slicer
@@ -97,9 +97,7 @@ def detect(
         samples.for_blocks(
             lambda rows: _search(samples, rows, use_priors, out[rows]), workers, work=len(c)
         )
-    if costs is None and has_coincident_points(c):  # rounding must not settle their tie
-        return np.asarray(decided_rows(c, use_priors)[out])
-    return out
+    return settle_ties(c, out, use_priors) if costs is None else out
 
 
 def _search(samples: Samples, rows: Rows, use_priors: bool, out: Array) -> None:

@@ -10,6 +10,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels.core.workspace import aligned_zeros
 from fastinfer._kernels.mimo import detect, workspace
 from fastinfer.constellations import Constellation
+from fastinfer.constellations.constellation import settle_ties
 from fastinfer.constellations.geometry import geometry
 from fastinfer.detection.antennas import MimoReceiver, stoppably
 
@@ -121,7 +122,7 @@ def detect_mimo(
     batches = min(by_numbers, _MAX_BLOCK_DISTANCES // (len(c) * transmit)) // detect.LANES
     blocks = _parallel.spans(len(z), batches * detect.LANES)
     stoppably(lambda: _parallel.run(decide, blocks, threads), len(z) * receiver.operations, stop)
-    return out
+    return settle_ties(c, out, use_priors=rule == "map")
 
 
 def _as_vectors(z: Array, H: Array) -> Array:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer.constellations import Constellation
+from fastinfer.constellations.constellation import settle_ties
 from fastinfer.detection import multipath
 
 _MAX_SIGMA = 1e100  # beside the signal; the priors alone decide long before
@@ -62,7 +63,7 @@ def detect_sequence(
     _checks.instance(c, "c", Constellation)
     _checks.choice(rule, "rule", multipath.RULES)
     n0 = _checks.number(n0, "n0", above=0)
-    samples = _checks.array(z, "z", ndim=(1, c.points.ndim), allow_complex=True)
+    samples = _checks.array(z, "z", ndim={1, c.points.ndim}, allow_complex=True)
     if samples.ndim == 2:
         if samples.shape[1] != c.points.shape[1]:
             raise ValueError(f"z must have rows like those of c.points, not shape {samples.shape}")
@@ -75,7 +76,7 @@ def detect_sequence(
     out[heard:] = c.priors.argmax() if rule == "map" else 0
     if heard:
         receiver.decide_sequence(samples[delay:], out[:heard])
-    return out
+    return settle_ties(c, out, use_priors=rule == "map")
 
 
 @functools.lru_cache(4)  # frame after frame comes through one channel

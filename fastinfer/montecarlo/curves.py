@@ -115,12 +115,12 @@ def shortfall(result: Simulation, settings: Settings) -> str | None:
     levels = result.ebn0_db[~result.converged]
     if settings.fixed or not len(levels):
         return None
-    listed = [f"{level:.4g}" for level in levels[:_MAX_LISTED_SNRS]]
+    where = ", ".join(f"{level:.4g}" for level in levels)
     if len(levels) > _MAX_LISTED_SNRS:
-        listed.append("...")
+        where = f"{len(levels)} values from {levels.min():.4g} to {levels.max():.4g}"
     return (
-        f"a precision of {settings.precision:g} was not reached in {settings.symbols} symbols "
-        f"at Eb/N0 {', '.join(listed)} dB"
+        f"a precision of {settings.precision:g} was not reached in {settings.symbols:,} symbols "
+        f"at Eb/N0 {where} dB, where the intervals hold but are wider"
     )
 
 

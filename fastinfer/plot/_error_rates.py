@@ -87,7 +87,7 @@ def error_rates(
     intervals = getattr(result, f"{rate}_interval", None)
     if intervals is not None:
         marks = {"marker": "o", "markersize": 4.5, "markerfacecolor": "white"}
-        style = {**marks, "linestyle": "none" if exact else "-", **style}
+        style = {**marks, "linestyle": "none" if exact else ":", **style}
     style = {"linewidth": 1.2, "label": label and literal(label), "zorder": 3, **style}
     (line,) = ax.plot(*_curve(result, snr, rate), **style)
     color = line.get_color()
@@ -108,7 +108,9 @@ def error_rates(
         smallest = np.append(intervals[has_errors, 0], intervals[upper_only, 1])
         _set_rate_limits(ax, smallest[smallest > 0])
     if label:
-        title = "Marks: simulated\nLines: exact" if exact else None
+        legend = ax.get_legend()
+        has_exact = exact or (legend and legend.get_title().get_text())
+        title = "Marks: simulated\nSolid lines: exact" if has_exact else None
         ax.legend(
             loc="lower left", framealpha=1, title=title, title_fontsize="small", alignment="left"
         )

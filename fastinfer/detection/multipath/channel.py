@@ -7,6 +7,7 @@ from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._kernels.trellis import sequence
 from fastinfer.constellations import Constellation
+from fastinfer.constellations.constellation import spacing
 from fastinfer.constellations.geometry import geometry
 
 MAX_TAPS = 1024
@@ -44,7 +45,7 @@ class Channel:
             farthest = points[np.abs(points).argmax()]
             scale = scale * farthest / abs(farthest)
         self.points = (points / scale).real if self.geometry.rank == 1 else points / scale
-        self.min_distance = c.min_distance / float(abs(scale))
+        self.spacing = spacing(c) / float(abs(scale))
 
         used = np.flatnonzero(taps)
         taps, self.delay = taps[used[0] : used[-1] + 1], int(used[0])

@@ -59,7 +59,7 @@ class WienerEqualizer:
         divisor = gain * (response.conj() if rule == "dfe" else np.abs(response) ** 2)
         bias = np.mean(_spectrum(correlation, len(divisor)) / divisor).real
         interference = np.var(self._noise / divisor)
-        if memory and self._noise > noise and channel.min_distance**2 < _ERROR_FREE * interference:
+        if memory and self._noise > noise and channel.spacing**2 < _ERROR_FREE * interference:
             message = (
                 f"at this SNR the channel's nulls need a longer {rule!r} equaliser than can be "
                 f"designed; that for {-10 * np.log10(self._noise):.0f} dB is used, which errs more"

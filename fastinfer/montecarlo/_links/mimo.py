@@ -16,6 +16,7 @@ from fastinfer._kernels.mimo import workspace
 from fastinfer._kernels.mimo.linear import MAX_REGULARISER, SINGULAR_SHARE
 from fastinfer._kernels.montecarlo import mimo
 from fastinfer.constellations import Constellation
+from fastinfer.constellations.constellation import spacing
 from fastinfer.detection.antennas import RULES, MimoReceiver, stoppably
 from fastinfer.montecarlo._engine.sampler import Sampler
 from fastinfer.montecarlo._engine.tally import Tally
@@ -101,7 +102,7 @@ class MimoSampler(Sampler):
         if receiver.regulariser:
             regulariser = min(max(regulariser, SINGULAR_SHARE), MAX_REGULARISER)
         low, high = _FLOAT32_RANGE
-        lengths = sigma, math.sqrt(regulariser) or 1, link.c.min_distance / unit
+        lengths = sigma, math.sqrt(regulariser) or 1, spacing(link.c) / unit
         dtype = np.float32 if low <= min(lengths) and max(lengths) <= high else np.float64
 
         self._variant = mimo.Variant(receiver.detector, tables.source, dtype)

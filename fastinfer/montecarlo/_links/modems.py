@@ -7,6 +7,7 @@ import numpy as np
 from fastinfer._checks import Array
 from fastinfer._kernels.montecarlo import coded
 from fastinfer.constellations import Constellation
+from fastinfer.constellations.constellation import spacing
 from fastinfer.constellations.geometry import geometry
 from fastinfer.detection import llr
 
@@ -21,7 +22,7 @@ class Modem:
         self.label_bits = len(points).bit_length() - 1
         self.unit = float(np.abs(points).max())  # of length, for `n0`
         self._signals = Constellation(points / self.unit)
-        far_apart = self._signals.min_distance > _MIN_FLOAT32_DISTANCE
+        far_apart = spacing(self._signals) > _MIN_FLOAT32_DISTANCE
         self._dtype: Any = np.float32 if far_apart else np.float64
 
     def send(self, key: np.uint64, frames: range, bits: Array, n0: Array, out: Array) -> None:
