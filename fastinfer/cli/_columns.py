@@ -28,12 +28,17 @@ def role_of(name: str) -> str | None:
     return next((role for role, names in _ROLES.items() if re.fullmatch(names, letters)), None)
 
 
-def named(header: list[str], values: Array) -> Constellation:
-    """Return the constellation of a table with a header."""
-    columns: dict[str | None, list[Array]] = {}
-    for name, column in zip(header, values.T, strict=True):
-        if (role := role_of(name)) in (None, "polar"):
-            raise ValueError(f"the header has {name!r}, but the names known are {_KNOWN}")
+def known_role(name: str) -> str:
+    role = role_of(name)
+    if role is None or role == "polar":
+        raise ValueError(f"the header has {name!r}, but the names known are {_KNOWN}")
+    return role
+
+
+def named(roles: list[str], values: Array) -> Constellation:
+    """Return the constellation of a table whose header gives these `roles`."""
+    columns: dict[str, list[Array]] = {}
+    for role, column in zip(roles, values.T, strict=True):
         columns.setdefault(role, []).append(np.real_if_close(column))
     indices, priors = columns.pop("index", []), columns.pop("prior", [])
     order = label_order(columns.pop("label", indices))

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from fastinfer._checks import Array
-from fastinfer.cli._columns import role_of
+from fastinfer.cli._columns import known_role, role_of
 
 _COMMENT = re.compile(r"^\s*(#(?![A-Z/0]+[!?]|N/A)|%|//)+")  # but not a spreadsheet's #REF!
 _STARTS_A_NUMBER = re.compile(r"[\s|;,]*[-+(.]*\d")
@@ -13,7 +13,7 @@ _REAL = r" *([-+]?[\d.]+(?:[eE][-+]?\d+)?) *"
 
 
 def parse(text: str) -> tuple[list[str], Array]:
-    """Return the header, which may be empty, and a row of values for each line below it."""
+    """Return the roles that the header names, if any, and the values of each line below it."""
     if "\0" in text:
         raise ValueError("this is not UTF-8 text; save the table as CSV (UTF-8) or as .npy")
     tidied = map(_tidied, re.sub(r"\] *, *\[", "]\n[", text).splitlines())
@@ -33,10 +33,10 @@ def parse(text: str) -> tuple[list[str], Array]:
     names_each = [*names] in (used, used[1:]) and (any(roles) or (mark and names))
     is_header = names_each or (above in plain and roles[0] not in (None, "axis"))
     used = sorted({*used, *names}) if is_header else used
+    header = [known_role(names.get(c, "")) for c in used] if is_header else []
     values = np.array([[_number(filled[k].get(c, ""), k) for c in used] for k in data])
     if not is_header:
         _require_rows_of_points(text, rows[first], values)
-    header = [names.get(c, "") for c in used] if is_header else []
     return header, values if values.imag.any() else values.real
 
 
