@@ -6,7 +6,7 @@ Import names from their areas, as in ``from fastinfer.montecarlo import simulate
 from fastinfer import _migration
 
 __all__ = ["ConvergenceWarning", "DivergenceError"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _migration.install()
 

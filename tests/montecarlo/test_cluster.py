@@ -75,6 +75,7 @@ def test_a_cluster_that_is_empty_or_gone_is_named_and_the_work_is_saved(tmp_path
     assert [file.name for file in tmp_path.iterdir()] == ["run.json"]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_a_worker_may_die_mid_run(client, tmp_path):
     started = tmp_path / "started"
 

@@ -74,6 +74,7 @@ def test_work_in_a_checkpoint_is_not_done_again(path):
     assert first_draws(22, checkpoint=path) & needed == needed - done
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 @pytest.mark.parametrize("how", ["SIGKILL", "SIGINT"])
 def test_a_killed_run_resumes_to_the_same_result(how, path, start_python):
     script = """

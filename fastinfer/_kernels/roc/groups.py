@@ -109,7 +109,7 @@ def areas(dtype: DTypeLike, weighted: bool) -> Callable[..., None]:
         lanes, zero = simd.iota(np.int64, LANES), simd.splat(0.0)
         for group in range(len(aucs)):
             start, middle, stop = bounds[2 * group], bounds[2 * group + 1], bounds[2 * group + 2]
-            n0, n1 = np.float64(middle - start), np.float64(stop - middle)
+            n0, n1 = float(middle - start), float(stop - middle)
             if n0 * n1 > _MAX_PAIRS_PER_SCORE * (n0 + n1):
                 aucs[group] = TOO_LARGE
                 continue
