@@ -71,7 +71,11 @@ def interior_point(
         dr = signs * trial.terms[0] + offsets - r
         du = pull + curvatures * dr
         da, db = (mu - a * du) / u - a, (mu + b * du) / room - b
-        steepest = -min((du / u).min(), (-du / room).min(), (da / a).min(), (db / b).min())
-        length = _TO_BOUNDARY / max(steepest, _TO_BOUNDARY)
-        theta, r, a, b = theta + length * step, r + length * dr, a + length * da, b + length * db
-        u, room = u + length * du, room - length * du
+        primal, dual = _longest(da / a, db / b), _longest(du / u, -du / room)
+        theta, r, a, b = theta + primal * step, r + primal * dr, a + primal * da, b + primal * db
+        u, room, length = u + dual * du, room - dual * du, min(primal, dual)
+
+
+def _longest(*changes: Array) -> float:
+    """Return the share of a step that keeps values above zero, given their relative changes."""
+    return float(_TO_BOUNDARY / max(-min(map(np.min, changes)), _TO_BOUNDARY))

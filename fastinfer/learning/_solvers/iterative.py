@@ -150,7 +150,9 @@ def _run(
     else:  # rounding has ended the steps
         exact_fit = 0 if is_penalised else _NEGLIGIBLE * objective.targets.var()
         if value > max((1 + tol) * iterate.bound, _negligible(objective, _NEGLIGIBLE), exact_fit):
-            warning = _UNPROVED
+            # A row on the wrong side would cost ln 2 or more.
+            is_separated = may_separate and value < np.log(2) * objective.weights.min()
+            warning = _SEPARATED if is_separated else _UNPROVED
     yield from itertools.repeat((_shortest(objective, iterate), True, warning))
 
 

@@ -44,13 +44,20 @@ def first_guess(objective: Objective, rng: np.random.Generator) -> Array:
     return theta
 
 
-def _hessian(objective: Objective, point: Point) -> Hessian:
-    _, slopes, curvatures = point.terms
+def _hessian(objective: Objective, point: Point, caution: float) -> Hessian:
+    """Far from the boundary a row has no curvature, and a step may run blindly into it.
+
+    After such a step each row also gets that of a log barrier on its margin, times `caution`.
+    """
+    scores, slopes, curvatures = point.terms
     if len(slopes) > 1:
-        probabilities = np.maximum(slopes + objective.targets, _LEAST_CURVATURE * objective.targets)
-        return Hessian(objective, objective.weights * probabilities)
-    least = _LEAST_CURVATURE * np.minimum(np.abs(slopes), 1)
-    return Hessian(objective, objective.weights * np.maximum(curvatures, least))
+        masses = np.maximum(slopes + objective.targets, _LEAST_CURVATURE * objective.targets)
+    else:
+        masses = np.maximum(curvatures, _LEAST_CURVATURE * np.minimum(np.abs(slopes), 1))
+    if caution and LOSSES[objective.loss].classifies:
+        margins = scores - scores.max(axis=0) if len(slopes) > 1 else scores
+        masses += caution / (1 + margins**2)
+    return Hessian(objective, objective.weights * masses)
 
 
 def _descent(objective: Objective, point: Point, step: Array) -> float:
@@ -87,6 +94,7 @@ def newton(
     is_quadratic, hessian = objective.loss == "squared_error", None
     forcing = 1e-3 if is_quadratic else 0.2
     bound, fall, least_fall, length, idle = 0.0, np.inf, np.inf, 1.0, 0
+    caution = 0.0
     while idle < _IDLE_STEPS:
         last_fall, is_kept = fall, False
         if finder.factor and length == 1 and not idle:
@@ -96,7 +104,7 @@ def newton(
         if not (is_kept and hessian):
             if not (hessian and is_quadratic and hessian.objective is objective):  # it is constant
                 part = objective if stride == 1 else objective.sample(stride, rng)
-                hessian = _hessian(part, point if point.terms.size else part(point.theta))
+                hessian = _hessian(part, point if point.terms.size else part(point.theta), caution)
             step = finder.step(hessian, point, goal, forcing)
             fall = _descent(objective, point, step)
         if fall * stride <= 2 * goal * point.value or idle:
@@ -109,6 +117,7 @@ def newton(
                 yield Iterate(point, bound)
         start = point
         point, length = _line_search(objective, start, step, fall, stride == 1)
+        caution = min(abs(fall), point.value) if length < 1 else min(caution / 4, abs(fall))
         least_gain = goal if finder.fell_short else 64 * EPS
         gained = point.value < (1 - least_gain) * start.value or 0 < fall < least_fall / 2
         idle, least_fall = 0 if gained else idle + 1, min(abs(fall), least_fall)
