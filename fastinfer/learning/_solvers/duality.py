@@ -11,6 +11,7 @@ Nothing here trusts the step or the Hessian: poor ones only give a poor bound.
 """
 
 import numpy as np
+from scipy.linalg import norm  # which, unlike NumPy's, does not overflow
 
 from fastinfer._checks import Array
 from fastinfer._kernels.learning.losses import LOSSES
@@ -62,7 +63,7 @@ def duality_gap(
     noise = np.sqrt(squares + squares[:, -1:] * np.append(design.centre, 0) ** 2)
     slack = _ROUNDING * stride * slopes.shape[1] ** 0.5 * noise
     v = np.clip(objective.balanced_gradient(point.theta, v), v - slack, v + slack)
-    gap += EPS * np.vdot(np.sqrt(stride * squares), abs(point.theta))
+    gap += EPS * norm((np.sqrt(stride * squares) * point.theta).ravel(), check_finite=False)
     gap += _penalty_gap(objective, point, v)
     return max(float(gap), 0.0) if np.isfinite(gap) else np.inf
 

@@ -121,6 +121,7 @@ def newton(
         least_gain = goal if finder.fell_short else 64 * EPS
         gained = point.value < (1 - least_gain) * start.value or 0 < fall < least_fall / 2
         idle, least_fall = 0 if gained else idle + 1, min(abs(fall), least_fall)
+        caution *= idle < 2  # the last tries at a proof need the true Hessian
         # Along an exponential tail a step moves scores by 1 and leaves 1/e of the slope.
         receding = (
             not (is_kept or any(objective.penalty) or not start.terms.size)
