@@ -23,7 +23,7 @@ CODE = ConvolutionalCode((0o171, 0o133), 1024)
 EBN0_DB = 2.5
 TAPS = np.array([0.407, 0.815, 0.407])
 ESN0_DB = 8.0
-RIVAL_FRAMES, RIVAL_SYMBOLS = 64, 200_000
+RIVAL_FRAMES, RIVAL_SYMBOLS = 512, 200_000
 
 
 def received_frames(frames):
@@ -31,6 +31,10 @@ def received_frames(frames):
     bits = rng.integers(2, size=(frames, CODE.k))
     sigma = (2 * CODE.rate * 10 ** (EBN0_DB / 10)) ** -0.5
     return bits, 2.0 * CODE.encode(bits) - 1 + sigma * rng.standard_normal((frames, CODE.n))
+
+
+def numpy_decode(llr):
+    return reference.convolutional_decode(CODE.generators, CODE.k, llr.astype(np.float32))
 
 
 def libfec(z, finish=lambda bits: bits):
@@ -69,7 +73,7 @@ def decode(bits, dtype):
     """K = 7. The smallest size is one frame a call."""
     llr = received_frames(bits // CODE.k)[1].astype(dtype)
     few = llr[:RIVAL_FRAMES]
-    twin = partial(reference.convolutional_decode, CODE.generators, CODE.k, few)
+    twin = partial(numpy_decode, few)
     rivals = {"NumPy": Rival(twin, items=len(few) * CODE.k), "libfec": if_installed(libfec, few)}
     return Match(partial(CODE.decode, workers=1), [llr], rivals, nearly_same)
 
@@ -87,7 +91,7 @@ def coded_link(bits):
         return simulate(constellations.psk(2), code=CODE, **options).ber[0]
 
     def twin():
-        return ber(reference.convolutional_decode(CODE.generators, CODE.k, z))
+        return ber(numpy_decode(z))
 
     rivals = {"NumPy": Rival(twin, items=sent.size), "libfec": if_installed(libfec, z, ber)}
     return Match(ours, rivals=rivals, agree=partial(similar_rates, tolerance=0.7))
@@ -134,7 +138,7 @@ def multipath_parts(M):
 
 @case("Multipath link, ML", "symbol", sizes=[(1 << 22, 2), (1 << 22, 4)])
 def multipath_link(symbols, M):
-    """BPSK and QPSK over three taps. NumPy decides 100 frames side by side."""
+    """BPSK and QPSK over three taps. NumPy decides 500 frames side by side, in single precision."""
     c, _, transmit, tables = multipath_parts(M)
 
     def ours():
@@ -143,9 +147,8 @@ def multipath_link(symbols, M):
 
     def twin():
         sent, z = transmit(RIVAL_SYMBOLS)
-        wrong = reference.detect_sequence(c.points, z.reshape(100, -1), TAPS) != sent.reshape(
-            100, -1
-        )
+        frames = z.reshape(500, -1).astype(np.complex64)
+        wrong = reference.detect_sequence(c.points, frames, TAPS) != sent.reshape(frames.shape)
         return wrong[:, 20:-20].mean()
 
     def loop():
