@@ -96,7 +96,7 @@ def process(samples, taps=25, dtype="float64", *, rule):
     elif rule == "NLMS":
         # The rivals' eps is fixed, so their steps are 1% longer than the default's.
         f, agree = NLMS(taps), within(0.1)
-        theirs, twin_options = {"mu": f.step, "eps": 1e-6}, {}
+        theirs, twin_options = {"mu": f.step, "eps": 1e-6}, {"eps": 1e-6}
     else:
         f = RLS(taps, delta=1)
         theirs, twin_options = {"mu": f.forgetting, "eps": f.delta}, {"delta": f.delta}

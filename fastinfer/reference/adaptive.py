@@ -3,42 +3,14 @@
 `x` is (N,) or (N, inputs); the weights are (taps,) or (taps, inputs), newest tap first.
 """
 
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Run: TypeAlias = tuple[Array, Array, Array]
-
-
-def _run(
-    x: Array,
-    d: Array,
-    taps: int,
-    update: Callable[[Array, Array, Any], Array],
-    weights: Array | None = None,
-    adapt: Array | None = None,
-    before_output: Callable[[Array, Array, Any, bool], Array] = lambda w, *_: w,
-) -> Run:
-    """Do y = w . v and w = update(w, v, e) for each sample. `before_output` may replace w."""
-    dtype = np.result_type(x, d, np.float32)
-    padded = np.concatenate([np.zeros((taps - 1, *x.shape[1:]), dtype), x])
-    w = np.zeros(padded[:taps].size, dtype) if weights is None else weights.ravel()
-    y = np.zeros(len(d), dtype)
-    for n in range(len(d)):
-        v = padded[n : n + taps][::-1].ravel()
-        adapting = adapt is None or adapt[n]
-        w = before_output(w, v, d[n], adapting)
-        y[n] = w @ v
-        if adapting:
-            w = update(w, v, d[n] - y[n])
-    return y, d - y, w.reshape(taps, *x.shape[1:])
-
-
-def _sign(z: Any) -> Any:
-    return np.sign(z.real) + 1j * np.sign(z.imag) if np.iscomplexobj(z) else np.sign(z)
 
 
 def lms(
@@ -50,21 +22,25 @@ def lms(
     leakage: float = 0.0,
     sign: str | None = None,
     block: int = 1,
-    **options: Any,
+    weights: Array | None = None,
+    adapt: Array | None = None,
 ) -> Run:
     """LMS: w <- (1 - leakage) w + step e conj(v), with the mean gradient of each block."""
-    gradients = []
-
-    def update(w: Array, v: Array, e: Any) -> Any:
-        e = _sign(e) if sign in ("error", "both") else e
-        v = _sign(v) if sign in ("data", "both") else v
-        gradients.append(e * v.conj())
-        if len(gradients) == block:
-            w = (1 - leakage) * w + step / block * sum(gradients)
-            gradients.clear()
-        return w
-
-    return _run(x, d, taps, update, **options)
+    x, w, y, flags = _start(x, d, taps, weights, adapt)
+    windows = _windows(x, taps)
+    directions = _windows((_sign(x) if sign in ("data", "both") else x).conj(), taps)
+    signs_error, changes = sign in ("error", "both"), []
+    for n, (v, direction, desired) in enumerate(zip(windows, directions, d.tolist(), strict=True)):
+        y[n] = output = w.dot(v)
+        if flags[n]:
+            e = _sign(desired - output) if signs_error else desired - output
+            changes.append(step / block * e * direction)
+        if len(changes) == block:
+            if leakage:
+                w *= 1 - leakage
+            while changes:
+                w += changes.pop()
+    return y, d - y, w.reshape(taps, *x.shape[1:])
 
 
 def nlms(
@@ -75,48 +51,89 @@ def nlms(
     *,
     eps: float | None = None,
     leakage: float = 0.0,
-    **options: Any,
+    weights: Array | None = None,
+    adapt: Array | None = None,
 ) -> Run:
-    """Normalised LMS: w <- (1 - leakage) w + step e conj(v) / (eps + |v|^2)."""
-    regulariser = eps or 0.0
-    energy_peak = d_peak = d_recent = 0.0
-    start_power = 0 if options.get("weights") is None else np.sum(abs(options["weights"]) ** 2)
+    """Normalised LMS: w <- (1 - leakage) w + step e conj(v) / (eps + |v|^2).
 
-    def follow_levels(w: Array, v: Array, desired: Any, adapting: bool) -> Array:
-        """Take eps from decaying peaks of |v|^2 and |d|^2; clear w if its output runs away."""
-        nonlocal regulariser, energy_peak, d_peak, d_recent
-        energy, power = float(np.vdot(v, v).real), float(abs(desired)) ** 2
+    Without `eps`, that follows the signals' levels, and w is cleared if its output runs away.
+    """
+    x, w, y, flags = _start(x, d, taps, weights, adapt)
+    windows, directions = _windows(x, taps), _windows(x.conj(), taps)
+    energies = np.vecdot(windows, windows).real.astype(float)
+    if eps is None:
+        regularisers, d_peaks = _follow_levels(energies, abs(d).astype(float) ** 2, taps)
+        ceilings = (16 * (d_peaks + np.vdot(w, w).real * energies)).tolist()
+    norms = energies + (regularisers if eps is None else eps)
+    gains = (step / np.where(norms, norms, np.inf)).tolist()
+    for n, (v, direction, desired) in enumerate(zip(windows, directions, d.tolist(), strict=True)):
+        y[n] = output = w.dot(v)
+        if flags[n]:
+            if eps is None and abs(output) ** 2 > ceilings[n]:
+                w[:] = y[n] = output = 0
+            if leakage:
+                w *= 1 - leakage
+            w += gains[n] * (desired - output) * direction
+    return y, d - y, w.reshape(taps, *x.shape[1:])
+
+
+def _follow_levels(energies: Array, powers: Array, taps: int) -> Array:
+    """Return the eps of NLMS, from decaying peaks of |v|^2 and |d|^2, and the peaks of |d|^2."""
+    energy_peak = d_peak = d_recent = 0.0
+    share, levels = float(np.float32(0.01)), []
+    for energy, power in zip(energies.tolist(), powers.tolist(), strict=True):
         slow = 1 - 2**-16 if energy else 1
         energy_peak = max(energy_peak * slow, energy)
         d_peak = max(d_peak * slow, power)
         d_recent = max(d_recent * (1 - 1 / (4 * taps + 256)), power)
-        regulariser = float(np.float32(0.01)) * energy_peak
-        regulariser *= min(1000 * d_recent / d_peak, 1) if d_peak else 1
-        runaway = adapting and abs(w @ v) ** 2 > 16 * (d_peak + start_power * energy)
-        return 0 * w if runaway else w
-
-    def update(w: Array, v: Array, e: Any) -> Any:
-        energy = np.vdot(v, v).real + regulariser
-        return (1 - leakage) * w + (step * e / energy * v.conj() if energy else 0)
-
-    if eps is None:
-        options["before_output"] = follow_levels
-    return _run(x, d, taps, update, **options)
+        quiet = min(1000 * d_recent / d_peak, 1) if d_peak else 1
+        levels.append((share * energy_peak * quiet, d_peak))
+    return np.reshape(levels, (-1, 2)).T
 
 
 def rls(
-    x: Array, d: Array, taps: int, forgetting: float = 0.999, *, delta: float, **options: Any
+    x: Array,
+    d: Array,
+    taps: int,
+    forgetting: float = 0.999,
+    *,
+    delta: float,
+    weights: Array | None = None,
+    adapt: Array | None = None,
 ) -> Run:
     """Exponentially weighted RLS from P = I / delta. It has no bound on P, so it winds up."""
-    p: Array = np.eye(taps * x[0].size, dtype=np.result_type(x, d, np.float32)) / delta
+    x, w, y, flags = _start(x, d, taps, weights, adapt)
+    P = np.eye(len(w), dtype=w.dtype) / delta
+    for n, (v, desired) in enumerate(zip(_windows(x, taps), d.tolist(), strict=True)):
+        y[n] = output = w.dot(v)
+        if flags[n]:
+            u = P.dot(v.conj())
+            gain = u / (forgetting + v.dot(u))
+            w += (desired - output) * gain
+            P -= gain[:, None].dot(v.dot(P)[None])  # faster than `np.outer`
+            P *= 1 / forgetting
+    return y, d - y, w.reshape(taps, *x.shape[1:])
 
-    def update(w: Array, v: Array, e: Any) -> Any:
-        nonlocal p
-        k = p @ v.conj() / (forgetting + v @ p @ v.conj())
-        p = (p - np.outer(k, v @ p)) / forgetting
-        return w + k * e
 
-    return _run(x, d, taps, update, **options)
+def _start(
+    x: Array, d: Array, taps: int, weights: Array | None, adapt: Array | None
+) -> tuple[Array, Array, Array, list[bool]]:
+    """Return x, flat weights and room for y, all of one dtype, and whether each sample adapts."""
+    dtype = np.result_type(x, d, np.float32)
+    w = np.zeros(taps * x[0].size, dtype) if weights is None else weights.astype(dtype).ravel()
+    flags = [True] * len(d) if adapt is None else adapt.tolist()
+    return x.astype(dtype), w, np.empty(len(d), dtype), flags
+
+
+def _windows(x: Array, taps: int) -> Array:
+    """Return a view whose row n is v = (x[n], x[n - 1], ...), contiguous so that BLAS takes it."""
+    inputs = x[0].size
+    backwards = np.concatenate([x[::-1].ravel(), np.zeros((taps - 1) * inputs, x.dtype)])
+    return sliding_window_view(backwards, taps * inputs)[::-inputs]
+
+
+def _sign(z: Any) -> Any:
+    return np.sign(z.real) + 1j * np.sign(z.imag) if np.iscomplexobj(z) else np.sign(z)
 
 
 def learning_curve(
