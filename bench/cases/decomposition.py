@@ -5,12 +5,14 @@ fastinfer is exact. Its fastest solver for the discriminant is `lsqr`, which is 
 """
 
 import numpy as np
+from scipy import special
 from sklearn import decomposition, discriminant_analysis
 
 from bench.cases.estimation import COLUMNS, table, within
 from bench.registry import Match, case
 from fastinfer.learning import PCA, LinearDiscriminantAnalysis
 from fastinfer.reference import estimation as reference
+from fastinfer.reference.learning import lda as numpy_lda
 
 TheirLDA = discriminant_analysis.LinearDiscriminantAnalysis
 TALL = [(20_000, 10, "float64"), (100_000, 100, "float64"), (100_000, 100, "float32")]
@@ -88,6 +90,10 @@ def lda(rows, columns=COLUMNS, dtype="float64"):
     def fit(model, X, y):
         return model.fit(X, y).means_, model.predict_proba(np.asarray(X[:20]))
 
+    def by_numpy(X, y):
+        means, coef, intercept = numpy_lda(X, y)
+        return means, special.softmax(X[:20] @ coef.T + intercept, axis=1)
+
     def agree(ours, theirs):
         within(1e-3 if dtype == "float32" else 1e-9)(ours[0], theirs[0])
         within(1e-3)(ours[1], theirs[1])
@@ -96,6 +102,7 @@ def lda(rows, columns=COLUMNS, dtype="float64"):
         lambda X, y, workers=1: fit(LinearDiscriminantAnalysis(workers=workers), X, y),
         _labelled(rows, columns, dtype),
         {
+            "NumPy": by_numpy,
             "scikit-learn": lambda X, y: fit(TheirLDA("svd"), X, y),
             "scikit-learn (lsqr)": lambda X, y: fit(TheirLDA("lsqr"), X, y),
         },

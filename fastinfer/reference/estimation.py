@@ -10,11 +10,16 @@ Array = NDArray[Any]
 _CACHED = 1 << 15  # entries in a block that stays in the cache
 
 
+def row_blocks(X: Array) -> list[slice]:
+    """Split the rows into blocks that stay in the cache."""
+    rows = max(_CACHED // X.shape[1], 1024)
+    return [slice(start, start + rows) for start in range(0, len(X), rows)]
+
+
 def moments(X: Array) -> tuple[Array, Array]:
     """Return the mean of the rows and their covariance, divided by N - 1."""
     mean = np.ones(len(X), X.dtype) @ X / len(X)  # BLAS sums columns faster than `mean` does
-    rows = max(_CACHED // X.shape[1], 1024)
-    centred = (X[start : start + rows] - mean for start in range(0, len(X), rows))
+    centred = (X[rows] - mean for rows in row_blocks(X))
     return mean, np.asarray(sum(block.T @ block.conj() for block in centred)) / (len(X) - 1)
 
 

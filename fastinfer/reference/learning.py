@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from fastinfer.reference.estimation import moments, row_blocks
+
 Floats = NDArray[np.float64]
 
 
@@ -93,17 +95,15 @@ def sgd(
 
 def ridge(X: Floats, y: Floats, alpha: float = 0.0) -> tuple[Floats, Floats]:
     """Solve the normal equations, which is good enough for well-conditioned data."""
-    mean = X.mean(axis=0)
-    Z = X - mean
-    coef = np.linalg.solve(Z.T @ Z + alpha * np.eye(len(mean)), Z.T @ y)
+    mean, gram, cross = _covariances(X, y)
+    coef = np.asarray(np.linalg.solve(gram + alpha / len(X) * np.eye(len(mean)), cross), float)
     return coef.T, y.mean(axis=0) - mean @ coef
 
 
 def lasso(X: Floats, y: Floats, alpha: float, tol: float = 1e-10) -> tuple[Floats, Floats]:
     """Run coordinate descent on the covariances."""
-    mean = X.mean(axis=0)
-    Z = X - mean
-    gram, cross, w = Z.T @ Z / len(X), Z.T @ y / len(X), np.zeros(len(mean))
+    mean, gram, cross = _covariances(X, y)
+    w = np.zeros(len(mean))
     while True:
         before = w.copy()
         for j in range(len(w)):
@@ -113,15 +113,45 @@ def lasso(X: Floats, y: Floats, alpha: float, tol: float = 1e-10) -> tuple[Float
             return w, y.mean() - mean @ w
 
 
+def _covariances(X: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return the mean of X, its covariance, and its covariance with y, both divided by N."""
+    mean, y = np.ones(len(X), X.dtype) @ X / len(X), y - y.mean(axis=0)
+    gram, cross = np.zeros((len(mean), len(mean))), np.zeros((len(mean), *y.shape[1:]))
+    for rows in row_blocks(X):
+        Z = X[rows] - mean
+        gram += Z.T @ Z
+        cross += Z.T @ y[rows].astype(Z.dtype, copy=False)
+    return mean, gram / len(X), cross / len(X)
+
+
 def logistic(X: Floats, y: Floats, C: float = 1.0, tol: float = 1e-6) -> tuple[Floats, Floats]:
     """Run Newton's method for labels 0 and 1."""
-    Z = np.column_stack([X, np.ones(len(X))])
     ridge = np.append(np.full(X.shape[1], 1 / C), 0)
-    theta = np.zeros(Z.shape[1])
+    blocks = [(np.vstack([X[rows].T, np.ones(len(y[rows]))]), y[rows]) for rows in row_blocks(X)]
+    theta = np.zeros(len(ridge))
     while True:
-        p = np.exp(-np.logaddexp(0, -Z @ theta))
-        hessian = (Z.T * (p * (1 - p))) @ Z + np.diag(ridge)
-        step = np.linalg.solve(hessian, Z.T @ (p - y) + ridge * theta)
+        gradient, hessian = ridge * theta, np.diag(ridge)
+        for Z, labels in blocks:  # a column for each sample
+            p = (1 + np.tanh(theta @ Z / 2)) / 2  # the sigmoid, without overflow
+            gradient += Z @ (p - labels)
+            scaled = Z * np.sqrt(p * (1 - p))
+            hessian += scaled @ scaled.T  # BLAS forms only half of such a product
+        step = np.linalg.solve(hessian, gradient)
         theta -= step
         if np.abs(step).max() <= tol:
             return theta[None, :-1], theta[-1:]
+
+
+def lda(X: Floats, y: NDArray[np.intp]) -> tuple[Floats, Floats, Floats]:
+    """Return the means, coefficients and intercepts of the linear discriminant of classes 0, 1, ...
+
+    The scatter within the classes is the whole scatter less that of their means.
+    """
+    counts = np.bincount(y)
+    members = np.arange(len(counts))[:, None]
+    means = sum((members == y[rows]).astype(X.dtype) @ X[rows] for rows in row_blocks(X))
+    means = means / counts[:, None]
+    mean, covariance = moments(X)
+    between = (means - mean).T * counts @ (means - mean)
+    coef = np.linalg.solve((covariance * (len(X) - 1) - between) / len(X), means.T).T
+    return means, coef, np.log(counts / len(X)) - (coef * means).sum(axis=1) / 2
