@@ -14,7 +14,7 @@ from bench.registry import Match, Rival, case
 from fastinfer import constellations, detection
 from fastinfer.reference import detection as reference
 
-TABLE_ENTRIES, SLICED_SAMPLES = 1 << 16, 1 << 13
+TABLE_ENTRIES, SLICED_SAMPLES = 1 << 16, 1 << 15
 SLICED = "PAM", "QAM", "PSK"
 
 
@@ -42,8 +42,18 @@ def _by_axis(call, c, *arrays):
 
 
 def _slicer(c):
+    """NumPy decides all the samples, in blocks that stay in the cache."""
     nearest = reference.slicer(c.coordinates)
-    return lambda z: nearest(np.ascontiguousarray(z).view(float).reshape(len(z), -1))
+
+    def decide(z):
+        rows = np.ascontiguousarray(z).view(float).reshape(len(z), -1)
+        decided = np.empty(len(z), np.intp)
+        for start in range(0, len(z), SLICED_SAMPLES):
+            block = slice(start, start + SLICED_SAMPLES)
+            decided[block] = nearest(rows[block])
+        return decided
+
+    return decide
 
 
 def _twin(finish, c, n0, *arrays):
@@ -93,7 +103,7 @@ def hard(samples, signals="16-QAM"):
         return theirs.closest_indices(z.ravel()), labels.take
 
     rivals = {
-        "NumPy": _batch(_slicer(c), c, z, size=SLICED_SAMPLES),
+        "NumPy": _slicer(c),
         "komm": by_komm if signals.split("-")[1] in SLICED else _batch(by_komm, c, z),
     }
     ours = partial(detection.detect, c, n0=n0, workers=1)

@@ -9,23 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastinfer.reference.detection import slicer
+
 Array = NDArray[Any]
 
 
 def nearest(points: Array, x: Array) -> Array:
-    """Return the index of the point nearest to each x, by rounding if they are a square grid."""
-    levels = np.unique(points.real)
-    side = len(levels)
-    on_grid = side**2 == len(points) and np.allclose(np.unique(points.imag), levels)
-    if not (on_grid and np.allclose(np.diff(levels, 2), 0)):
-        return np.asarray(np.abs(x[..., None] - points).argmin(axis=-1))
-
-    def position(x: Array) -> Array:
-        pairs = np.ascontiguousarray(x)[..., None].view(x.real.dtype)
-        steps = np.rint((pairs - levels[0]) / (levels[1] - levels[0])).clip(0, side - 1)
-        return np.asarray(steps[..., 0] * side + steps[..., 1], np.intp)
-
-    return np.asarray(position(points).argsort()[position(x)])
+    """Return the index of the point nearest to each x."""
+    dtype = np.result_type(x, np.complex64)
+    signals, z = (np.ascontiguousarray(v, dtype).reshape(-1, 1) for v in (points, x))
+    return slicer(signals.view(z.real.dtype))(z.view(z.real.dtype)).reshape(x.shape)
 
 
 def metrics(points: Array, priors: Array, z: Array, H: Array, n0: float, s: Array) -> Array:
