@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from scipy import special
 from sklearn import datasets, discriminant_analysis
 from sklearn.utils.estimator_checks import check_estimator
 
 from fastinfer.learning import LinearDiscriminantAnalysis
+from fastinfer.reference import learning as reference
 
 Theirs = discriminant_analysis.LinearDiscriminantAnalysis
 WINE = datasets.load_wine(return_X_y=True)
@@ -24,6 +26,14 @@ def test_matches_scikit_learn(load, shrinkage):
     np.testing.assert_allclose(ours.covariance_, theirs.covariance_, rtol=1e-9)
     np.testing.assert_allclose(ours.means_, theirs.means_)
     np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-8)
+
+
+def test_matches_the_reference():
+    X, y = WINE
+    _, coef, intercept = reference.lda(X, y)
+    expected = special.softmax(X @ coef.T + intercept, axis=1)
+    ours = LinearDiscriminantAnalysis().fit(X, y)
+    np.testing.assert_allclose(ours.predict_proba(X), expected, atol=1e-8)
 
 
 def test_the_projection_is_fishers():
