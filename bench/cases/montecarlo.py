@@ -190,7 +190,8 @@ def curve(points, M=16):
 
 @case("Importance sampling to 0.1%", "point", sizes=[(16, 16), (32, 18), (16, 30)])
 def importance(M, esn0_db):
-    """Time to a precision of 0.1% at one SNR. NumPy makes the same number of draws."""
+    """Time to a precision of 0.1% at one SNR. NumPy is told how many draws that takes, and gives
+    normal intervals."""
     c = qam(M)
 
     def ours():
@@ -199,10 +200,12 @@ def importance(M, esn0_db):
     draws, n0 = int(ours().symbols[0]), 10 ** (-esn0_db / 10)
 
     def twin():
-        return reference.importance(c.coordinates, c.priors, n0, draws, np.random.default_rng(0))
+        rng = np.random.default_rng(0)
+        estimates = reference.importance(c.coordinates, c.priors, n0, draws, rng)
+        return [x.mean() + np.array([0, -1.96, 1.96]) * x.std() / draws**0.5 for x in estimates]
 
     def agree(ours, theirs):
-        np.testing.assert_allclose(ours.ser[0], theirs[0].mean(), rtol=0.005)
+        np.testing.assert_allclose(ours.ser[0], theirs[0][0], rtol=0.005)
 
     return Match(ours, rivals={"NumPy": twin}, agree=agree, items=1)
 

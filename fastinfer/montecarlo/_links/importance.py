@@ -6,6 +6,7 @@ The method is ALOE (Owen, Maximov and Chertkov, arXiv:1710.06965); its kernel gi
 import math
 import sys
 from collections.abc import Sequence
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -102,28 +103,36 @@ class ImportanceSampler(Sampler):
         self.lower_bound_ratio = float(lower_bound / cumulative[-1])  # over the union bound
         cumulative /= cumulative[-1]
         self._table = importance.PairTable(
-            key, signals.points / sigma, penalties, pairs.starts, pairs.neighbours, cumulative
+            key,
+            signals.points.ravel() / sigma,
+            penalties,
+            pairs.starts,
+            pairs.neighbours,
+            cumulative,
         )
         self._max_degree = int(degrees.max())
         size, dimensions = signals.points.shape
+        self._is_planar = dimensions == 2
         self.full_scale = {"ser": _FULL_WEIGHT, "ber": _FULL_WEIGHT * (size - 1).bit_length()}
         # This model steers method="auto", and so seeded results.
         self.seconds_per_trial = 1e-9 * (60 + (10 + 0.3 * degrees.mean()) * dimensions)
 
     def run(self, bounds: Sequence[int], length: int) -> list[Tally]:
         counts = np.zeros((len(bounds) - 1, self._max_degree + 1, 3), np.int64)
-        is_planar = self._table.points.shape[1] == 2
-        importance.compiled(is_planar)(self._table, np.array(bounds), counts)
-        tallies = [Tally.empty(self.full_scale)] * len(counts)
-        for row, beaten_by in np.argwhere(counts[:, :, 0]).tolist():
-            draws, bits, bit_squares = counts[row, beaten_by].tolist()
-            weight = _FULL_WEIGHT // beaten_by
-            sums = {
-                "ser": Sums(draws, draws * weight, draws * weight**2),
-                "ber": Sums(bits, bits * weight, bit_squares * weight**2),
-            }
-            tallies[row] = tallies[row].merged(Tally(draws, sums))
-        return tallies
+        importance.compiled(self._is_planar)(self._table, np.array(bounds), counts)
+        seen = np.flatnonzero(counts[:, :, 0].any(axis=0))
+        weights = [_FULL_WEIGHT // beaten_by for beaten_by in seen.tolist()]
+        squared = [weight**2 for weight in weights]
+
+        def sums(values: list[int], squares: list[int]) -> Sums:
+            return Sums(
+                sum(values), sum(map(mul, values, weights)), sum(map(mul, squares, squared))
+            )
+
+        return [
+            Tally(sum(draws), {"ser": sums(draws, draws), "ber": sums(bits, bit_squares)})
+            for draws, bits, bit_squares in counts[:, seen].mT.tolist()
+        ]
 
     def rescale(self, estimate: Estimate) -> Estimate:
         return times_weight(estimate, self.union_bound)
