@@ -11,6 +11,7 @@ from fastinfer._checks import Array
 from fastinfer.roc import _averages
 from fastinfer.roc._binary_auc import binary_auc
 from fastinfer.roc._inputs import LabelledScores, exact_array
+from fastinfer.roc._labels import BinaryLabels
 from fastinfer.roc._many_aucs import Groups, aucs_of_rows
 
 
@@ -67,7 +68,7 @@ def roc_auc_score(
     -------
     float, or ndarray of shape (K,), (G,) or (G, K)
         The area; or one for each of G groups, and with ``average=None`` for each of K columns. A
-        group or a column that has only one class gets NaN.
+        group with only one class gets NaN; so does a column, unless none has both.
 
     References
     ----------
@@ -99,6 +100,7 @@ def roc_auc_score(
         data = LabelledScores(y_true, scores, sample_weight, pos_label)
         if groups is None:
             return binary_auc(data, limit, threads)
+        data.labels.refuse_mistyped_pos_label()
         return Groups(groups, data.labels.is_positive()).aucs(data, limit, threads)
 
     def auc(is_positive: Array, values: Array, weights: Array | None) -> float:
@@ -112,7 +114,9 @@ def roc_auc_score(
             "average=None"
         )
     if truth.ndim == 2 or has_detectors:
-        indicator = _averages.binary_indicator(truth, scores.shape, pos_label)
+        binary = BinaryLabels(truth.reshape(-1), pos_label)
+        binary.refuse_mistyped_pos_label()
+        indicator = _averages.binary_indicator(binary, scores.shape)
     elif multi_class == "raise" or pos_label is not None:
         raise ValueError(
             f"y_score has shape {scores.shape}: pass the positive class's column alone, or "

@@ -48,10 +48,9 @@ def checked_table(
     return truth, weights.astype(np.float64) * scale
 
 
-def binary_indicator(truth: Array, shape: tuple[int, ...], pos_label: Any) -> Array:
+def binary_indicator(labels: BinaryLabels, shape: tuple[int, ...]) -> Array:
     """Return the (n, K) table of which samples are positive; one column of labels serves all."""
-    is_positive = BinaryLabels(truth.reshape(-1), pos_label).is_positive() != 0
-    return np.broadcast_to(is_positive.reshape(len(truth), -1), shape)
+    return np.broadcast_to(labels.is_positive().reshape(shape[0], -1) != 0, shape)
 
 
 def class_indicator(truth: Array, labels: ArrayLike | None, n_classes: int) -> Array:

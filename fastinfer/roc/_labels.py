@@ -52,6 +52,11 @@ class BinaryLabels:
             return [False]
         return [True] if n_positives == len(self._values) else [False, True]
 
+    def refuse_mistyped_pos_label(self) -> None:
+        """Where there need be no positives, a wrong `pos_label` would make all labels negative."""
+        if not self.is_positive().any() and len(distinct(self._values)) > 1:
+            raise ValueError(f"y_true holds several labels, but not pos_label, {self._pos_label!r}")
+
     def _binarize(self) -> list[Any]:
         """Return the classes, rising. If one chunk holds all the labels, keep its flags."""
         values = self._values

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from fastinfer import _checks
 from fastinfer.roc import _sizes
 from fastinfer.roc._inputs import LabelledScores, column
-from fastinfer.roc._labels import distinct
 from fastinfer.roc._operating_point import REJECT_INFINITY, OperatingPoint, as_threshold
 from fastinfer.roc._partition import Partition
 
@@ -72,8 +71,8 @@ def neyman_pearson(
     data = LabelledScores(y_true, y_score, None, pos_label, may_lack="positives")
     partition = Partition(data, workers=1, max_single_part=_sizes.MAX_SINGLE_PART_TO_SELECT)
     n0, n1 = partition.n_negatives, partition.n_positives
-    if not n1 and pos_label is not None and len(distinct(column(y_true, "y_true"))) > 1:
-        raise ValueError(f"y_true holds several labels, but not pos_label, {pos_label!r}")
+    if not n1 and pos_label is not None:
+        data.labels.refuse_mistyped_pos_label()
     alarms = limit.allowed_alarms(n0)
     if alarms == n0:
         return limit.point(-math.inf, n0, n1, n0, n1)

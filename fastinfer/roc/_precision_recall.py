@@ -10,7 +10,7 @@ from fastinfer._checks import Array
 from fastinfer._kernels.roc import curve
 from fastinfer.roc import _averages, _sizes
 from fastinfer.roc._inputs import LabelledScores, exact_array
-from fastinfer.roc._labels import distinct
+from fastinfer.roc._labels import BinaryLabels, distinct
 from fastinfer.roc._mann_whitney import partition_to_count, twice_negatives_below
 from fastinfer.roc._partition import Part
 from fastinfer.roc._sweep import Counts, counts_of
@@ -119,8 +119,7 @@ def average_precision_score(
     scores = exact_array(y_score, "y_score")
     if not _averages.is_table(scores, average):
         data = LabelledScores(y_true, scores, sample_weight, pos_label, may_lack="negatives")
-        if pos_label is None:
-            _refuse_ambiguous(data.labels.classes())
+        _refuse_ambiguous(data.labels, pos_label)
         return _average_precision(data, threads)
 
     def measure(is_positive: Array, values: Array, weights: Array | None) -> float:
@@ -131,9 +130,9 @@ def average_precision_score(
     classes = distinct(truth) if truth.ndim == 1 else []
     is_binary = len(classes) <= 2 or pos_label not in (None, 1)
     if truth.ndim == 2 or (average is None and (is_binary or len(classes) != scores.shape[1])):
-        indicator = _averages.binary_indicator(truth, scores.shape, pos_label)
-        if pos_label is None:
-            _refuse_ambiguous(sorted(classes))
+        labels = BinaryLabels(truth.reshape(-1), pos_label)
+        _refuse_ambiguous(labels, pos_label)
+        indicator = _averages.binary_indicator(labels, scores.shape)
     elif is_binary:
         raise ValueError(
             f"y_score has shape {scores.shape}: pass the positive class's column alone, or "
@@ -178,7 +177,8 @@ def _sum_of_precisions(part: Part) -> float:
     return kernel(positives, twice_negatives_below(part), *lowest)
 
 
-def _refuse_ambiguous(classes: list[Any]) -> None:
+def _refuse_ambiguous(labels: BinaryLabels, pos_label: Any) -> None:
+    classes = labels.classes() if pos_label is None else []
     if len(classes) == 2 and classes[0] == 1:
         raise ValueError(
             f"y_true holds 1 and {classes[1]}; name the positive one with pos_label, since "

@@ -113,3 +113,11 @@ def test_a_class_that_the_rows_lack(present, size):
         roc_auc_score(y, scores, multi_class="ovr", labels=range(4))
     with pytest.raises(ValueError, match="two classes"):
         roc_auc_score(y * 0, scores, multi_class="ovo", labels=range(4))
+
+
+@pytest.mark.parametrize("scores", [np.arange(4), np.eye(4)])
+def test_a_mistyped_pos_label_is_not_taken_for_groups_of_one_class(scores):
+    options = {"groups": [0, 0, 1, 1], "average": None, "pos_label": "Yes"}
+    with pytest.raises(ValueError, match="but not pos_label, 'Yes'"):
+        roc_auc_score(["no", "yes"] * 2, scores, **options)
+    assert np.isnan(roc_auc_score(["no"] * 4, scores, **options)).all()

@@ -101,3 +101,10 @@ def test_gaussian_scores_have_the_equal_error_rate_of_theory():
     y = np.arange(400_000) % 2
     r = equal_error_rate(y, np.random.default_rng(0).standard_normal(len(y)) + 2 * y)
     assert_allclose((r.rate, r.threshold), (0.158655, 1), rtol=0.01)
+
+
+def test_a_table_of_ones_and_twos_needs_pos_label_too():
+    y, scores = np.array([[1, 2], [2, 1], [2, 2]]), np.array([[3, 1], [2, 2], [1, 3]])
+    with pytest.raises(ValueError, match="holds 1 and 2"):
+        average_precision_score(y, scores)
+    assert average_precision_score(y, scores, pos_label=1) == pytest.approx((1 + 1 / 2) / 2)
