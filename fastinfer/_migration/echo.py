@@ -89,7 +89,6 @@ def _stream_scalars(status: np.void) -> dict[str, float]:
         "mic_peak": status["mic_unit"],
         "new_mic_peak": status["mic_unit"] * status["heard"],
         "last_echo": status["echo"],
-        "output_gain": 1.0,
     }
 
 

@@ -75,14 +75,32 @@ def test_looks_only_as_far_as_it_is_told(voice, echo_of, max_delay_ms, delay_ms)
 
 
 @pytest.mark.parametrize(("first", "second"), [(0, 400), (700, 50), (200, 230), (200, 190)])
-def test_follows_a_jump_and_is_hardly_louder(voice, echo_of, removed, first, second):
+def test_follows_a_jump_and_is_not_louder(voice, echo_of, removed, first, second):
     far, aec = voice(1, 9), EchoCanceller(RATE)
     echo = echo_of(far, 0, delay_ms=0)
     mic = np.append(late(echo, first)[: 5 * RATE], late(echo, second)[5 * RATE :]) + hiss(len(far))
     cleaned = aec.process(far, mic)
     assert removed(mic, cleaned, 7) > 18
     assert aec.delay_ms == pytest.approx(second, abs=3)
-    assert (energies(cleaned, 4000) < 10**0.15 * energies(mic, 4000)).all()
+    assert (energies(cleaned, 4000) < 10**0.1 * energies(mic, 4000)).all()
+
+
+@pytest.mark.parametrize("seconds", np.arange(3, 3.5, 0.05).round(2))
+def test_an_echo_that_stops_leaves_no_click(voice, echo_of, seconds):
+    far = voice(1, 4)
+    mic = echo_of(far, 0) * (np.arange(len(far)) < seconds * RATE) + 10 * hiss(len(far))
+    cleaned = EchoCanceller(RATE).process(far, mic)
+    assert (energies(cleaned, 4000) < 10**0.1 * energies(mic, 4000)).all()
+
+
+def test_real_calls_are_never_louder(data):
+    for call in range(1, 6):
+        far, mic = (
+            soundfile.read(data / "audio" / f"aec_doubletalk{call}_{x}.wav", 10 * RATE)[0]
+            for x in ("lpb", "mic")
+        )
+        cleaned = EchoCanceller(RATE).process(far, mic)
+        assert (energies(cleaned, 4000) <= 10**0.1 * energies(mic, 4000)).all()
 
 
 def test_the_tail_slides_with_a_delay_that_creeps_out_of_it(voice, echo_of, removed):

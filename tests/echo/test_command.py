@@ -137,7 +137,9 @@ def test_a_tag_may_follow_an_mp3(call, tmp_path):
 def test_overshoot_clips_and_does_not_wrap(call):
     far = 0.9 * np.sign(call[0][:32_000] + 1e-3 * np.random.default_rng(0).normal(size=32_000))
     soundfile.write("far.wav", far, 16_000)
-    soundfile.write("mic.wav", far * np.where(np.arange(len(far)) < 30_000, 1, -1), 16_000)
+    mic = 0.85 * far + np.random.default_rng(1).uniform(-0.2, 0.2, len(far))
+    mic[30_000] = -far[30_000]  # a click against the echo, too short for the guard
+    soundfile.write("mic.wav", mic, 16_000)
     assert run() == 0
     assert abs(expected()).max() > 1.5
     np.testing.assert_allclose(soundfile.read("out.wav")[0], expected().clip(-1, 1), atol=2**-14)

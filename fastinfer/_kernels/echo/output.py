@@ -1,9 +1,13 @@
 """Subtracting the echo, under a guard that keeps the output from being louder than the microphone.
 
 Whatever makes an estimate wrong, the filters learn of it only when the block ends. So the guard
-works sample by sample: it smooths the excess e^2 - ratio d^2, and subtracts nothing while that is
-positive. Good cancelling saves up no credit. A second test, over one block and with a wide ratio,
-catches a burst just after the microphone has fallen quiet.
+works sample by sample. With the microphone d and the error e, it smooths the excess
+e^2 - ratio d^2, and while that is positive no output sample is larger than the microphone's.
+
+Double talk needs some credit, since near-end speech and its echo may cancel by chance in d. But the
+microphone may fall quiet at any moment, and then never make up for what was spent. So the credit
+is at most the microphone's energy over the last block, and at most ratio - 1 times the recent
+energy of the output, which is all that remains if the echo stops.
 """
 
 import numpy as np
@@ -17,32 +21,35 @@ from fastinfer._kernels.echo.state import ECHO_ESTIMATE, KernelState, Path, Sign
 @borrowing
 def subtract_echo(state: KernelState, path: Path, mic: Signal, cleaned: Signal) -> None:
     """Mix the two estimates for the block's next samples, de-emphasise them, and subtract."""
-    scalars, size, one = state.scalars, block_size(path), np.float32(1)
+    scalars, size, zero = state.scalars, block_size(path), np.float32(0)
     slow = path.rows[ECHO_ESTIMATE][scalars.filled :]
     fast = path.rows[ECHO_ESTIMATE][size + scalars.filled :]
     share = path.scalars.trusted * (1 - path.scalars.muted)
     slow_share = np.float32(share * (1 - path.scalars.mix))
     fast_share = np.float32(share * path.scalars.mix)
     pre_emphasis, scale = np.float32(scalars.pre_emphasis), scalars.mic_scale
-    memory, fade = np.float32(1 - tuning.SYLLABLE_RATE / size), np.float32(1 / size)
+    memory, block_memory = np.float32(1 - tuning.SYLLABLE_RATE / size), np.float32(1 - 1 / size)
     slack, factor = np.float32(tuning.GUARD_RATIO - 1), 1 / scale
-    echo, gain = np.float32(scalars.last_echo), np.float32(scalars.output_gain)
-    power, excess = np.float32(scalars.mic_power), np.float32(scalars.excess_power)
-    burst, burst_memory = np.float32(scalars.burst_power), one - fade
-    burst_slack = np.float32(tuning.OUTLIER_RATIO**2 - 1)
+    echo, excess = np.float32(scalars.last_echo), np.float32(scalars.excess_energy)
+    mic_energy, output_energy = np.float32(scalars.mic_energy), np.float32(scalars.output_energy)
     for n in range(len(mic)):
         # The bound also turns a NaN into a number, should a filter ever overflow.
-        mixed = _bounded(slow_share * slow[n] + fast_share * fast[n])
-        echo = fma(pre_emphasis, echo, mixed)
+        echo = fma(pre_emphasis, echo, _bounded(slow_share * slow[n] + fast_share * fast[n]))
         d = _bounded(np.float32(mic[n] * factor))
         square, added = d * d, echo * (echo - d - d)  # d^2, and e^2 - d^2
-        power = fma(memory, power, square)
-        excess = maximum(fma(memory, excess, fma(-slack, square, added)), -slack * power)
-        burst = fma(burst_memory, burst, fma(-burst_slack, square, added))
-        gain = minimum(gain + fade, one) if maximum(excess, burst) <= 0 else np.float32(0)
-        cleaned[n] = mic[n] - gain * echo * scale
-    scalars.last_echo, scalars.output_gain = echo, gain
-    scalars.mic_power, scalars.excess_power, scalars.burst_power = power, excess, burst
+        mic_energy = fma(block_memory, mic_energy, square)
+        output_energy = fma(memory, output_energy, square + minimum(added, zero))
+        credit = minimum(mic_energy, slack * output_energy)
+        excess = maximum(fma(memory, excess, fma(-slack, square, added)), -credit)
+        if excess <= 0:
+            cleaned[n] = mic[n] - echo * scale
+        elif excess > maximum(mic_energy, slack * output_energy):
+            cleaned[n] = mic[n]  # the estimate is wrong, and would garble the near end
+        else:  # it may be chance, so take as much as keeps |e| <= |d|
+            low, high = minimum(d + d, zero), maximum(d + d, zero)
+            cleaned[n] = mic[n] - minimum(maximum(echo, low), high) * scale
+    scalars.last_echo, scalars.excess_energy = echo, excess
+    scalars.mic_energy, scalars.output_energy = mic_energy, output_energy
 
 
 @borrowing

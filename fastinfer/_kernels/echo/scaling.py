@@ -43,9 +43,9 @@ def cover(state: KernelState, far_peak: float, mic_peak: float) -> None:
     far_factor, mic_factor = scalars.far_scale / far_scale, scalars.mic_scale / mic_scale
     scalars.far_scale, scalars.mic_scale = far_scale, mic_scale
     scalars.last_echo *= mic_factor
-    scalars.mic_power *= mic_factor * mic_factor
-    scalars.burst_power *= mic_factor * mic_factor
-    scalars.excess_power *= mic_factor * mic_factor
+    scalars.mic_energy *= mic_factor * mic_factor
+    scalars.output_energy *= mic_factor * mic_factor
+    scalars.excess_energy *= mic_factor * mic_factor
     for index in range(scalars.inputs + 1):
         factor = far_factor if index < scalars.inputs else mic_factor
         state.channels[index].last_sample *= factor
@@ -86,5 +86,7 @@ def _convert_path(path: Path, far_factor: float, mic_factor: float) -> None:
     vectors.multiply(reals(rows[HEAD_TAPS:], 0), weight_factor, _MAX_WEIGHT)
     for entry in range(len(filters)):
         for row in range(FILTER_ROWS):
-            power = 2 if row == VARIANCE else 1
-            vectors.multiply(filters[entry, row], weight_factor**power, _MAX_WEIGHT**power)
+            factor, limit = weight_factor, _MAX_WEIGHT
+            if row == VARIANCE:
+                factor, limit = factor * factor, limit * limit
+            vectors.multiply(filters[entry, row], factor, limit)

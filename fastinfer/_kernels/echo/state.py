@@ -76,10 +76,9 @@ STREAM = np.dtype(
         # See `output`.
         ("echo_found", np.int64),  # whether any echo has been subtracted yet
         ("last_echo", np.float64),  # the state of the de-emphasis filter
-        ("mic_power", np.float64),
-        ("excess_power", np.float64),
-        ("burst_power", np.float64),
-        ("output_gain", np.float64),
+        ("mic_energy", np.float64),
+        ("output_energy", np.float64),
+        ("excess_energy", np.float64),
         # See `search`.
         ("searching", np.int64),  # whether this hop is added to the cross-spectra
         ("scanning", np.int64),  # and whether their correlations are looked at

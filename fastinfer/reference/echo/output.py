@@ -7,20 +7,20 @@ from fastinfer.reference.echo.path import TINY, Array, signal, spectrum
 
 
 def subtract(mic: Array, echo: Array, pre_emphasis: float, size: int) -> Array:
-    """De-emphasise `echo` and subtract it, except while that would make `mic` 0.8 dB louder."""
+    """De-emphasise `echo` and subtract it, except where that would make `mic` 0.8 dB louder."""
     from scipy.signal import lfilter
 
     echo, memory = lfilter([1], [1, -pre_emphasis], echo), 1 - 0.05 / size
-    # The kernel's excess, plus 0.2 times the microphone's power, is a leaky sum that stops at 0.
-    allowed = 0.2 * lfilter([1], [1, -memory], mic**2)
-    added, level, levels = (mic - echo) ** 2 - mic**2, 0.0, []
-    for power in added.tolist():
-        level = max(memory * level + power, 0.0)
-        levels.append(level)
-    bursts = lfilter([1], [1, 1 / size - 1], added - 15 * mic**2) > 0
-    time, tripped = np.arange(len(mic)), bursts | (np.array(levels) > allowed)
-    last_trip = np.maximum.accumulate(np.where(tripped, time, -1))
-    return np.asarray(mic - np.minimum((time - last_trip) / size, 1) * echo)
+    error = mic - echo
+    mic_energy = lfilter([1], [1, 1 / size - 1], mic**2)
+    output_energy = lfilter([1], [1, -memory], np.minimum(error**2, mic**2))
+    credits = np.minimum(mic_energy, 0.2 * output_energy)
+    levels = [0.0]
+    for added, credit in zip((error**2 - 1.2 * mic**2).tolist(), credits.tolist(), strict=True):
+        levels.append(max(memory * levels[-1] + added, -credit))
+    excess = np.array(levels[1:])
+    wrong = excess > np.maximum(mic_energy, 0.2 * output_energy)
+    return np.select([wrong, excess > 0], [mic, error.clip(-abs(mic), abs(mic))], error)
 
 
 def suppress(mic: Array, cleaned: Array, hop: int) -> Array:
