@@ -8,6 +8,7 @@ import math
 
 from fastinfer._kernels.core.jit import borrowing
 from fastinfer._kernels.core.machine import reals
+from fastinfer._kernels.core.outline import outlined
 from fastinfer._kernels.echo import tuning, vectors
 from fastinfer._kernels.echo.state import FAST, SLOW, WEIGHTS, Path, partition_count
 
@@ -38,7 +39,7 @@ def partition_energy(path: Path, partition: int) -> float:
     return energy
 
 
-@borrowing
+@outlined
 def first_strong(path: Path, start: int) -> int:
     """Return the first partition from `start` on that holds a main part of the echo, or else P."""
     partitions, strongest = partition_count(path), 0.0

@@ -2,6 +2,7 @@
 
 from fastinfer._kernels.core.jit import borrowing
 from fastinfer._kernels.core.machine import reals
+from fastinfer._kernels.core.outline import outlined
 from fastinfer._kernels.echo import alignment, fft, kalman, mixer, overlap_save, tuning, vectors
 from fastinfer._kernels.echo.splice import spliced
 from fastinfer._kernels.echo.state import (
@@ -58,7 +59,7 @@ def finish(state: KernelState, path: Path) -> None:
             overlap_save.constrain(path, which, all_partitions)
 
 
-@borrowing
+@outlined
 def clear(path: Path) -> None:
     """Forget all that the path has learned."""
     scalars = path.scalars

@@ -70,7 +70,7 @@ def _start(state: KernelState, path: Path, lag: int) -> None:
     overlap_save.add_entries(path, scalars.inputs, len(path.filters))
 
 
-@spliced
+@borrowing
 def judge(state: KernelState) -> None:
     """End the challenge if the challenger has caught up."""
     scalars = state.scalars

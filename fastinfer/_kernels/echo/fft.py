@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.outline import outlined
 from fastinfer._kernels.core.shuffle import evens, odds, zip_high, zip_low
 from fastinfer._kernels.core.simd import fma, lanes, load, store
 
@@ -74,7 +74,7 @@ def make_plan(bins: int) -> NDArray[np.float32]:
     )
 
 
-@borrowing
+@outlined
 def forward(
     plan: NDArray[np.float32], source: NDArray[np.float32], target: NDArray[np.float32]
 ) -> None:
@@ -99,7 +99,7 @@ def forward(
         source, scratch = out, 2 * bins - scratch
 
 
-@borrowing
+@outlined
 def inverse(
     plan: NDArray[np.float32], source: NDArray[np.float32], target: NDArray[np.float32]
 ) -> None:

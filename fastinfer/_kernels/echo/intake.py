@@ -16,11 +16,10 @@ from fastinfer._kernels.core.simd import (
     store_partial,
 )
 from fastinfer._kernels.echo import fft, scaling, search, tuning, vectors
-from fastinfer._kernels.echo.splice import spliced
 from fastinfer._kernels.echo.state import ERROR, MAX_SCALE, KernelState, Signal, slot
 
 
-@spliced
+@borrowing
 def take(state: KernelState, far: Signal, mic: Signal) -> int:
     """Store samples of this block, up to the next at which a scale must rise. Return how many.
 
@@ -81,7 +80,7 @@ def _peak(signal: Signal) -> float:
     return np.float64(peak)
 
 
-@spliced
+@borrowing
 def finish_block(state: KernelState) -> None:
     """Transform the whole block, hand it to the search, and open the next."""
     scalars, inputs = state.scalars, state.scalars.inputs

@@ -60,14 +60,15 @@ def prepare_update(path: Path) -> None:
     """
     scalars, rows, size = path.scalars, path.rows, block_size(path)
     # A drift that is not significant is mostly noise, which would add up over a long pause.
-    advance = size * scalars.drift**3 / (scalars.drift**2 + scalars.drift_variance)
+    square = scalars.drift * scalars.drift
+    advance = size * scalars.drift * square / (square + scalars.drift_variance)
     for which in range(2):
         fft.forward(path.fft_plan, rows[ERROR + which], rows[ERROR_SPECTRUM + which])
         floor = _innovation_psd(path, which)
         gain, score, information = _weight_error(path, which, floor)
         _set_transition(path, which, gain if which == FAST else 1.0, advance)
         if which == SLOW:  # the fast filter absorbs most of a drift, so tells little of it
-            variance = 1 / (1 / scalars.drift_variance + information * size**2)
+            variance = 1 / (1 / scalars.drift_variance + information * size * size)
             drift = scalars.drift + variance * score * size
             scalars.drift = min(max(drift, -tuning.MAX_DRIFT), tuning.MAX_DRIFT)
             scalars.drift_variance = variance + tuning.DRIFT_PROCESS_NOISE

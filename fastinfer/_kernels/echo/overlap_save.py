@@ -7,6 +7,7 @@ Partitions 1 to P - 1 need only past blocks, so their echo is ready when a block
 import numpy as np
 
 from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.outline import outlined
 from fastinfer._kernels.core.simd import fma, lanes, load, splat, store
 from fastinfer._kernels.echo import fft
 from fastinfer._kernels.echo.state import (
@@ -52,7 +53,7 @@ def estimate_echo(path: Path, start: int, stop: int) -> None:
         store_pair(rows[ECHO_ESTIMATE], n + width, slow1, fast1)
 
 
-@borrowing
+@outlined
 def add_entries(path: Path, start: int, stop: int) -> None:
     """Add entries `start` to `stop` of both filters to `ECHO_SPECTRUM` and `RESIDUAL_PSD`."""
     _, _, rows, filters, _, far_spectra = path

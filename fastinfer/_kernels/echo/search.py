@@ -24,7 +24,6 @@ from fastinfer._kernels.core.simd import (
     total,
 )
 from fastinfer._kernels.echo import fft, tuning, vectors
-from fastinfer._kernels.echo.splice import spliced
 from fastinfer._kernels.echo.state import (
     FRAMES,
     HOP,
@@ -41,6 +40,7 @@ from fastinfer._kernels.echo.state import (
 
 _BLOCK, _HOP_BLOCKS = tuning.SEARCH_BLOCK, tuning.SEARCH_HOP_BLOCKS
 _PLACES = np.arange(_BLOCK, dtype=np.int32)
+_PEAK_POWER = tuning.PEAK_DEVIATIONS**2
 _MEMORY = 1 - _HOP_BLOCKS / tuning.REPLAY_BLOCKS
 
 
@@ -56,7 +56,7 @@ def add_block(state: KernelState, channel: int, samples: Row) -> None:
         store(frame, n, sums)
 
 
-@spliced
+@borrowing
 def advance(state: KernelState, path: Any) -> int:
     """Do the work that follows a block. Return the echo's lag in blocks if a scan ends with one.
 
@@ -95,7 +95,7 @@ def advance(state: KernelState, path: Any) -> int:
     if not scalars.scanning or step != (hops - 1) // share:
         return -1
     mean_power = scalars.power_sum / max(scalars.lags_summed, 1)
-    significant = scalars.peak_power > tuning.PEAK_DEVIATIONS**2 * mean_power
+    significant = scalars.peak_power > _PEAK_POWER * mean_power
     return int(max(scalars.peak_lag, 0)) if significant else -1
 
 

@@ -54,7 +54,11 @@ def cancel_kernel(dtype: np.dtype[Any]) -> Callable[..., bool]:
             scalars[0], channels, path_scalars, fft_plan, path_rows, path_filters,
             far_history, far_spectra, mic_history, search_plan, search_rows,
         )  # fmt: skip
-        _cancel(state, far, mic, cleaned)
+        start = 0
+        while start < len(mic):
+            start += _cancel_segment(state, far, mic, cleaned, start)
+            if state.scalars.filled == mic_history.shape[1]:
+                _finish_block(state)
         set_float_mode(mode)
         return True
 
@@ -71,20 +75,18 @@ def _is_finite(signal: Signal) -> bool:
 
 
 @spliced
-def _cancel(state: KernelState, far: Signal, mic: Signal, cleaned: Signal) -> None:
-    """Work in segments that end with the call, with a block, or where a scale must rise."""
-    scalars, size = state.scalars, state.mic_history.shape[1]
-    inputs, start = scalars.inputs, 0
-    while start < len(mic):
-        stop = min(start + size - scalars.filled, len(mic))
-        stop = start + intake.take(state, far[start * inputs : stop * inputs], mic[start:stop])
-        path = path_of(state, scalars.in_use)
-        overlap_save.estimate_echo(path, scalars.filled, scalars.filled + stop - start)
-        output.subtract_echo(state, path, mic[start:stop], cleaned[start:stop])
-        scalars.filled += stop - start
-        if scalars.filled == size:
-            _finish_block(state)
-        start = stop
+def _cancel_segment(
+    state: KernelState, far: Signal, mic: Signal, cleaned: Signal, start: int
+) -> int:
+    """Go on to the end of the call or the block, or until a scale must rise. Return how far."""
+    scalars, inputs = state.scalars, state.scalars.inputs
+    stop = min(start + state.mic_history.shape[1] - scalars.filled, len(mic))
+    count = intake.take(state, far[start * inputs : stop * inputs], mic[start:stop])
+    path, stop = path_of(state, scalars.in_use), start + count
+    overlap_save.estimate_echo(path, scalars.filled, scalars.filled + count)
+    output.subtract_echo(state, path, mic[start:stop], cleaned[start:stop])
+    scalars.filled += count
+    return count
 
 
 @spliced

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.outline import outlined
 from fastinfer._kernels.core.simd import fma, lanes, load, maximum, minimum, splat, store, total
 
 
@@ -20,7 +21,7 @@ def copy(source: NDArray[np.float32], target: NDArray[np.float32]) -> None:
         store(target, n, load(source, n))
 
 
-@borrowing
+@outlined
 def multiply(values: NDArray[np.float32], factor: float, limit: float) -> None:
     """Multiply in place, and clip to +-limit."""
     for n in range(0, len(values), lanes(values)):
