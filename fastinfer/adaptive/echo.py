@@ -1,6 +1,8 @@
 """`EchoCanceller` and its limits. The recursion is in `fastinfer._kernels.echo.kalman`."""
 
-from typing import Any, Self
+import functools
+from collections.abc import Callable
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -17,6 +19,8 @@ MAX_DELAY_MS = 10_000
 MAX_INPUTS = 8
 _WORK_PER_CALL = 1 << 24  # samples times partitions; Ctrl-C is heard between calls, every 30 ms
 _OVERHEAD_PARTITIONS = 16  # the work that a sample costs apart from the partitions
+
+_Run: TypeAlias = Callable[[Array, Array, Array], bool]  # (far, mic, cleaned) -> all were finite
 
 
 class EchoCanceller(Stored):
@@ -86,6 +90,7 @@ class EchoCanceller(Stored):
     _state: kernel_state.KernelState
     _suppressor: suppressor.SuppressorState | None
     _dtype: np.dtype[Any] | None
+    _run: _Run | None
 
     def __init__(
         self,
@@ -182,39 +187,43 @@ class EchoCanceller(Stored):
         >>> EchoCanceller(16_000).process([0, 0, 0], [0.5, -0.25, 1])  # no far end, so no echo
         array([ 0.5 , -0.25,  1.  ])
         """
-        state, dtype = self._state, self._dtype
+        dtype = self._dtype
         # A short block of a live stream costs less to cancel than to put through the full checks.
         if not (
             type(far) is type(mic) is np.ndarray
             and far.dtype is mic.dtype is dtype
-            and far.flags.carray
-            and mic.flags.carray
+            and far.flags.c_contiguous
+            and mic.flags.c_contiguous
             and far.ndim == mic.ndim == 1
         ):
             far = _checks.array(far, "far", ndim=(1, 2), dtype=dtype, scan=False)
             mic = _checks.array(mic, "mic", ndim=1, dtype=dtype, scan=False)
             dtype = np.result_type(far, mic)
             far, mic = far.astype(dtype, copy=False), mic.astype(dtype, copy=False)
-        if len(far) != len(mic) or far.size != len(far) * self._inputs:
+        count = len(mic)
+        if len(far) != count or far.size != count * self._inputs:
             _checks.same_length(far=far, mic=mic)
             raise ValueError(
                 f"far must have a column for each of inputs={self._inputs} loudspeakers, "
                 f"not the shape {far.shape}"
             )
-        cleaned = np.empty(len(mic), dtype) if out is None else _target(out, far, mic)
-        residual_state = self._suppressor
-        if len(mic) <= self._samples_per_call:
-            finite = _run(state, residual_state, far, mic, cleaned)
+        cleaned = np.empty(count, dtype) if out is None else _target(out, far, mic)
+        state, residual_state = self._state, self._suppressor
+        if count <= self._samples_per_call:
+            run = self._run or _bind_kernels(state, residual_state, mic.dtype)
+            finite = run(far if far.ndim == 1 else far.ravel(), mic, cleaned)
         else:
             state = kernel_state.copied(state)  # so that an error or Ctrl-C leaves no trace
             residual_state = residual_state and kernel_state.copied(residual_state)
-            spans = _parallel.spans(len(mic), self._samples_per_call)
-            finite = all(_run(state, residual_state, far[s], mic[s], cleaned[s]) for s in spans)
+            run = _bind_kernels(state, residual_state, mic.dtype)
+            spans = _parallel.spans(count, self._samples_per_call)
+            finite = all(run(far[s].ravel(), mic[s], cleaned[s]) for s in spans)
         if not finite:
             _checks.finite(far, "far")
             _checks.finite(mic, "mic")
-        if len(mic):
-            self._state, self._suppressor, self._dtype = state, residual_state, mic.dtype
+        if run is not self._run and count:
+            self._state, self._suppressor = state, residual_state
+            self._dtype, self._run = mic.dtype, run
         if out is None or out is cleaned:
             return cleaned
         out[:] = cleaned
@@ -264,12 +273,12 @@ class EchoCanceller(Stored):
         self._samples_per_call = _WORK_PER_CALL // (entries + _OVERHEAD_PARTITIONS)
         block_size = kernel_state.block_size_at(self._rate)
         self._suppressor = suppressor.initial(block_size) if self._suppress else None
-        self._dtype = None
+        self._dtype = self._run = None
 
     def _to_state(self) -> State:
         state = super()._to_state()
         settings = "_rate", "_tail_ms", "_max_delay_ms", "_suppress", "_inputs"
-        for name in *settings, "_dtype", "_state", "_suppressor", "_samples_per_call":
+        for name in *settings, "_dtype", "_state", "_suppressor", "_run", "_samples_per_call":
             del state[name]
         state["echo_canceller"] = {
             "sample_rate": self._rate,
@@ -300,18 +309,24 @@ class EchoCanceller(Stored):
         return f"EchoCanceller({self._rate:g}, tail_ms={self._tail_ms:g}{options})"
 
 
-def _run(
+def _bind_kernels(
     state: kernel_state.KernelState,
     residual_state: suppressor.SuppressorState | None,
-    far: Array,
-    mic: Array,
-    cleaned: Array,
-) -> bool:
-    """Fill `cleaned`. If a sample is not finite, return False and change nothing."""
-    finite = stream.cancel_kernel(mic.dtype)(*state, far.ravel(), mic, cleaned)
-    if finite and residual_state is not None:
-        suppressor.suppress_kernel(mic.dtype)(*residual_state, mic, cleaned)
-    return finite
+    dtype: np.dtype[Any],
+) -> _Run:
+    """Return `stream.cancel_kernel` on this state, followed by any suppressor."""
+    cancel = functools.partial(stream.cancel_kernel(dtype), *state)
+    if residual_state is None:
+        return cancel
+    suppress = functools.partial(suppressor.suppress_kernel(dtype), *residual_state)
+
+    def cancel_and_suppress(far: Array, mic: Array, cleaned: Array) -> bool:
+        finite = cancel(far, mic, cleaned)
+        if finite:
+            suppress(mic, cleaned)
+        return finite
+
+    return cancel_and_suppress
 
 
 def _target(out: Array, far: Array, mic: Array) -> Array:

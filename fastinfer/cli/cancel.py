@@ -144,13 +144,12 @@ class _Report:
 
     def __init__(self, sample_rate: int) -> None:
         self._window = round(sample_rate * _WINDOW_SECONDS)
-        self._delays: list[float] = []
+        self._delays: set[int] = set()
         self._windows = self._echo_windows = 0
         self._before = self._after = 0.0
 
     def add(self, mic: Array, cleaned: Array, delays_ms: list[float | None]) -> None:
-        self._delays += [delay for delay in delays_ms if delay is not None]
-        self._delays = sorted(self._delays)[:: max(len(self._delays) - 1, 1)]  # the extremes
+        self._delays.update(round(delay) for delay in delays_ms if delay is not None)
         count = len(mic) // self._window
         before, after, removed = (
             x[: count * self._window].reshape(count, self._window, x.shape[1]).var(axis=1)
@@ -165,7 +164,7 @@ class _Report:
     def delay(self) -> str:
         if not self._delays:
             return "not found"
-        low, high = (f"{self._delays[end]:.0f}" for end in (0, -1))
+        low, high = min(self._delays), max(self._delays)
         return f"{low} ms" if low == high else f"{low} to {high} ms"
 
     def reduction(self) -> str:
