@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[Any]
 
 _CACHED = 1 << 16  # entries in a table that stays in the cache
+_SHORT_ROW = 64  # up to this length, `argmax` loses to reductions over whole vectors of samples
 
 
 def log_weights(
@@ -68,12 +69,18 @@ def slicer(points: Array) -> Callable[[Array], Array]:
 
             return by_angle
     # One product gives z . s - |s|^2 / 2.
-    table = np.vstack([points.T, np.square(points).sum(axis=1) / -2])
+    table = np.column_stack([points, np.square(points).sum(axis=1) / -2])
+
+    def best(block: Array) -> Array:
+        if size > _SHORT_ROW:
+            return np.asarray((block.T @ table.T).argmax(axis=1))
+        metrics, countdown = table @ block, np.arange(size, dtype=np.uint8)[::-1, None]
+        return np.asarray(size - 1 - ((metrics == metrics.max(axis=0)) * countdown).max(axis=0))
 
     def by_correlation(z: Array) -> Array:
-        extended = np.column_stack([z, np.ones(len(z), z.dtype)])
-        blocks = np.array_split(extended, 1 + len(z) * size // _CACHED)
-        return np.concatenate([(block @ table).argmax(axis=1) for block in blocks])
+        extended = np.vstack([z.T, np.ones(len(z), z.dtype)])
+        blocks = np.array_split(extended, 1 + len(z) * size // _CACHED, axis=1)
+        return np.concatenate([best(block) for block in blocks], dtype=np.intp)
 
     return by_correlation
 
