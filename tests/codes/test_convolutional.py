@@ -1,9 +1,11 @@
 import itertools
 import pickle
 
+import numba
 import numpy as np
 import pytest
 
+from fastinfer._kernels.trellis import soft_bits
 from fastinfer.codes import ConvolutionalCode
 from fastinfer.constellations import psk
 from fastinfer.montecarlo import simulate
@@ -26,6 +28,12 @@ def exhaustive(code, llr):
     messages = np.array(list(itertools.product([0, 1], repeat=code.k)))
     disagree = code.encode(messages)[:, None] != (llr > 0)
     return messages[np.where(disagree, abs(llr), 0).sum(axis=2).argmin(axis=0)]
+
+
+@numba.njit
+def has_weak_path(generators, memory, row):
+    outputs = len(generators)
+    return soft_bits.weak_path(generators, outputs, memory, row, 0, len(row) // outputs)
 
 
 def test_the_impulse_response_is_the_generators_from_their_top_bits():
@@ -75,6 +83,18 @@ def test_a_short_deep_fade_is_decoded_as_if_it_were_not_there():
     bits, llr = received(code, 3, 0.2, np.float64)
     llr[:, 1003:1030] *= 1e-9
     np.testing.assert_array_equal(code.decode(llr), bits)
+
+
+@pytest.mark.parametrize("generators", [SHORT, LOPSIDED, NASA])
+def test_a_weak_path_is_found_just_where_a_codeword_fits_the_weak_bits(generators):
+    code = ConvolutionalCode(generators, 9)
+    words = code.encode(list(itertools.product([0, 1], repeat=code.k))[1:])
+    strong = np.random.default_rng(0).random((300, code.n)) < 0.35
+    expected = (strong @ words.T == 0).any(axis=1)
+    rows = np.int32(strong) << 20
+    found = [has_weak_path(np.int32(generators), code.constraint_length - 1, row) for row in rows]
+    assert 0.1 < expected.mean() < 0.9
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_ties_break_alike_alone_and_among_other_frames():

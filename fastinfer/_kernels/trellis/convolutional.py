@@ -29,10 +29,10 @@ class Decoder(NamedTuple):
 class Tables(NamedTuple):
     """What the kernel knows of one code."""
 
+    generators: Any  # int32
     memory: int
     cost_places: Any  # uint32: for each branch in the loop's order, where its cost is prepared
     sent_places: Any  # int32: each sent bit's place among all outputs; empty if all are sent
-    leading_output: int  # one that depends on the newest input
     levels: int  # the integer to which the largest LLR is rounded
     impossible: float  # a cost that no sum of LLRs can outweigh
 
@@ -57,10 +57,10 @@ def plan(generators: tuple[int, ...], sent_places: Any, dtype: Any) -> tuple[Dec
     levels = (1 << 31 - viterbi.TAG_BITS) // (spread * (memory + 2 + drift))
     impossible = spread * levels << viterbi.TAG_BITS if dtype is np.int32 else soft_bits.IMPOSSIBLE
     tables = Tables(
+        generators=np.array(generators, np.int32),
         memory=memory,
         cost_places=(places[:, 0, 0] if antipodal else places).astype(np.uint32).reshape(-1),
         sent_places=sent_places,
-        leading_output=generators.index(max(generators)),
         levels=levels,
         impossible=float(impossible),
     )
@@ -128,12 +128,18 @@ def _frame_loader(decoder: Decoder) -> Callable[..., bool]:
         to = start + layout.padding * outputs
         for i in range(start, start + layout.length if len(places) else to):
             rows[np.uint64(i)] = 0
-        for i in range(start + code.leading_output, to, outputs):
+        leading_output = 0  # one that depends on the newest input
+        while not code.generators[leading_output] >> code.memory:
+            leading_output += 1
+        for i in range(start + leading_output, to, outputs):
             rows[np.uint64(i)] = -code.impossible / 2
         spare = len(rows) - len(places) - soft_bits.WINDOW  # a punctured frame waits here
-        fits = convert(llr, frame * n, n, code.levels, rows, spare if len(places) else to)
+        fits, crowded = convert(llr, frame * n, n, code.levels, rows, spare if len(places) else to)
         for i in range(len(places)):
             rows[np.uint64(to + places[i])] = rows[np.uint64(spare + i)]
+        if fits and crowded:
+            steps = layout.length // outputs - layout.padding
+            return not soft_bits.weak_path(code.generators, outputs, code.memory, rows, to, steps)
         return fits
 
     return load
@@ -152,17 +158,17 @@ def compiled(decoder: Decoder, llr_dtype: np.dtype[Any]) -> Callable[..., int]:
     load, transpose = _frame_loader(decoder), local.transposer(dtype, lanes)
     forward = viterbi.forward_pass(trellis, *_branch_costs(decoder, LINE // llr_dtype.itemsize))
     trace = viterbi.traceback(trellis)
-    index = jit.scalar(np.intp)
-    tables = index, jit.array(np.uint32), jit.array(np.int32), index, index, jit.scalar(np.float64)
+    index, integers = jit.scalar(np.intp), jit.array(np.int32)
+    tables = integers, index, jit.array(np.uint32), integers, index, jit.scalar(np.float64)
     results = jit.array(np.uint8, 2, writable=True), jit.array(np.intp, writable=True)
 
     # `Tables` is passed item by item, since Numba takes microseconds to recognise a named tuple.
     @jit.kernel(*tables, jit.array(llr_dtype, 2), jit.scalar(np.bool_), *results)
     def decode(
+        generators: Any,
         memory: int,
         cost_places: Any,
         sent_places: Any,
-        leading_output: int,
         levels: int,
         impossible: float,
         llr: Any,
@@ -171,7 +177,7 @@ def compiled(decoder: Decoder, llr_dtype: np.dtype[Any]) -> Callable[..., int]:
         failed: Any,
     ) -> int:
         machine.align_frame()
-        code = Tables(memory, cost_places, sent_places, leading_output, levels, impossible)
+        code = Tables(generators, memory, cost_places, sent_places, levels, impossible)
         k, states, segments = bits.shape[1], 1 << memory, lanes if split else 1
         blocks = -(-(k + memory) // (segments * block_steps))
         steps, warm_up = blocks * block_steps, WARM_UP_PER_MEMORY * memory // block_steps * split

@@ -1,7 +1,8 @@
 """Turn a frame of LLRs, of any scale, into the numbers from which a code's branch costs are summed.
 
-There are two forms. Integers are twice as fast, and serve a frame whose LLRs are all of about one
-size. Doubles serve any frame. Each function returns whether its form did.
+There are two forms. Integers are faster, and serve a frame unless its weak LLRs alone tell two
+paths apart. Doubles serve any frame. Each function returns whether its form holds the frame's
+values, and whether weak ones crowd together, so that `weak_path` must be asked.
 """
 
 import math
@@ -16,9 +17,8 @@ from fastinfer._kernels.trellis.viterbi import TAG_BITS
 
 WINDOW = 16  # LLRs read at a time; up to so many items past a frame's end are set to zero
 
-# A wrong path differs from the right one in several nearby bits. Where a window has this many LLRs
-# within so few levels of zero, rounding could choose between paths that are not nearly tied.
-_COARSE_COUNT, _COARSE_LEVELS = 4, 32
+_WEAK_LEVELS = 32  # an LLR within so many levels of zero loses too much to rounding
+_CROWD = 4  # weak LLRs in a window; a wrong path differs from the right one in several nearby bits
 
 # Doubles: the largest finite LLR is scaled to about 2^500, which leaves room on both sides.
 _PEAK_EXPONENT = 500
@@ -36,7 +36,9 @@ def _window(llr: Any, at: int, stop: int) -> Lanes:
 
 
 @jit.borrowing
-def as_integers(llr: Any, start: int, count: int, levels: int, out: Any, to: int) -> bool:
+def as_integers(
+    llr: Any, start: int, count: int, levels: int, out: Any, to: int
+) -> tuple[bool, bool]:
     """Round `count` LLRs to whole numbers up to `levels`, shifted past a metric's tag."""
     stop = start + count
     peaks = simd.splat_like(simd.iota(np.intp, WINDOW), llr.dtype.type(0))
@@ -44,21 +46,68 @@ def as_integers(llr: Any, start: int, count: int, levels: int, out: Any, to: int
         peaks = simd.maximum(abs(_window(llr, at, stop)), peaks)
     peak = np.float64(local.largest(peaks))
     scale = llr.dtype.type(levels / peak if peak else 1.0)
-    fits = math.isfinite(peak) and math.isfinite(scale)
+    fits, crowded = math.isfinite(peak) and math.isfinite(scale), False
     for at in range(start, stop, WINDOW):
         x = _window(llr, at, stop)
         scaled = simd.convert(x * scale, np.float32)
-        small = ~(abs(scaled) >= _COARSE_LEVELS)  # or NaN
-        if simd.any_lane(small):
-            fits &= local.count_true(small & (x != 0)) < _COARSE_COUNT
+        weak = ~(abs(scaled) >= _WEAK_LEVELS)  # or NaN
+        if simd.any_lane(weak):
+            crowded |= local.count_true(weak & (x != 0)) >= _CROWD
             fits &= not simd.any_lane(x != x)
         level = simd.to_bits(scaled + ROUNDER32) - simd.to_bits(ROUNDER32)
         simd.store(out, to + at - start, level << TAG_BITS)
-    return fits
+    return fits, crowded
 
 
 @jit.borrowing
-def as_doubles(llr: Any, start: int, count: int, levels: int, out: Any, to: int) -> bool:
+def weak_path(generators: Any, outputs: int, memory: int, rows: Any, at: int, steps: int) -> bool:
+    """Return whether a codeword has all its ones where the integers from `at` on are weak or zero.
+
+    Two paths differ by a codeword, so rounding could then choose between them. The registers that
+    such a word can reach form a linear space, whose basis is kept with the oldest vector first.
+    """
+    basis, size = local.vectors(simd.iota(np.int32, 16), 1), 0
+    for step in range(steps):
+        strong = blocked = 0
+        for j in range(outputs):
+            is_strong = abs(rows[np.uint64(at + step * outputs + j)]) >= _WEAK_LEVELS << TAG_BITS
+            strong |= is_strong << j
+            blocked |= is_strong & generators[j] >> memory
+        if blocked and not size:  # the usual step: no such word is under way, and none can start
+            continue
+        if step < steps - memory:
+            basis[size] = 1 << memory
+            size += 1
+        for j in range(outputs):
+            if strong >> j & 1:
+                size = _silence(generators[j], basis, size)
+        for i in range(size):
+            basis[i] >>= 1
+        if size and not basis[0]:
+            return True
+    return False
+
+
+@jit.borrowing
+def _silence(generator: int, basis: Any, size: int) -> int:
+    """Reduce the basis to the registers for which `generator` sends 0, and return its new size."""
+    pivot = kept = 0
+    for i in range(size):
+        register = basis[i]
+        if simd.popcount(register & generator) & 1:
+            if not pivot:  # the oldest, so that each of the others keeps its own top bit
+                pivot = register
+                continue
+            register ^= pivot
+        basis[kept] = register
+        kept += 1
+    return kept
+
+
+@jit.borrowing
+def as_doubles(
+    llr: Any, start: int, count: int, levels: int, out: Any, to: int
+) -> tuple[bool, bool]:
     """Scale them by a power of two instead, and make infinities finite. Only NaN fails."""
     stop = start + count
     peaks = simd.splat_like(simd.iota(np.intp, WINDOW), llr.dtype.type(0))
@@ -71,4 +120,4 @@ def as_doubles(llr: Any, start: int, count: int, levels: int, out: Any, to: int)
         x = simd.convert(_window(llr, at, stop), np.float64) * scale
         fits &= not simd.any_lane(x != x)
         simd.store(out, to + at - start, simd.minimum(simd.maximum(x, -_CERTAIN), _CERTAIN))
-    return fits
+    return fits, False
