@@ -81,6 +81,8 @@ class Code(Stored, abc.ABC):
         ndarray of uint8, shape (frames, k) or (k,)
             The decided bits. Each frame's depend on its own LLRs alone.
         """
+        if (dtype := _checks.unmasked(llr, "llr").dtype).kind in "bu":
+            raise TypeError(f"llr needs a sign, which {dtype} lacks; for bits, pass 2.0 * bits - 1")
         given = _checks.array(llr, "llr", scan=False)
         frames = _as_frames(given, "llr", "n", self.n)
         threads = _parallel.worker_count(workers)

@@ -55,5 +55,11 @@ def test_wrong_shapes_and_nan_are_refused():
         Twice(2).decode([1, np.inf, 1, np.nan])
 
 
+@pytest.mark.parametrize("dtype", [bool, np.uint8])
+def test_bits_are_not_taken_for_llrs(dtype):
+    with pytest.raises(TypeError, match=r"2\.0 \* bits - 1"):
+        Twice(2).decode(Twice(2).encode([0, 1]).astype(dtype))
+
+
 def test_the_fingerprint_follows_the_definition():
     assert Twice(2).fingerprint == Twice(2).fingerprint != Twice(3).fingerprint
