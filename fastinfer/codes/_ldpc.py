@@ -35,7 +35,7 @@ class LDPCCode(Code):
     H : array_like or scipy.sparse matrix, shape (checks, columns)
         Zeros and ones. Rows may depend on each other: k is the number of columns less the rank.
     iterations : int, default 20
-        The most passes over the checks, up to 1,000.
+        The most passes over the checks, up to 1,000. Min-sum may start a failed frame afresh.
     method : {"min-sum", "sum-product"}, default "min-sum"
         Min-sum takes LLRs on any scale. Sum-product makes fewer errors, given true LLRs in nats,
         and takes several times as long.

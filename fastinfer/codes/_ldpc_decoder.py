@@ -1,5 +1,6 @@
 """Decode LDPC frames: min-sum in bytes and then in floats where that fails, or sum-product."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -32,7 +33,7 @@ class Stage(NamedTuple):
 
 
 class Decoder:
-    """Runs a first stage on all frames, and any second on those that it left unsolved."""
+    """Runs the first stage on all frames, and each later one on those that are still unsolved."""
 
     def __init__(
         self, H: Any, sent: Array, information: Array, iterations: int, method: str
@@ -42,45 +43,48 @@ class Decoder:
         self._iterations = iterations
         # With two bits or one, min-sum is exact.
         factors = np.where(self._graph.runs[:, 2] > 2, _min_sum_factor(checks), 1.0)
-        nodes = self._graph.checks.columns
-        in_bytes = np.int8, nodes * layered.lanes(np.int8), check_nodes.byte_scalings(factors)
-        in_floats = (
-            np.float32,
-            nodes * layered.lanes(np.float32),
-            check_nodes.float_scalings(factors),
-        )
-        self._retry: Stage | None = None
+        places = {t: self._graph.checks.columns * layered.lanes(t) for t in (np.int8, np.float32)}
+
+        def in_bytes(factors: Array, typical: float) -> Stage:
+            scalings = check_nodes.byte_scalings(factors)
+            return Stage(check_nodes.byte_min_sum, np.int8, places[np.int8], scalings, typical)
+
+        in_floats = np.float32, places[np.float32], check_nodes.float_scalings(factors)
         if method == "sum-product":
             scale = _SUM_PRODUCT_TYPICAL, _BITS_PER_NAT
-            self._first = Stage(check_nodes.sum_product, *in_floats, *scale)
-        else:
-            # Where a code begins to work, typical LLRs are about 6 nats times its rate. So this
-            # gives over three steps to the nat. Fewer round away more, and more saturate on 5G.
-            typical = max(21 * len(information) / len(sent), 5)
-            self._first = Stage(check_nodes.byte_min_sum, *in_bytes, typical)
-            self._retry = Stage(check_nodes.float_min_sum, *in_floats, _MIN_SUM_TYPICAL)
+            self._stages = [Stage(check_nodes.sum_product, *in_floats, *scale)]
+            return
+        # Where a code begins to work, typical LLRs are about 6 nats times its rate. So this gives
+        # over three steps to the nat. Fewer round away more, and more saturate on 5G.
+        typical = max(21 * len(information) / len(sent), 5)
+        self._stages = [in_bytes(factors, typical)]
+        if len(self._graph.leaves):
+            # A check with a leaf never says more than that bit's LLR times the factor, which
+            # leaves a few wrong bits stuck. Stronger messages, with more headroom, free them.
+            self._stages.append(in_bytes((2 * factors + 1) / 3, typical * 2 / 3))
+        self._stages.append(Stage(check_nodes.float_min_sum, *in_floats, _MIN_SUM_TYPICAL))
 
     def __call__(self, llr: Array, bits: Array, workers: int) -> bool:
         """Fill `bits`, and return False if an LLR is NaN."""
         if llr.shape[1] < quantize.TILE:
             llr = np.pad(llr, [(0, 0), (0, quantize.TILE - llr.shape[1])])
-        first, retry = self._first, self._retry
+        first, *later = self._stages
         solved = np.empty(len(llr), bool)
 
         def decode_all(rows: slice) -> bool:
             return self._decode(first, llr[rows], bits[rows], solved[rows])
 
+        def decode_again(stage: Stage, frames: Array) -> None:
+            found, now_solved = bits[frames], solved[frames]
+            self._decode(stage, llr[frames], found, now_solved)
+            bits[frames], solved[frames] = found, now_solved
+
         if not all(_parallel.run(decode_all, self._blocks(first, len(llr)), workers)):
             return False
-        if retry and len(failed := np.flatnonzero(~solved)):
-
-            def decode_again(rows: slice) -> None:
-                frames = failed[rows]
-                found = bits[frames]
-                self._decode(retry, llr[frames], found, solved[frames])
-                bits[frames] = found
-
-            _parallel.run(decode_again, self._blocks(retry, len(failed)), workers)
+        for stage in later:
+            if len(failed := np.flatnonzero(~solved)):
+                blocks = [failed[rows] for rows in self._blocks(stage, len(failed))]
+                _parallel.run(functools.partial(decode_again, stage), blocks, workers)
         return True
 
     def _blocks(self, stage: Stage, frames: int) -> list[slice]:

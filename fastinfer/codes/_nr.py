@@ -12,9 +12,7 @@ from fastinfer.codes._ldpc import MAX_SIZE, LDPCCode
 _MAX_K = {1: 8448, 2: 3840}  # by base graph
 _INFORMATION_BLOCKS = {1: 22, 2: 10}
 _PUNCTURED_BLOCKS = 2  # the first, which are never sent
-_CORE_BLOCKS = (
-    4  # the first parity blocks, which are solved together; each later one has its own row
-)
+_CORE_BLOCKS = 4  # the parity blocks that are solved together; each later one has its own row
 # Table 5.3.2-1: each lifting size, with the set of shifts that it uses.
 _SET_OF_SIZE = {
     base << doublings: index

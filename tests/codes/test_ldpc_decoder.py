@@ -62,6 +62,14 @@ def test_min_sum_ignores_the_scale(H, send, dtype):
         assert_array_equal(code.decode(llr * dtype(2.0**octaves)), code.decode(llr))
 
 
+@pytest.mark.parametrize("scale", [np.float32(1e-39), np.float32(1e-42), 1e-310, 1e-320])
+def test_min_sum_takes_subnormal_llrs(H, send, scale):
+    code = LDPCCode(H)
+    bits, llr = send(code, 200, 3)
+    tiny = llr.astype(type(scale)) * scale
+    assert lost(code.decode(tiny), bits) <= lost(code.decode(llr), bits) + 3
+
+
 @pytest.mark.parametrize("scale", [1e3, 1e30, 1e200])
 def test_sum_product_corrects_errors_on_a_large_scale(H, send, scale):
     code = LDPCCode(H, method="sum-product")
@@ -150,6 +158,13 @@ def test_sum_product_on_5g_is_no_worse_than_flooding():
     """Sionna's decoder lost 48 frames of 3,000."""
     code = nr_ldpc(1024, 2048, method="sum-product", iterations=50)
     assert 5 <= frame_errors(code, 1.25, 1500) <= 32
+
+
+def test_min_sum_frees_the_bits_that_stick_on_5g():
+    """Sum-product loses 3 of these frames, and min-sum with a single factor 33."""
+    code = nr_ldpc(1024, 3072, bits_per_symbol=4)
+    r = simulate(qam(16), code=code, ebn0_db=3, symbols=20_000 * 768, rng=2)
+    assert r.frame_errors[0] <= 14
 
 
 @pytest.mark.parametrize(

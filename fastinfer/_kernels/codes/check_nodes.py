@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastinfer._kernels.codes.quantize import ROUNDER
+from fastinfer._kernels.constellations.nearest import ROUNDER32
 from fastinfer._kernels.core import jit, machine, simd, target
 from fastinfer._kernels.core.simd import Lanes, fma, maximum, minimum, reinterpret, select
 from fastinfer._kernels.core.vector import call_llvm, define, elementwise, is_float
@@ -210,8 +210,8 @@ def byte_min_sum(run: Run, degree: int) -> None:
 @jit.inline
 def _exp2_negative(size: Lanes) -> Lanes:
     """Return 2^-size for a size from 0 to 126, in half the steps of `elementary.exp`."""
-    shifted = ROUNDER - size
-    fraction = (ROUNDER - shifted) - size
+    shifted = ROUNDER32 - size
+    fraction = (ROUNDER32 - shifted) - size
     power = simd.to_bits(shifted) << 23
     return simd.from_bits(simd.to_bits(simd.polynomial(fraction, _EXP2)) + power)
 

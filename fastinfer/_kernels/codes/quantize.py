@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastinfer._kernels.constellations.nearest import ROUNDER32
 from fastinfer._kernels.core import jit, machine, shuffle, simd
 
 TILE = 64  # the shortest row. The last tile of a row overlaps the one before.
@@ -19,7 +20,6 @@ CERTAIN = {np.int8: 127, np.float32: 2.0**120}  # what larger magnitudes become
 _STEPS = 16  # levels in an octave
 _OUTLIER = 8 * _STEPS  # a magnitude this far above the mean makes the mean useless
 _SAMPLES = 4  # vectors that set the scale of bytes, to about 15%; all would double the time
-ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
 
 
 @jit.borrowing
@@ -81,7 +81,9 @@ def quantizer(source: Any, dtype: Any) -> Callable[..., bool]:
         step = max(-(-length // _SAMPLES) if narrow else 0, simd.lanes(llr))
         for frame in range(len(llr)):
             row = llr[frame]
-            magnitude = whole(_typical_level(row, step, whole, shift, infinite) << shift).view(real)
+            # Level 0 holds the least subnormal numbers as well as zero.
+            level = max(_typical_level(row, step, whole, shift, infinite), 1)
+            magnitude = whole(level << shift).view(real)
             factor = product(-min(typical / magnitude, max_factor, largest))
             for next_start in range(0, length, TILE):
                 start = min(next_start, length - TILE)
@@ -93,7 +95,7 @@ def quantizer(source: Any, dtype: Any) -> Callable[..., bool]:
                     return False
                 x = simd.maximum(simd.minimum(x, certain), -certain)
                 if narrow:
-                    value = simd.convert(simd.to_bits(x + ROUNDER), dtype)
+                    value = simd.convert(simd.to_bits(x + ROUNDER32), dtype)
                 else:
                     value = simd.convert(x + 0, dtype)  # with no negative zeros
                 simd.store(out, frame * length + start, value)
