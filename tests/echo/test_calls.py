@@ -144,8 +144,8 @@ def test_a_corrupt_sample_before_any_echo_is_outlived(voice, echo_of, removed, s
     assert removed(mic, EchoCanceller(RATE).process(far, mic), 2, 3) > 15
 
 
-@pytest.mark.parametrize(("floor", "decibels"), [(0, 38), (1e-4, 38), (1e-3, 33)])
-def test_five_minutes_of_the_near_end_alone(voice, echo_of, removed, floor, decibels):
+@pytest.mark.parametrize("floor", [0, 1e-4, 1e-3])
+def test_five_minutes_of_the_near_end_alone(voice, echo_of, removed, floor):
     talk, near = voice(4, 10), voice(5, 10)
     pause = floor * np.random.default_rng(1).normal(size=len(talk))
     aec = EchoCanceller(RATE)
@@ -155,7 +155,13 @@ def test_five_minutes_of_the_near_end_alone(voice, echo_of, removed, floor, deci
         far = np.roll(pause, 999 * turn)
         aec.process(far, near + echo_of(far, 0) + hiss(len(far)))
     echo = echo_of(talk, 0)
-    assert removed(echo, aec.process(talk, echo + hiss(len(talk))), 0, 2) > decibels
+    assert removed(echo, aec.process(talk, echo + hiss(len(talk))), 0, 2) > 38
+
+
+def test_a_far_end_that_stays_faint_is_still_followed(voice, echo_of, removed):
+    far = np.append(voice(4, 5), np.tile(voice(6, 10), 12) / 30)
+    echo = np.append(echo_of(far, 0)[: -4 * RATE], echo_of(far, 1)[-4 * RATE :])
+    assert removed(echo, EchoCanceller(RATE).process(far, echo + hiss(len(far)) / 30), 124) > 22
 
 
 @pytest.mark.parametrize("method", ["linear", "logarithmic"])

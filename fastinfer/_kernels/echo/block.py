@@ -33,16 +33,17 @@ def finish(state: KernelState, path: Path) -> None:
     if diverged:
         clear(path)
     # A muted microphone teaches nothing, and must not have an echo subtracted from it.
-    adapting, all_partitions = vectors.energy(mic) > 0 and not diverged, False
+    mic_energy, error_energy = vectors.energy(mic), min(slow, fast)
+    adapting, all_partitions = mic_energy > 0 and not diverged, False
     if adapting:
         scalars.blocks_adapted += 1
         all_partitions = scalars.blocks_adapted % tuning.FULL_CONSTRAINT_PERIOD == 0
         overlap_save.add_entries(path, 0, inputs)  # partition 0 completes the sums
         mixer.update(path, mic, slow, fast, gap)
-        _track_far_energy(path)
+        _track_levels(path, mic_energy, error_energy)
         kalman.prepare_update(path)
         _clear_sums(path)
-        kalman.update_weights(path, min(slow, fast))
+        kalman.update_weights(path, error_energy)
     scalars.muted = not adapting
 
     moved = False
@@ -66,7 +67,7 @@ def clear(path: Path) -> None:
     vectors.fill(reals(path.filters, 0), 0.0)
     vectors.fill(reals(path.rows, 0)[(TABLES + 1) * path.rows.shape[1] :], 0.0)
     scalars.blocks_adapted = scalars.trusted = 0
-    scalars.fast_advantage = scalars.score = 0.0
+    scalars.fast_advantage = scalars.score = scalars.error_level = 0.0
     scalars.mix = scalars.mix_numerator = scalars.mix_denominator = 0.0
     scalars.drift, scalars.drift_variance = 0.0, tuning.DRIFT_PRIOR_VARIANCE
 
@@ -81,11 +82,13 @@ def far_block_energy(path: Path, partition: int) -> float:
 
 
 @borrowing
-def _track_far_energy(path: Path) -> None:
+def _track_levels(path: Path, mic_energy: float, error_energy: float) -> None:
     scalars = path.scalars
     scalars.far_energy += (far_block_energy(path, 0) - scalars.far_energy) / partition_count(path)
-    # A faint far end is a new level if its echo is heard. Otherwise it is a pause, however long.
-    if scalars.score > tuning.TRUST_SCORE:
+    scalars.error_level += tuning.LEVEL_RATE * (error_energy - scalars.error_level)
+    # A faint far end is a new level if its echo outweighs the near end's last seconds. Otherwise it
+    # is a pause, however long, even if the echo of its noise is heard between the near end's words.
+    if mic_energy - error_energy > scalars.error_level:
         scalars.far_peak_energy *= 1 - tuning.LEVEL_RATE
     scalars.far_peak_energy = max(scalars.far_peak_energy, scalars.far_energy)
 

@@ -71,7 +71,16 @@ def prepare_update(path: Path) -> None:
             variance = 1 / (1 / scalars.drift_variance + information * size * size)
             drift = scalars.drift + variance * score * size
             scalars.drift = min(max(drift, -tuning.MAX_DRIFT), tuning.MAX_DRIFT)
-            scalars.drift_variance = variance + tuning.DRIFT_PROCESS_NOISE
+            scalars.drift_variance = variance + _activity(path) * tuning.DRIFT_PROCESS_NOISE
+
+
+@borrowing
+def _activity(path: Path) -> float:
+    """Return the far end's energy as a share of its peak, by which all process noise is scaled.
+
+    If the variances grew through a pause, the weights and the drift would adapt to the near end.
+    """
+    return float(path.scalars.far_energy / (path.scalars.far_peak_energy + TINY))
 
 
 @borrowing
@@ -147,9 +156,8 @@ def update_weights(path: Path, error_energy: float) -> None:
     """
     scalars, _, rows, filters, _, far_spectra = path
     inputs = scalars.inputs
-    # Q = absolute + relative |W|^2. If V grew through a pause, W would then adapt to noise.
-    far_peak = scalars.far_peak_energy + TINY
-    activity = scalars.far_energy / far_peak
+    # Q = absolute + relative |W|^2
+    activity, far_peak = _activity(path), scalars.far_peak_energy + TINY
     slow_relative = np.float32(activity * tuning.RELATIVE_PROCESS_NOISE[SLOW])
     fast_relative = np.float32(activity * tuning.RELATIVE_PROCESS_NOISE[FAST])
     rate = max(1 / scalars.blocks_adapted, tuning.ERROR_PROCESS_NOISE)  # at first, a prior

@@ -81,6 +81,7 @@ def _convert_path(path: Path, far_factor: float, mic_factor: float) -> None:
     weight_factor = min(mic_factor / max(far_factor, MIN_SCALE), _MAX_WEIGHT)
     scalars.far_energy *= far_factor * far_factor
     scalars.far_peak_energy *= far_factor * far_factor
+    scalars.error_level *= mic_factor * mic_factor
     for row in range(ECHO_SPECTRUM, HEAD_TAPS):
         _convert(rows[row], mic_factor if row < NOISE_PSD else mic_factor * mic_factor)
     vectors.multiply(reals(rows[HEAD_TAPS:], 0), weight_factor, _MAX_WEIGHT)

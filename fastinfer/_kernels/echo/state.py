@@ -104,6 +104,7 @@ PATH = np.dtype(
         ("blocks_adapted", np.int64),
         ("far_energy", np.float64),  # averaged over about P blocks
         ("far_peak_energy", np.float64),  # the slowly decaying peak of that average
+        ("error_level", np.float64),  # the better filter's error energy, averaged over seconds
         ("drift", np.float64),  # of the clocks, in samples a sample
         ("drift_variance", np.float64),
         # See `mixer`.

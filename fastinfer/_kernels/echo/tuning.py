@@ -11,7 +11,7 @@ FULL_CONSTRAINT_PERIOD = 12  # blocks; fewer lowers the aliasing, at 4 P K trans
 # Three memories. A higher rate reacts sooner, and more often by chance.
 SYLLABLE_RATE = 0.05  # 80 ms: the filters' comparison, the output's guard, and the leakage
 WORD_RATE = 0.025  # 160 ms: the mix of the two filters, and a path's score
-LEVEL_RATE = 4e-4  # 10 s: the far end's level, and the DC offsets
+LEVEL_RATE = 4e-4  # 10 s: the far end's and the error's level, and the DC offsets
 
 # The measurement noise, which is near-end speech and background sound.
 NOISE_WEIGHT = 4.0, 0.2  # in S; more holds better through double talk, and converges later

@@ -70,7 +70,7 @@ class Path:
         self.drift, self.drift_variance = 0.0, 200e-6**2
         self.block = self.blocks_adapted = self.delay = 0
         self.onset: int | None = None
-        self.far_energy = self.far_peak = self.fast_advantage = self.score = 0.0
+        self.far_energy = self.far_peak = self.error_level = self.fast_advantage = self.score = 0.0
         self.mix = self.mix_numerator = self.mix_denominator = 0.0
         self.trusted = self.muted = False
 
@@ -106,7 +106,10 @@ class Path:
             e = d - y
             self._compare(d, e)
             self.far_energy += (history.far_energy[newest] - self.far_energy) / len(X)
-            self.far_peak = max(self.far_peak * (1 - 4e-4 * (self.score > 0.15)), self.far_energy)
+            error_energy = (e**2).sum(axis=1).min()
+            self.error_level += 4e-4 * (error_energy - self.error_level)
+            echo_dominates = d @ d - error_energy > self.error_level
+            self.far_peak = max(self.far_peak * (1 - 4e-4 * echo_dominates), self.far_energy)
             self._adapt(X, Y, e)
             self._transfer()
         if full_constraint and self.score > 0.15:
@@ -128,6 +131,7 @@ class Path:
         self.V *= 1 - _each_partition(_pair(0.18, 1)) * (kalman_gain * X).real
 
         activity = self.far_energy / (self.far_peak + TINY)
+        self.drift_variance += activity * 6e-14
         unexplained = (e**2).sum(axis=1).min() / (self.far_peak + TINY)
         rate = max(1 / self.blocks_adapted, 4e-3)
         self.V += activity * _each_partition(_pair(8e-6, 2.5e-3)) * abs(self.W) ** 2
@@ -140,7 +144,7 @@ class Path:
         damping = 1 - abs(2 * half_phase) ** 2 * (self.omega / np.pi / len(self.omega)) ** 32
         variance = 1 / (1 / self.drift_variance + information[_SLOW] @ self.omega**2)
         self.drift = min(max(self.drift + variance * score[_SLOW].imag @ self.omega, -1e-3), 1e-3)
-        self.drift_variance = variance + 6e-14
+        self.drift_variance = variance
         return np.asarray(_pair(1, gain) * damping * (1 + half_phase) / (1 - half_phase))
 
     def _compare(self, d: Array, e: Array) -> None:
