@@ -56,10 +56,9 @@ def _by_truncated_svd(X: Array, kept: int) -> Spectrum | None:
         total = float(np.einsum("ij,ij->i", centred, centred).sum(dtype=float))
     if not np.finfo(X.dtype).tiny ** 0.5 < total < np.finfo(X.dtype).max ** 0.5:
         return None
-    centred /= math.sqrt(total)
-    if (found := truncated_svd.leading_axes(centred, kept, steps)) is None:
+    if (found := truncated_svd.leading_axes(centred, total, kept, steps)) is None:
         return None
-    squares, axes = found[0] * total, found[1]
+    squares, axes = found
     if not truncated_svd.is_precise(X, squares, total):
         return None
     return Spectrum(mean, squares / (len(X) - 1), oriented(axes), total / (len(X) - 1))

@@ -7,8 +7,10 @@ import numpy as np
 from fastinfer._checks import Array
 from fastinfer._numerics.linalg import eigenvalues, gram
 from fastinfer._numerics.precision import machine_epsilon
+from fastinfer.learning._inputs import row_spans
 
 _MIN_DENSE_FLOPS = 1 << 26  # with fewer, ARPACK's overhead outweighs any gain
+_BLOCK_BYTES = 1 << 19  # of rows, which stay in the cache from A v to A'(A v)
 _STEP_COST = 16  # a Lanczos step takes as long as this many multiply-adds of a Gram matrix an item
 
 
@@ -52,19 +54,28 @@ def is_precise(X: Array, leading: Array, total: float) -> bool:
     return bool(min(leading[-1], total - leading.sum()) > least)
 
 
-def leading_axes(A: Array, count: int, steps: int) -> tuple[Array, Array] | None:
+def leading_axes(A: Array, total: float, count: int, steps: int) -> tuple[Array, Array] | None:
     """Return the `count` greatest eigenvalues of A'A and their vectors, to the precision of A.
 
-    A should have a norm near 1, since ARPACK's test for small eigenvalues is an absolute one.
-    Return None if about twice `steps` Lanczos steps do not find them.
+    `total` is the sum of them all. Return None if about twice `steps` Lanczos steps do not do.
     """
-    from scipy.sparse.linalg import ArpackError, svds
+    from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
-    basis = _basis_size(count)
-    start = np.random.default_rng(0).standard_normal(min(A.shape), A.dtype)
+    blocks = [A[span] for span in row_spans(A, _BLOCK_BYTES // A.itemsize, least=16)]
+
+    def gram_times(v: Array) -> Array:
+        # The division is for ARPACK, whose test of small eigenvalues is an absolute one.
+        return np.asarray(sum(block.dot(v).dot(block) for block in blocks) / total)
+
+    basis, d = _basis_size(count), A.shape[1]
+    operator = LinearOperator((d, d), gram_times, dtype=A.dtype)
+    start = np.random.default_rng(0).standard_normal(d, A.dtype)
+    restarts, tol = 2 * steps // (basis - count), 16 * machine_epsilon(A)
     try:
-        _, values, axes = svds(A, count, ncv=basis, v0=start, maxiter=2 * steps // (basis - count))
+        _, axes = eigsh(operator, count, ncv=basis, v0=start, maxiter=restarts, tol=tol)
     except ArpackError:
         return None
-    falling = np.argsort(-values)
-    return values[falling].astype(float) ** 2, axes[falling].T.astype(float)
+    axes = np.linalg.qr(axes)[0]  # among equal eigenvalues, ARPACK's are not quite orthogonal
+    squares = np.square(axes.T @ A.T).sum(axis=1, dtype=float)  # more digits than ARPACK's
+    falling = np.argsort(-squares)
+    return squares[falling], axes[:, falling].astype(float)
