@@ -29,6 +29,8 @@ def _stream_state(old: dict[str, Any]) -> dict[str, Any]:
         "coef": old["model"][:-outputs].reshape(outputs, d),
         "intercept": old["model"][-outputs:],
         "average_from": float(plan["average_from"]),
+        "stretch": 1.0,
+        "floor": 0.0,
         "max_target": float(plan["peak"]),
         **{name: float(plan[name]) for name in ("step", "t", "pending", "seen")},
         **dict(zip(_SHARED_PLANES, planes[:shared], strict=True)),

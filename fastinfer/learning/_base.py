@@ -39,7 +39,8 @@ class Estimator(Stored, BaseEstimator):
 
     def _fitted(self, given: Any, columns: int, **attributes: Any) -> Self:
         """Replace all that was learned before. `given` is the caller's X, for its column names."""
-        validate_data(self, given, skip_check_array=True)
+        if type(given) is not np.ndarray or hasattr(self, "feature_names_in_"):  # see `_features`
+            validate_data(self, given, skip_check_array=True)
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             if name != "feature_names_in_":
                 delattr(self, name)

@@ -180,9 +180,8 @@ class SGDClassifier(SGD, SoftmaxClassifier):
             factors = _inputs.class_factors(self.class_weight, known, None)[codes.astype(np.intp)]
             weights = weights * factors if len(weights) else factors
         if first:
-            return self._first_chunk(
-                X, data, Task(codes, weights, output_count(known), False, known)
-            )
+            task = Task(codes, weights, output_count(known), False, known)
+            return self._first_chunk(X, data, task)
         return self._next_chunk(data, codes, weights, known)
 
     def _classes(self, given: Any, first: bool) -> Array:
@@ -218,9 +217,8 @@ class SGDClassifier(SGD, SoftmaxClassifier):
         if self.loss == "log_loss":
             return super().predict_proba(X)
         scores = self.decision_function(X)
-        shares = 1 + (np.column_stack([-scores, scores]) if scores.ndim == 1 else scores).clip(
-            -1, 1
-        )
+        by_class = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+        shares = 1 + by_class.clip(-1, 1)
         shares[~shares.any(axis=1)] = 1
         return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 

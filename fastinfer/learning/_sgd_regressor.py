@@ -163,9 +163,8 @@ class SGDRegressor(SGD, LinearRegressor):
             The fitted estimator.
         """
         data = _inputs.features(X, scan=False, sparse=True)
-        return self._fit(
-            X, data, _regression(y, data, sample_weight), validation, coef_init, intercept_init
-        )
+        task = _regression(y, data, sample_weight)
+        return self._fit(X, data, task, validation, coef_init, intercept_init)
 
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -191,9 +190,8 @@ class SGDRegressor(SGD, LinearRegressor):
             return self._first_chunk(X, data, _regression(y, data, sample_weight, all_zero=True))
         data = self._features(X, scan=False)
         targets = self._encode_targets(y, data.shape[0], self._stream.outputs, None)
-        return self._next_chunk(
-            data, targets, _inputs.sample_weights(sample_weight, data.shape[0], all_zero=True)
-        )
+        weights = _inputs.sample_weights(sample_weight, data.shape[0], all_zero=True)
+        return self._next_chunk(data, targets, weights)
 
     def _encode_targets(self, y: ArrayLike, rows: int, outputs: int, classes: Any) -> Array:
         targets = _inputs.targets(y, rows)

@@ -4,6 +4,7 @@ import threading
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from fastinfer._parallel import interruptibly
 from fastinfer.adaptive import LMS, RLS, EchoCanceller, Equalizer, learning_curve
@@ -20,6 +21,7 @@ from fastinfer.theory import error_rates
 NOISE = np.random.default_rng(0).standard_normal(4_000_000)
 CLOUD = Constellation(NOISE[:8192].view(complex))
 FEW = Constellation(NOISE[:512].view(complex))
+DIAGONAL = sparse.diags_array(NOISE[-(10**5) :])
 
 # Each takes a scale: 0 compiles its kernels, and 1 is a long call.
 LONG = {
@@ -80,6 +82,12 @@ LONG = {
     "SGD": lambda k: SGDRegressor(max_iter=1 + k * 10**8, tol=None).fit(
         NOISE[: 10**5].reshape(-1, 10), NOISE[: 10**4]
     ),
+    "sparse SGD": lambda k: SGDRegressor(max_iter=1 + k * 10**8, tol=None).fit(
+        DIAGONAL, NOISE[: 10**5]
+    ),
+    "sparse SGD, explicit rate": lambda k: SGDRegressor(
+        learning_rate="constant", max_iter=1 + k * 10**8, tol=None
+    ).fit(DIAGONAL, NOISE[: 10**5]),
 }
 
 

@@ -52,6 +52,8 @@ def test_every_option_matches_the_reference(problem, loss, classes, targets):
         {},
         {"alpha": 200},  # each step's decay leaves nothing
         {"penalty": "elasticnet", "alpha": 0.01, "average": 6000},
+        {"penalty": "l1", "alpha": 0.01},
+        {"penalty": "elasticnet", "alpha": 0.3, "learning_rate": "optimal"},
         {"early_stopping": True, "tol": 1e-3, "max_iter": 99, "eta0": 0.05},
     ],
 )
@@ -134,6 +136,42 @@ def test_the_automatic_rate_follows_the_units_and_not_the_chunks(problem):
         chunked = pickle.loads(pickle.dumps(chunked))
     assert_allclose(chunked.coef_ * units, whole.coef_, rtol=1e-9, atol=1e-9)
     assert whole.score(X, y) > 0.999
+
+
+def test_small_first_entries_leave_no_huge_weights(problem):
+    X, y, Y = problem(3000, 8, 2)
+    X = thinned(X, 0.4)
+    X[:30] *= 1e-3
+    stream = SGDClassifier(penalty=None, shuffle=False)
+    stream.partial_fit(sparse.csr_array(X), y, classes=np.unique(y))
+    ours, best = (
+        reference.objective("log_loss", X, Y, m.coef_, m.intercept_)
+        for m in (stream, LogisticRegression(C=np.inf).fit(X, y))
+    )
+    assert ours < 1.02 * best
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("unit", [1e-5, 1e5])
+@pytest.mark.parametrize("loss", ["huber", "epsilon_insensitive"])
+def test_a_stream_with_a_bounded_slope_follows_the_unit_of_y(form, unit, loss):
+    rng, truth = np.random.default_rng(0), np.arange(-3.0, 3)
+    X = thinned(rng.standard_normal((6000, 6)), 0.5)
+    y = unit * (100 + X @ truth + 0.1 * rng.standard_cauchy(6000))
+    options = {"penalty": None, "shuffle": False, "epsilon": 0.1 * min(unit, 1)}
+    whole, chunked = SGDRegressor(loss, **options), SGDRegressor(loss, **options)
+    assert_allclose(whole.partial_fit(form(X), y).coef_ / unit, truth, atol=0.1)
+    for rows in np.split(np.arange(6000), [1, 2, 700]):
+        chunked = pickle.loads(pickle.dumps(chunked.partial_fit(form(X[rows]), y[rows])))
+    assert_array_equal(flat(chunked), flat(whole))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("rate", ["constant", "auto"])
+def test_a_stream_may_drop_its_intercept(problem, form, rate):
+    X, y, _ = problem(200, 4)
+    model = SGDRegressor(learning_rate=rate).partial_fit(form(X), y + 5)
+    assert model.set_params(fit_intercept=False).partial_fit(form(X), y).intercept_ == 0
 
 
 @pytest.mark.parametrize(

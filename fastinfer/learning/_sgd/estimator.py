@@ -196,28 +196,24 @@ class SGD(LinearModel):
         targets = y.reshape(data.shape[0], -1) if task.classes is None else None
         model = history.coef, history.intercept, stream.centre()
         coef, intercept = rounded_model(data, targets, *model)
-        curves = {
-            "loss_curve_": history.training,
-            "validation_loss_curve_": history.validation or None,
-        }
-        self._start_stream(X, task, stream, **curves, n_iter_=len(history.training))
+        self._start_stream(X, task, stream)
+        self.loss_curve_, self.n_iter_ = history.training, len(history.training)
+        self.validation_loss_curve_ = history.validation or None
         return self._set_model(coef[0] if task.flat else coef, intercept)
 
-    def _validation_samples(
-        self, pair: Any, columns: int, task: Task, settings: Settings
-    ) -> Samples:
+    def _validation_samples(self, pair: Any, d: int, task: Task, settings: Settings) -> Samples:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise TypeError(f"validation must be a pair (X, y), not a {type(pair).__name__}")
         data = _inputs.features(pair[0], sparse=True)
-        if data.shape[1] != columns:
-            raise ValueError(f"validation must have {columns} features, not {data.shape[1]}")
+        if data.shape[1] != d:
+            raise ValueError(f"validation must have {d} features, not {data.shape[1]}")
         targets = self._encode_targets(pair[1], data.shape[0], task.outputs, task.classes)
         return Samples.of(data, _targets(targets, task.classes, settings), _inputs.NO_WEIGHTS)
 
-    def _start_stream(self, X: ArrayLike, task: Task, stream: Stream, **attributes: Any) -> None:
+    def _start_stream(self, X: ArrayLike, task: Task, stream: Stream) -> None:
+        self._fitted(X, stream.columns, loss_curve_=[], validation_loss_curve_=None)
         if task.classes is not None:
-            attributes["classes_"] = task.classes
-        self._fitted(X, stream.columns, **attributes)
+            self.classes_ = task.classes
         self._stream, self._stream_parameters = stream, _settings_parameters(self)
         self._weight_totals = 0, 0
 
@@ -232,7 +228,7 @@ class SGD(LinearModel):
         y = _targets(task.y, task.classes, settings)
         rows = _weighted_rows(data, task.weights)
         loss, totals = _run_chunk(stream, Samples(data, y, task.weights, rows), (0, 0))
-        self._start_stream(X, task, stream, loss_curve_=[], validation_loss_curve_=None, n_iter_=1)
+        self._start_stream(X, task, stream)
         return self._finish_chunk(stream, loss, totals, task.flat, data.dtype == _SINGLE)
 
     def _next_chunk(self, data: Array, y: Array, weights: Array, classes: Any = None) -> Self:
@@ -247,33 +243,29 @@ class SGD(LinearModel):
         if edited or parameters != self._stream_parameters or not is_dense:
             settings, shape = self._settings(stream.outputs), (stream.outputs, stream.columns)
             y = _targets(y, classes, settings)
-            model = (
-                _checked_shape(self.coef_, "coef_", shape),
-                _checked_shape(self.intercept_, "intercept_", shape[:1]),
-            )
+            start = _checked_shape(self.coef_, "coef_", shape)
+            intercept = _checked_shape(self.intercept_, "intercept_", shape[:1])
             samples = Samples(data, y, _inputs.NO_WEIGHTS, rows)
-            stream = changed_stream(stream, settings, model, edited, samples)
+            stream = changed_stream(stream, settings, start, intercept, edited, samples)
         else:
             y = _targets(y, classes, stream.settings)
             if len(rows) > 1 or stream.state.itemsize == 4:  # a long chunk may fail halfway
                 stream = stream.copy()
         stream = whitened_if_suitable(stream)
         loss, totals = _run_chunk(stream, Samples(data, y, weights, rows), self._weight_totals)
-        self._stream, self._stream_parameters, self.n_iter_ = stream, parameters, 1
+        self._stream, self._stream_parameters = stream, parameters
         is_single = coef.itemsize == data.dtype.itemsize == 4
         return self._finish_chunk(stream, loss, totals, coef.ndim == 1, is_single)
 
     def _finish_chunk(
         self, stream: Stream, loss: float, totals: tuple[float, int], flat: bool, single: bool
     ) -> Self:
-        self._weight_totals = totals
+        self._weight_totals, self.n_iter_ = totals, 1
         if not math.isnan(loss):  # a single row adds no point
             self.loss_curve_.append(loss)
         model = stream.model.astype(_SINGLE) if single else stream.model
-        coef = model[: -stream.outputs]
-        return self._set_model(
-            coef if flat else coef.reshape(stream.outputs, -1), model[-stream.outputs :]
-        )
+        coef, intercept = model[: -stream.outputs], model[-stream.outputs :]
+        return self._set_model(coef if flat else coef.reshape(stream.outputs, -1), intercept)
 
 
 def _targets(y: Array, classes: Array | None, settings: Settings) -> Array:

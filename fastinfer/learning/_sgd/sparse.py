@@ -12,8 +12,7 @@ from fastinfer.learning._samples import Samples
 from fastinfer.learning._sgd.stream import Settings, Stream
 
 # Deferred steps are settled once there are so many, or one for this many items of the table.
-_MIN_HISTORY, _ITEMS_PER_DEFERRED_STEP = 4096, 16
-_LEAST_STIFFNESS = 1e-100  # of a column that has a weight, though no row has shown it
+_MIN_HISTORY, _ITEMS_PER_DEFERRED_STEP = 8192, 16
 
 
 def _kernel_rows(samples: Samples) -> tuple[Array, ...]:
@@ -83,27 +82,28 @@ class LazyStream(Stream):
     def run(self, samples: Samples, span: slice, flush: bool) -> None:
         rows, table, layout = _kernel_rows(samples), self.state.reshape(-1), self._layout
         dtypes = rows[1].dtype, samples.X.dtype, table.dtype
-        kernel = sparse_loop.textbook_loop(*dtypes, self.settings.loss, layout.width == 1)
+        fixed = layout if self.outputs == self.settings.batch_size == 1 else None
+        kernel = sparse_loop.textbook_loop(dtypes, self.settings.loss, fixed)
         place, stop = span.start, span.stop + flush
         self.scalars["loss"] = 0
         while place < stop:
-            history = (
-                self._start_history(len(samples.rows)) if self._history is None else self._history
-            )
+            if (history := self._history) is None:
+                history = self._start_history(len(samples.rows))
             arguments = self.scalars, table, layout, history, self._deferred
             place, failed, self._deferred = kernel(rows, place, stop, *arguments)
             if failed:
                 self._raise_failure(samples, place)
-            if place == len(samples.rows) + flush or sparse_loop.must_settle(
-                history, self._deferred
-            ):
+            is_last = place == len(samples.rows) + flush
+            if is_last or sparse_loop.must_settle(history, self._deferred):
                 self._settle(history[: self._deferred + 1])
         if span.stop == len(samples.rows):
             self._publish(samples)
 
     def _start_history(self, rows: int) -> Array:
         steps = min(max(_MIN_HISTORY, self.state.size // _ITEMS_PER_DEFERRED_STEP), rows + 1)
-        self._history = np.empty((1 + (steps if self._layout.paid else 1), len(lazy.Sums._fields)))
+        # Only L1 with L2 or an average needs to know when a weight came to zero.
+        looks_back = self._layout.paid and (self.settings.penalty.l2 or self._layout.average)
+        self._history = np.empty((1 + steps if looks_back else 1, len(lazy.Sums._fields)))
         self._history[0] = lazy.Sums(1.0, self._l1_due, 0.0, 0.0, 0.0)
         self.scalars["average_share"] = 1 / max(self._averaged_steps(), 1)
         return self._history
@@ -157,8 +157,8 @@ class FTRLStream(Stream):
             self.epoch(samples._replace(rows=samples.rows.copy()), True)
         (l1, l2), (stiffness, pull) = self._penalties(), self._stored_parts().values()
         used = np.flatnonzero(coef.any(axis=0))
-        stiffness[used] = np.maximum(stiffness[used], _LEAST_STIFFNESS)
-        stiffness[-1] = max(stiffness[-1], _LEAST_STIFFNESS)
+        stiffness[used] = np.maximum(stiffness[used], ftrl.LEAST_STIFFNESS)
+        stiffness[-1] = max(stiffness[-1], ftrl.LEAST_STIFFNESS)
         pull[:] = 0
         pull[:, used] = coef[:, used] * (stiffness[used] + l2) + l1 * np.sign(coef[:, used])
         pull[:, -1] = intercept * stiffness[-1]

@@ -19,7 +19,7 @@ from fastinfer.learning._samples import Samples, interruptible_spans
 
 _NO_ROWS = np.empty(0, np.uint32)
 _AUTO_AVERAGE_POWER = 4  # step t weighs as t^3 (Shamir and Zhang, 2013)
-_STORED_SCALARS = "step", "t", "pending", "seen", "max_target", "average_from"
+_STORED = "step", "stretch", "floor", "t", "pending", "seen", "max_target", "average_from"
 
 
 class Settings(NamedTuple):
@@ -100,7 +100,7 @@ class Stream(abc.ABC):
             "seed": self.seed,
             "coef": coef.astype(np.float64),
             "intercept": intercept.astype(np.float64),
-            **{name: float(self.scalars[name][0]) for name in _STORED_SCALARS},
+            **{name: float(self.scalars[name][0]) for name in _STORED},
             **{name: part.astype(np.float64) for name, part in self._stored_parts().items()},
         }
 
@@ -111,7 +111,7 @@ class Stream(abc.ABC):
         outputs, columns = state["coef"].shape
         stream = cls(Settings(**settings), columns, outputs, np.float64, state["seed"])
         stream.model = np.append(state["coef"], state["intercept"])
-        for name in _STORED_SCALARS:
+        for name in _STORED:
             stream.scalars[name] = state[name]
         for name, part in stream._stored_parts().items():
             part[:] = state[name]
@@ -122,7 +122,10 @@ class Stream(abc.ABC):
         self.settings, self.auto = settings, settings.learning_rate == "auto"
         scalars = self.scalars
         scalars["step"], scalars["delay"], scalars["power"] = settings.schedule(self.columns)
-        scalars["epsilon"] = settings.epsilon
+        ramp = LOSSES[settings.loss].ramp
+        _, softness, cap = ramp.given(settings.epsilon) if ramp else (0, 0, 0)
+        scalars["max_slope"], scalars["softness"] = cap if cap < math.inf else 0, softness
+        scalars["epsilon"], scalars["stretch"], scalars["floor"] = settings.epsilon, 1, 0
         scalars["l1"], scalars["l2"] = settings.penalty
         scalars["intercept"] = settings.fit_intercept
         scalars["batch"] = settings.batch_size or 2**53
@@ -175,9 +178,8 @@ class Stream(abc.ABC):
             raise ValueError(f"the scores overflow float64 at sample {row}; rescale X or y")
         lengths = (X * X).sum(axis=1, dtype=np.float64) + self.settings.fit_intercept
         largest = (lengths * weights if len(weights) else lengths).max()
-        step = 1 / (
-            largest * LOSSES[self.settings.loss].typical_curvature + self.settings.penalty.l2
-        )
+        curvature = LOSSES[self.settings.loss].typical_curvature
+        step = 1 / (largest * curvature + self.settings.penalty.l2)
         raise DivergenceError(
             f"SGD diverged at sample {row}. A constant step of eta0={step:.2g} would be stable, "
             "and learning_rate='auto' finds its own"

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastinfer._checks import Array
 from fastinfer._stored import State
 from fastinfer.learning._samples import Samples
 from fastinfer.learning._sgd.dense import DenseStream
@@ -32,9 +33,14 @@ def stream_from_state(state: State) -> Stream:
 
 
 def changed_stream(
-    stream: Stream, settings: Settings, model: Any, edited: bool, samples: Samples
+    stream: Stream,
+    settings: Settings,
+    coef: Array,
+    intercept: Array,
+    edited: bool,
+    samples: Samples,
 ) -> Stream:
-    """Return a stream that goes on from `model` under `settings`, on rows like `samples`."""
+    """Return a stream that goes on from this model under `settings`, on rows like `samples`."""
     old, is_dense = stream.settings, isinstance(samples.X, np.ndarray)
     has_new_objective = settings._replace(eta0=old.eta0, power_t=old.power_t) != old
     if type(stream) is DenseStream and not (is_dense or stream.auto or stream.looks_ahead):
@@ -50,10 +56,10 @@ def changed_stream(
         edited = True
     if settings != old:
         changed.configure(settings)
-    coef, intercept = model
+    intercept = intercept * settings.fit_intercept
     if has_new_objective:
         changed.follow_objective(coef, intercept, samples)
-    if edited:
+    if edited or old.fit_intercept > settings.fit_intercept:
         changed.set_model(coef, intercept, samples)
     return changed
 

@@ -79,17 +79,16 @@ class WhitenedStream(DenseStream):
         self.model = np.append(coef, intercept)
 
     def _run_kernel(self, X: Array, y: Array, weights: Array, order: Array, flush: bool) -> int:
-        if len(order) == 1:
+        if len(order) <= 1:
             return self._run_between_reviews(X, y, weights, order, flush)
-        done, loss, block = 0, 0.0, _BLOCK_ITEMS // self.columns
-        while len(order) - done > (count := min(self._rows_to_review, block)):
-            part = order[done : done + count]
-            if (failed := self._run_between_reviews(X, y, weights, part, False)) >= 0:
+        done, loss = 0, 0.0
+        while done < len(order):
+            part = order[done : done + min(self._rows_to_review, _BLOCK_ITEMS // self.columns)]
+            flushes = flush and done + len(part) == len(order)
+            if (failed := self._run_between_reviews(X, y, weights, part, flushes)) != DONE:
                 return done + failed
-            done, loss = done + count, loss + self.scalars["loss"][0]
-        if (failed := self._run_between_reviews(X, y, weights, order[done:], flush)) >= 0:
-            return done + failed
-        self.scalars["loss"] += loss
+            done, loss = done + len(part), loss + self.scalars["loss"][0]
+        self.scalars["loss"] = loss
         return DONE
 
     def _run_between_reviews(
@@ -104,7 +103,7 @@ class WhitenedStream(DenseStream):
                 y = y.reshape(len(X), -1).take(order, axis=0).ravel()
             weights = weights[order] if len(weights) else weights
             inputs = rotated, y, weights, _CONSECUTIVE[: len(order)]
-        if (failed := super()._run_kernel(*inputs, flush)) >= 0:
+        if (failed := super()._run_kernel(*inputs, flush)) != DONE:
             return failed
         if self._axes is not None:
             if self.outputs == 1:  # quicker, for a stream of single rows

@@ -1,7 +1,7 @@
 """The loop of stochastic gradient descent on dense rows, and a faster form of its commonest case.
 
 Both kernels step through the rows in `order` and write out the `model`. After a failure,
-`scalars` and `state` are unchanged. With `flush`, a last short batch makes a step too.
+the weights and counts are unchanged. With `flush`, a last short batch makes a step too.
 """
 
 import functools
@@ -27,6 +27,7 @@ from fastinfer._kernels.learning.sgd.recursion import (
     SCALARS,
     check_score,
     next_row,
+    row_stretch,
     step_size,
 )
 from fastinfer._kernels.learning.sgd.steps import AVERAGE, GRADIENT, OUTPUT_PLANES, SHARED_PLANES
@@ -55,7 +56,7 @@ def general_loop(
     """Return the kernel for any batch, penalty and number of outputs.
 
     With `auto`, rows are standardised by their running moments, and the step is the implicit one,
-    which cannot overshoot: step / (1 + step curvature |row|^2).
+    which cannot overshoot: stretch step / (1 + step curvature |row|^2).
     """
     record, real = LOSSES[loss_name], dtype.type
     loss, classifies = record.over_outputs, record.classifies
@@ -81,7 +82,7 @@ def general_loop(
         for j in range(0, len(state), simd.lanes(state)):
             simd.store(work, j, simd.load(state, j))
         step, delay, power = scalars.step, scalars.delay, scalars.power
-        l1, l2 = scalars.l1, scalars.l2
+        l1, l2, stretch = scalars.l1, scalars.l2, scalars.stretch
         average_from, average_power = scalars.average_from, scalars.average_power
         batch, pending, centred = int(scalars.batch), int(scalars.pending), scalars.intercept > 0
         t, seen, max_target = scalars.t, int(scalars.seen), scalars.max_target
@@ -116,6 +117,8 @@ def general_loop(
                         return i
                     table[np.uint64(c)] = score
                     table[np.uint64(targets_offset(outputs, 1) + c)] = target
+                if auto and not classifies:
+                    stretch = row_stretch(scalars, table, outputs)
                 total += weight * loss(real(0), 1, table, 0, outputs, real(scalars.epsilon))[0]
                 if auto:
                     weight /= 1 + eta * curvature * weight * norm
@@ -129,6 +132,8 @@ def general_loop(
             elif not pending:
                 break
 
+            if auto and not classifies:
+                eta *= stretch
             decay = real(eta * l2)
             for c in range(outputs):
                 at = (SHARED_PLANES + c * OUTPUT_PLANES) * size

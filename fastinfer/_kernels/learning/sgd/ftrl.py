@@ -10,6 +10,7 @@ import numpy as np
 from fastinfer._kernels.core import jit
 from fastinfer._kernels.core.workspace import aligned_zeros
 from fastinfer._kernels.learning.losses import LOSSES, target_of, targets_offset
+from fastinfer._kernels.learning.sgd.recursion import row_stretch
 from fastinfer._kernels.learning.sgd.sparse_rows import (
     Rows,
     add_row,
@@ -22,6 +23,7 @@ from fastinfer._kernels.learning.sgd.sparse_rows import (
 # The stiffness of FTRL, squared. More is steadier on long streams, and less learns sooner; this
 # was chosen on hashed clicks, word counts and one-hot regression, where 1/4 to 1 differ little.
 _STIFFNESS = 0.5
+LEAST_STIFFNESS = 1e-100  # of a column that has a weight, though no row has shown it
 
 
 @jit.borrowing
@@ -41,7 +43,11 @@ def ftrl_loop(index: np.dtype[Any], value: np.dtype[Any], loss_name: str) -> Cal
     so the penalties cost nothing where a column is absent. A row of k entries adds
     `_STIFFNESS` k (c x^2)^2 to sigma^2, with c the loss's typical curvature; this makes the step
     fall as 1 / sqrt(count) and follow the column's units. Then u += w (the growth of sigma) - g x,
-    with g the slope, shortened as an implicit step is so that it cannot overshoot.
+    with g the slope, shortened as an implicit step is so that it cannot overshoot. A row counts
+    as `stretch` rows, in g and in t.
+
+    A weight learned from small entries is far too large for a large one. So a sigma that would more
+    than double is first raised alone, which shrinks the weight by the jump.
 
     The kernel returns `stop`, or the place in the order at which a score was not finite.
     """
@@ -52,9 +58,11 @@ def ftrl_loop(index: np.dtype[Any], value: np.dtype[Any], loss_name: str) -> Cal
     @jit.specialised
     def visit(table: Any, at: int, x: float, count: int, terms: Any, scores: Any) -> float:
         """Add an entry to the scores and stiffen its column. Return c x^2 times its step."""
-        outputs, weight, l1, l2 = terms
+        outputs, weight, l1, l2, shrinks = terms
         old, added = table[at], weight * curvature * x * x
         table[at] = math.sqrt(old * old + _STIFFNESS * count * added * added)
+        if shrinks and old > LEAST_STIFFNESS:
+            old = max(old, table[at] / 2)
         for c in range(outputs):
             w = _proximal_weight(table[at + 1 + c], old + l2, l1)
             scores[c] += w * x
@@ -79,20 +87,21 @@ def ftrl_loop(index: np.dtype[Any], value: np.dtype[Any], loss_name: str) -> Cal
                 table[intercepts] = curvature  # start the intercept at the first target
                 for c in range(outputs):
                     table[intercepts + 1 + c] = curvature * slopes[targets + c]
-            terms = outputs, weight, scalars.seen * scalars.l1, scalars.seen * scalars.l2
-            unpenalised = outputs, weight, 0.0, 0.0
+            terms = outputs, weight, scalars.seen * scalars.l1, scalars.seen * scalars.l2, True
+            unpenalised = outputs, weight, 0.0, 0.0, False
             reach = visit(table, intercepts, scalars.intercept, count, unpenalised, slopes)
             for entry in entries:
                 at = column_offset(rows, entry, width)
                 reach += visit(table, at, np.float64(rows.values[entry]), count, terms, slopes)
             if not math.isfinite(reach + slopes[0]):
                 return i
+            stretch = 1.0 if classifies else row_stretch(scalars, slopes, outputs)
             scalars.loss += weight * loss(0.0, 1, slopes, 0, outputs, scalars.epsilon)[0]
             for c in range(outputs):
-                gain = -weight * slopes[c] / (1 + reach)
+                gain = -stretch * weight * slopes[c] / (1 + reach)
                 add_row(rows, entries, table, width, 1 + c, gain)
                 table[intercepts + 1 + c] += gain * scalars.intercept
-            scalars.t, scalars.seen = scalars.t + 1, scalars.seen + 1
+            scalars.t, scalars.seen = scalars.t + 1, scalars.seen + stretch
         return stop
 
     return run

@@ -61,15 +61,16 @@ def shrunk(reach: float, pull: float) -> float:
 
 @borrowing
 def add_gradient(
-    table: Any, at: int, change: float, layout: Layout, steps: Any, before: Sums, after: Sums
+    table: Any, at: int, change: float, layout: Layout, step: tuple[Any, int, Sums, Sums]
 ) -> None:
-    """Add `change` to w / s in the step between two sums. `steps` is the history up to `before`."""
+    """Add `change` to w / s. `step` is the history, its last row, and the sums before and after."""
+    history, deferred, before, after = step
     if not layout.paid:
         table[np.uint64(at)] += change
         if layout.average:
             table[np.uint64(at + layout.average)] -= change * before.mass
         return
-    value, paid = _bring_forward(table, at, layout, steps, before)
+    value, paid = _bring_forward(table, at, layout, history, deferred, before)
     w = (value + change) * after.scale
     sign = math.copysign(1.0, w)
     left = abs(w) - (after.due + sign * paid)  # once all that it owes is paid
@@ -87,16 +88,15 @@ def _summed(reach: float, sums: Sums) -> float:
 
 @borrowing
 def _bring_forward(
-    table: Any, at: int, layout: Layout, steps: Any, now: Sums
+    table: Any, at: int, layout: Layout, history: Any, deferred: int, now: Sums
 ) -> tuple[float, float]:
     """Complete a weight's average up to `now`, and return its w / s and q."""
     reach, last = table[np.uint64(at)], now
     # A weight that has come to zero stopped paying then. Without L2, u and P differ by a constant.
     due = now.due - simd.maximum(now.pull - abs(reach), 0.0)
-    if (now.scale != 1 or layout.average > 0) and (reach != 0) & (abs(reach) <= now.pull):
-        step = _last_step_below(steps, abs(reach))
-        last = sums_at(steps, step)
-        due = last.due + (abs(reach) - last.pull) * sums_at(steps, step + 1).scale
+    if deferred and simd.minimum(abs(reach), now.pull - abs(reach)) > 0:  # one branch, not two
+        last, scale = _last_step_within(history, deferred, now, abs(reach))
+        due = last.due + (abs(reach) - last.pull) * scale
     paid = simd.select(reach != 0, -math.copysign(due, reach), table[np.uint64(at + layout.paid)])
     if layout.average:
         table[np.uint64(at + layout.average)] += _summed(reach, last)
@@ -104,20 +104,28 @@ def _bring_forward(
 
 
 @borrowing
-def _last_step_below(steps: Any, reach: float) -> int:
-    """Return the last step whose pull is under `reach`, as the first step's is."""
-    low, span = 0, len(steps)
-    while span > 1:
-        half = span // 2
-        low += half * (sums_at(steps, low + half).pull < reach)
-        span -= half
-    return low
+def _last_step_within(history: Any, deferred: int, now: Sums, reach: float) -> tuple[Sums, float]:
+    """Return the sums of the last step whose pull is within `reach`, and the next step's scale.
+
+    The pull is smooth, so Newton's method serves, kept within a bracket. At a constant rate 1 / s
+    grows in proportion to P, and the step as ln(1 / s). The first guess is Pade's form of that.
+    """
+    low, high, s = 0, deferred - 1, now.scale
+    guess = reach * (deferred * (1 + s)) / (2 * s * now.pull + (1 - s) * reach)
+    while True:
+        step = int(simd.maximum(simd.minimum(guess, float(high)), float(low)))
+        before, after = sums_at(history, step), sums_at(history, step + 1)
+        early, late = (after.pull < reach) & (step < high), (before.pull > reach) & (step > low)
+        if not early | late:
+            return before, after.scale
+        low, high = (step + 1, high) if early else (low, step - 1)
+        guess = step + (reach - before.pull) / (after.pull - before.pull + 1e-300)
 
 
 @borrowing
-def settle(table: Any, at: int, layout: Layout, steps: Any, now: Sums) -> None:
+def settle(table: Any, at: int, layout: Layout, history: Any, deferred: int, now: Sums) -> None:
     """Write a weight, its average and its q as they are `now`, from which the sums start anew."""
-    value, paid = _bring_forward(table, at, layout, steps, now)
+    value, paid = _bring_forward(table, at, layout, history, deferred, now)
     table[np.uint64(at)] = value * now.scale
     if layout.paid:
         table[np.uint64(at + layout.paid)] = paid

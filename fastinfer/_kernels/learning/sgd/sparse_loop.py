@@ -30,16 +30,16 @@ _HISTORY = jit.array(np.float64, 2, writable=True)
 @jit.borrowing
 def must_settle(history: Any, deferred: int) -> bool:
     """Tell whether no more steps can be deferred."""
-    return deferred == len(history) - 1 or history[deferred, 0] < _MIN_SCALE
+    return 0 < deferred == len(history) - 1 or history[deferred, 0] < _MIN_SCALE
 
 
 @jit.reduction
-def _dot(rows: Rows, entries: range, table: Any, width: int, output: int, pull: Any) -> Any:
-    """Return the product of a row and w / s. `pull` is None where there is no L1 penalty."""
+def _dot(rows: Rows, entries: range, table: Any, layout: Layout, output: int, pull: float) -> Any:
+    """Return the product of a row and w / s."""
     total = table.dtype.type(0)
     for entry in entries:
-        reach = table[np.uint64(column_offset(rows, entry, width) + output)]
-        value = reach if pull is None else lazy.shrunk(reach, pull)
+        reach = table[np.uint64(column_offset(rows, entry, layout.width) + output)]
+        value = table.dtype.type(lazy.shrunk(reach, pull)) if layout.paid else reach
         total += value * table.dtype.type(rows.values[entry])
     return total
 
@@ -62,37 +62,39 @@ def _apply_batch(
 def _apply_gradient(table: Any, column: int, gain: float, layout: Layout, step: Any) -> None:
     for at in range(column, column + layout.outputs):
         if table[at + layout.gradient]:
-            lazy.add_gradient(table, at, gain * table[at + layout.gradient], layout, *step)
+            lazy.add_gradient(table, at, gain * table[at + layout.gradient], layout, step)
             table[at + layout.gradient] = 0
 
 
 @functools.cache
 def textbook_loop(
-    index: np.dtype[Any], value: np.dtype[Any], dtype: np.dtype[Any], loss_name: str, plain: bool
+    dtypes: tuple[np.dtype[Any], ...], loss_name: str, fixed: Layout | None
 ) -> Callable[..., tuple[int, bool, int]]:
-    """Return the kernel for the explicit rates. A `plain` table has one item for each column.
+    """Return the kernel for the explicit rates. A `fixed` layout is compiled in.
+
+    `dtypes` are those of the indices, the entries and the table.
 
     The kernel returns the place in the order that it has reached, whether a score there failed its
     check, and the last row of `history`. It stops early when the weights must be settled. The
     place after the last row reads none, and only steps a short batch.
     """
-    record, real = LOSSES[loss_name], dtype.type
+    record, real = LOSSES[loss_name], dtypes[2].type
     loss, classifies = record.over_outputs, record.classifies
 
-    @jit.kernel(*loop_arguments(index, value, dtype), _LAYOUT, _HISTORY, jit.scalar(np.int64))
+    @jit.kernel(*loop_arguments(*dtypes), _LAYOUT, _HISTORY, jit.scalar(np.int64))
     def run(
         arrays: Any,  # the fields of `Rows`
         start: int,
         stop: int,
         scalar_records: Any,  # (1,) of `SCALARS`
         table: Any,
-        layout: Layout,
-        history: Any,  # rows of `Sums`; only an L1 penalty needs more than the latest
+        given_layout: Layout,
+        history: Any,  # rows of `Sums`; if only one, it is the latest
         deferred: int,
     ) -> tuple[int, bool, int]:
         rows, scalars, sums = Rows(*arrays), scalar_records[0], lazy.sums_at(history, deferred)
-        outputs, width = (1, 1) if plain else (layout.outputs, layout.width)
-        batches, has_l1 = not plain and layout.gradient > 0, not plain and layout.paid > 0
+        layout = given_layout if fixed is None else fixed
+        outputs, width, batches = layout.outputs, layout.width, layout.gradient > 0
         intercepts, targets = len(table) - width, targets_offset(outputs, 1)
         slopes = aligned_zeros(2 * targets, real)  # the scores at first; then the targets
         entries, weight, epsilon = range(np.uint64(0), np.uint64(0)), 0.0, real(scalars.epsilon)
@@ -101,10 +103,7 @@ def textbook_loop(
                 row, weight = next_row(rows, i, 1 if classifies else outputs, table, width)
                 entries = entries_of(rows, i)
                 for c in range(outputs):
-                    if has_l1:
-                        product = _dot(rows, entries, table, width, c, sums.pull)
-                    else:
-                        product = _dot(rows, entries, table, width, c, None)
+                    product = _dot(rows, entries, table, layout, c, sums.pull)
                     score = sums.scale * product + table[intercepts + c]
                     target = target_of(rows.y, row, c, outputs, classifies)
                     in_range, scalars.max_target = check_score(
@@ -130,7 +129,7 @@ def textbook_loop(
             factor = max(1 - eta * scalars.l2, _LEAST_FACTOR)
             share = (scalars.t >= scalars.average_from) * scalars.average_share
             after = lazy.advanced(sums, factor, eta * scalars.l1, share)
-            step = history[: deferred + 1], sums, after
+            step = history, deferred, sums, after
             if batches:
                 end, eta = min(i + 1, len(rows.order)), eta / scalars.pending
                 first = end - int(scalars.pending)
@@ -142,16 +141,15 @@ def textbook_loop(
                 else:
                     change = -eta * weight * slopes[c]
                 gain = change / after.scale
-                if plain and gain:
-                    add_row(rows, entries, table, 1, 0, real(gain))
-                elif not (plain or batches) and gain:
+                if gain and not batches:
                     for entry in entries:
                         at = column_offset(rows, entry, width) + c
-                        lazy.add_gradient(table, at, gain * rows.values[entry], layout, *step)
+                        moved = real(gain) * real(rows.values[entry])
+                        lazy.add_gradient(table, at, moved, layout, step)
                 table[intercepts + c] += change * scalars.intercept
-                if not plain and layout.average:
+                if layout.average:
                     table[intercepts + layout.average + c] += share * table[intercepts + c]
-            sums, deferred = after, deferred + has_l1
+            sums, deferred = after, deferred + (len(history) > 1)
             for k, item in enumerate(sums):
                 history[deferred, k] = item
             scalars.t, scalars.pending = scalars.t + 1, 0
@@ -168,9 +166,10 @@ def settle_all() -> Callable[..., None]:
 
     @jit.kernel(jit.array(np.float64, writable=True), _LAYOUT, _HISTORY)
     def run(table: Any, layout: Layout, history: Any) -> None:
-        now = lazy.sums_at(history, len(history) - 1)
+        deferred = len(history) - 1
+        now = lazy.sums_at(history, deferred)
         for column in range(0, len(table) - layout.width, layout.width):
             for at in range(column, column + layout.outputs):
-                lazy.settle(table, at, layout, history, now)
+                lazy.settle(table, at, layout, history, deferred, now)
 
     return run

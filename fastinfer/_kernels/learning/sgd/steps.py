@@ -43,22 +43,11 @@ def read_row(X: Any, row: Any, later: Any, work: Any, one: Any) -> None:
 @inline
 def dot(work: Any, at: int, span: int) -> Any:
     """Return the product of the row and the plane at `at`."""
-    lanes = simd.lanes(work)
-    a = simd.load(work, 0) * simd.load(work, at)
-    j = lanes
-    if span > 4 * lanes:
-        b = c = e = simd.splat(work.dtype.type(0))
-        while j + 4 * lanes <= span:
-            a = simd.fma(simd.load(work, j), simd.load(work, at + j), a)
-            b = simd.fma(simd.load(work, j + lanes), simd.load(work, at + j + lanes), b)
-            c = simd.fma(simd.load(work, j + 2 * lanes), simd.load(work, at + j + 2 * lanes), c)
-            e = simd.fma(simd.load(work, j + 3 * lanes), simd.load(work, at + j + 3 * lanes), e)
-            j += 4 * lanes
-        a = (a + b) + (c + e)
+    sums, j = simd.load(work, 0) * simd.load(work, at), simd.lanes(work)
     while j < span:
-        a = simd.fma(simd.load(work, j), simd.load(work, at + j), a)
-        j += lanes
-    return simd.total(a)
+        sums = simd.fma(simd.load(work, j), simd.load(work, at + j), sums)
+        j += simd.lanes(work)
+    return simd.total(sums)
 
 
 @inline
