@@ -78,6 +78,16 @@ def test_sure_bits_and_erasures_leave_the_others_their_weight(size):
     np.testing.assert_array_equal(code.decode(llr), exhaustive(code, llr))
 
 
+@pytest.mark.parametrize("puncture", [None, [1, 1, 0, 1]])
+def test_a_few_ordinary_llrs_among_sure_ones_still_decide(puncture):
+    code = ConvolutionalCode(SHORT, 8, puncture=puncture)
+    bits, llr = received(code, 3000, 1.5, np.float64)
+    kind = np.random.default_rng(1).random(llr.shape)
+    llr = np.where(kind < 0.6, 1e6 * (2.0 * code.encode(bits) - 1), llr * (kind < 0.9))
+    found, best = (code.encode(m) != (llr > 0) for m in (code.decode(llr), exhaustive(code, llr)))
+    np.testing.assert_allclose(abs(llr * found).sum(axis=1), abs(llr * best).sum(axis=1))
+
+
 def test_a_short_deep_fade_is_decoded_as_if_it_were_not_there():
     code = ConvolutionalCode(SHORT, 3000)
     bits, llr = received(code, 3, 0.2, np.float64)

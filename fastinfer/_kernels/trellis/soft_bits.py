@@ -18,7 +18,9 @@ from fastinfer._kernels.trellis.viterbi import TAG_BITS
 WINDOW = 16  # LLRs read at a time; up to so many items past a frame's end are set to zero
 
 _WEAK_LEVELS = 32  # an LLR within so many levels of zero loses too much to rounding
-_CROWD = 4  # weak LLRs in a window; a wrong path differs from the right one in several nearby bits
+# A wrong path differs from the right one in several nearby bits. So a search for one is worth its
+# time only where a window has so many weak LLRs, or the frame such a share.
+_CROWD, _CROWD_SHARE = 4, 1 / 64
 
 # Doubles: the largest finite LLR is scaled to about 2^500, which leaves room on both sides.
 _PEAK_EXPONENT = 500
@@ -46,17 +48,18 @@ def as_integers(
         peaks = simd.maximum(abs(_window(llr, at, stop)), peaks)
     peak = np.float64(local.largest(peaks))
     scale = llr.dtype.type(levels / peak if peak else 1.0)
-    fits, crowded = math.isfinite(peak) and math.isfinite(scale), False
+    fits, most, total = math.isfinite(peak) and math.isfinite(scale), 0, 0
     for at in range(start, stop, WINDOW):
         x = _window(llr, at, stop)
         scaled = simd.convert(x * scale, np.float32)
         weak = ~(abs(scaled) >= _WEAK_LEVELS)  # or NaN
         if simd.any_lane(weak):
-            crowded |= local.count_true(weak & (x != 0)) >= _CROWD
+            in_window = local.count_true(weak & (x != 0))
+            most, total = max(most, in_window), total + in_window
             fits &= not simd.any_lane(x != x)
         level = simd.to_bits(scaled + ROUNDER32) - simd.to_bits(ROUNDER32)
         simd.store(out, to + at - start, level << TAG_BITS)
-    return fits, crowded
+    return fits, most >= _CROWD or total >= _CROWD_SHARE * count
 
 
 @jit.borrowing
