@@ -192,9 +192,7 @@ class EchoCanceller(Stored):
         if not (
             type(far) is type(mic) is np.ndarray
             and far.dtype is mic.dtype is dtype
-            and far.flags.c_contiguous
-            and mic.flags.c_contiguous
-            and far.ndim == mic.ndim == 1
+            and far.strides == mic.strides == (mic.itemsize,)  # so 1-D, and contiguous
         ):
             far = _checks.array(far, "far", ndim=(1, 2), dtype=dtype, scan=False)
             mic = _checks.array(mic, "mic", ndim=1, dtype=dtype, scan=False)

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastinfer._kernels.core.machine import reals
 from fastinfer._kernels.core.outline import outlined
 from fastinfer._kernels.core.shuffle import evens, odds, zip_high, zip_low
 from fastinfer._kernels.core.simd import fma, lanes, load, store
@@ -83,8 +84,9 @@ def forward(
     half = bins >> 1
     first_stage, last_stage = 4 * bins, len(plan) - bins  # where their twiddles start
     scratch = 0  # the stages write to the plan's two rows by turns
-    for stage in range(first_stage, len(plan), bins):
-        out = target if stage == last_stage else plan[scratch:]
+    stage = first_stage
+    while stage <= last_stage:  # a `range` would divide by its step
+        out = target if stage == last_stage else reals(plan, scratch)
         for k in range(0, half, width):
             cr, ci = load(plan, stage + k), load(plan, stage + half + k)
             ar, br = load(source, k), load(source, half + k)
@@ -96,7 +98,7 @@ def forward(
             store(out, 2 * k + width, zip_high(plus_re, minus_re))
             store(out, bins + 2 * k, zip_low(plus_im, minus_im))
             store(out, bins + 2 * k + width, zip_high(plus_im, minus_im))
-        source, scratch = out, 2 * bins - scratch
+        source, scratch, stage = out, 2 * bins - scratch, stage + bins
 
 
 @outlined
@@ -108,8 +110,9 @@ def inverse(
     half = bins >> 1
     first_stage, last_stage = 4 * bins, len(plan) - bins
     scratch = 0
-    for stage in range(last_stage, first_stage - 1, -bins):
-        out = target if stage == first_stage else plan[scratch:]
+    stage = last_stage
+    while stage >= first_stage:
+        out = target if stage == first_stage else reals(plan, scratch)
         for k in range(0, half, width):
             cr, ci = load(plan, stage + k), load(plan, stage + half + k)
             re0, re1 = load(source, 2 * k), load(source, 2 * k + width)
@@ -121,4 +124,4 @@ def inverse(
             store(out, bins + k, plus_im + minus_im)
             store(out, half + k, fma(dr, cr, di * ci))  # 2 b
             store(out, bins + half + k, fma(di, cr, -(dr * ci)))
-        source, scratch = out, 2 * bins - scratch
+        source, scratch, stage = out, 2 * bins - scratch, stage - bins
