@@ -75,7 +75,7 @@ def features(X: Any, *, scan: bool = True, any_order: bool = False, sparse: bool
     elif result.dtype not in _FLOATS or not result.flags.aligned:
         result = _checks.array(result, "X", scan=False)
     elif not (result.flags.c_contiguous or any_order):
-        result = _c_ordered(result)
+        result = np.ascontiguousarray(result)
     if scan and not all(map(is_finite, blocks(stored_values(result)))):
         require_finite(result)
     return result
@@ -109,14 +109,6 @@ def require_finite(X: Any) -> None:
         where = int(X.indptr.searchsorted(entry, "right")) - 1, int(X.indices[entry])
         what = "NaN" if np.isnan(X.data[entry]) else "infinity"
         raise ValueError(f"X has {what} at index {where}")
-
-
-def _c_ordered(X: Array) -> Array:
-    """Copy by blocks that fit the cache, which transposes several times faster than one copy."""
-    result = np.empty(X.shape, X.dtype)
-    for span in row_spans(X):
-        result[span] = X[span]
-    return result
 
 
 def row_spans(X: Array, items: int = CACHED_ITEMS, least: int = 64) -> list[slice]:
