@@ -76,7 +76,8 @@ def blocks(rate, tail_ms, dtype):
         return np.concatenate([process(played, heard) for played, heard in pairs])
 
     def agree(cleaned, theirs):
-        before, left, their_left = (np.linalg.norm(x[-rate:]) for x in (mic, cleaned, theirs))
+        # About the mean, since SpeexDSP notches DC out of the microphone and fastinfer does not.
+        before, left, their_left = (x[-rate:].std() for x in (mic, cleaned, theirs))
         assert left < 2**0.5 * their_left < before / 2
 
     rivals = {
