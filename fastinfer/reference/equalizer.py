@@ -29,7 +29,7 @@ class _Receiver:
         self.front = Filter(link, np.zeros(link.feedback, complex))
         self.checkpoint = self.trusted = self.challenger = self.front.copy()
         self.windows: list[Array] = []
-        self.decisions: list[int] = []
+        self.symbols = [0] * BLOCK  # the last ones, known or decided
         self.progress = self.fits = self.failures = self.stranded = self.trusted_age = 0
         self.training, self.usual_error, self.last_energy = False, np.inf, 0.0
         self.frequency, self.frequency_count, self.untrained = 0.0, 0, 0
@@ -52,7 +52,7 @@ class _Receiver:
         if self.contest:
             self.challenger.run(v, symbol, self.fits)
         self.windows.append(v)
-        self.decisions.append(index)
+        self.symbols = [*self.symbols[1:], symbol if training else index]
         self.training, self.progress = training, self.progress + (4 if training else 1)
         if self.progress >= BLOCK:
             self._end_block()
@@ -66,7 +66,7 @@ class _Receiver:
 
     def _start_block(self) -> None:
         self.trusted_age += len(self.windows) if self.trusted_age else 0
-        self.windows, self.decisions, self.progress = [], [], 0
+        self.windows, self.progress = [], 0
         for f in self.front, self.challenger:
             f.tally, f.block_age = Tally(), f.age
         self.checkpoint = self.front.copy()
@@ -75,7 +75,8 @@ class _Receiver:
         link, tally, rival = self.link, self.front.tally, self.challenger.tally
         error = tally.error / len(self.windows)
         is_usual = error <= max(min(4 * self.usual_error, link.es), link.lock_error / 16)
-        if is_usual and tally.error < LEAD * tally.power:
+        is_idle = self.trusted_age and self._is_idle()
+        if is_usual and tally.error < LEAD * tally.power and not is_idle:
             self._trust()
         elif max(tally.energies) > self.front.high:
             self.front.widen_range()
@@ -173,10 +174,10 @@ class _Receiver:
                 self._promote()
 
     def _is_idle(self) -> bool:
-        decisions, half = np.array(self.decisions), len(self.decisions) // 2
+        symbols, half = np.array(self.symbols), BLOCK // 2
         allowed = int(BLOCK // 16 * (1 - self.link.priors @ self.link.priors))
         periods = range(half // 2 + 1, half + 1)
-        return any(sum(decisions[k : k + half] != decisions[:half]) <= allowed for k in periods)
+        return any(sum(symbols[k : k + half] != symbols[:half]) <= allowed for k in periods)
 
     def _trust(self) -> None:
         front, count = self.front, len(self.windows)

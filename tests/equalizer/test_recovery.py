@@ -91,6 +91,17 @@ def test_idle_symbols_leave_the_weights_right(algorithm, pattern):
     assert not errors(sent, indices, 5)[500:].any()
 
 
+@pytest.mark.parametrize("algorithm", ["lms", "nlms", "rls"])
+@pytest.mark.parametrize("pattern", [[0], [15], [1, 6], [1, 7, 9, 3, 2], [0, 0, 1] * 6 + [2]])
+def test_data_returns_after_idle_training(algorithm, pattern):
+    rng, c = np.random.default_rng(1), qam(16)
+    sent = rng.integers(16, size=14_000)
+    sent[2000:12_000] = np.resize(pattern, 10_000)
+    z = lfilter(MILD, 1, c.points[sent]) + rng.normal(size=(len(sent), 2)) @ [0.02, 0.02j]
+    indices = Equalizer(c, 11, algorithm=algorithm).process(z, training=sent[:12_000])[1]
+    assert not errors(sent, indices, 5)[12_200:].any()
+
+
 @pytest.mark.parametrize("algorithm", ["nlms", "rls"])
 def test_a_long_filter_ignores_an_impulse_while_it_learns(link, algorithm):
     sent, z = link(qam(16), [1, 0.2], snr_db=40)

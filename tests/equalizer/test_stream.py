@@ -55,6 +55,19 @@ def test_recovery_agrees_with_the_reference_in_any_split(link, algorithm, c, opt
     np.testing.assert_allclose(np.concatenate(ours), theirs, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "points",
+    [psk(8).points, [1, 1j, 1, -1, -1j], [-3, 0, 1e-3, 1, 40], np.arange(1, 200) ** (0.5 + 40j)],
+    ids=["ring", "coincident", "uneven", "spiral"],
+)
+def test_decisions_off_a_grid_are_the_nearest_signals(link, points):
+    c = Constellation(points)
+    sent, z = link(c, snr_db=20)
+    soft, indices = Equalizer(c, 11).process(z, training=sent[:2000])
+    nearest = abs(soft[:, None] - c.points).argmin(axis=1)
+    np.testing.assert_array_equal(indices[6:], nearest[6:])  # the first outputs are 0, a tie
+
+
 @pytest.mark.parametrize("algorithm", STEPS)
 def test_a_frozen_equaliser_is_its_filter(link, algorithm):
     sent, z = link(qam(16))

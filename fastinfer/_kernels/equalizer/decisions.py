@@ -26,22 +26,30 @@ OFF_CENTRE = -1  # as `order`; the mean then fixes the phase
 class Tables(NamedTuple):
     constants: Any  # as reals
     plane: Any  # for `nearest_in_plane`, about the centre
-    labels: Any  # of an upright grid, row by row
+    clearances: Any  # for each signal, a squared distance within which it is surely the nearest
+    labels: Any  # of the signal nearest to each node of the grid, row by row
 
 
 @borrowing
-def decide(y: Lanes, columns: int, tables: Tables, rounder: Any) -> tuple[Any, Lanes]:
-    """Return the index of the nearest signal, and the way from y to it."""
+def decide_on_grid(y: Lanes, columns: int, tables: Tables, rounder: Any) -> tuple[Any, Lanes]:
+    """Return the label of the nearest node, and the way from y to that node."""
     constants = tables.constants
-    if columns:
-        offset, base = y - fetch(y, constants, 2 * CORNER), filled(y, rounder)
-        scale, last = fetch(y, constants, 2 * SCALE), fetch(y, constants, 2 * LAST)
-        place = nearest_level(offset, scale, base, base, last + base) - base
-        index = tables.labels[np.uint32(lane(place, 1) * columns + lane(place, 0))]
-        return index, fma(place, fetch(y, constants, 2 * SPACING), -offset)
-    offset = y - fetch(y, constants, 2 * CENTRE)
+    offset, base = y - fetch(y, constants, 2 * CORNER), filled(y, rounder)
+    scale, last = fetch(y, constants, 2 * SCALE), fetch(y, constants, 2 * LAST)
+    place = nearest_level(offset, scale, base, base, last + base) - base
+    index = tables.labels[np.uint32(lane(place, 1) * columns + lane(place, 0))]
+    return index, fma(place, fetch(y, constants, 2 * SPACING), -offset)
+
+
+@borrowing
+def decide_off_grid(y: Lanes, guess: Any, tables: Tables) -> tuple[Any, Lanes]:
+    """Return the index of the nearest signal, and the way to it. Search only if `guess` may err."""
+    error = fetch(y, tables.constants, 2 * (POINTS + guess)) - y
+    if lane(power(error), 0) < tables.clearances[np.uint64(guess)]:
+        return guess, error
+    offset = y - fetch(y, tables.constants, 2 * CENTRE)
     index = np.int64(nearest_in_plane(lane(offset, 0), lane(offset, 1), tables.plane, False, 0))
-    return index, fetch(y, constants, 2 * (POINTS + index)) - y
+    return index, fetch(y, tables.constants, 2 * (POINTS + index)) - y
 
 
 @borrowing

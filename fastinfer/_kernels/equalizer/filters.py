@@ -3,15 +3,11 @@
 import math
 from typing import Any
 
-from fastinfer._kernels.adaptive.chunks import copy
 from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.loops import keep_rolled
 from fastinfer._kernels.core.outline import outlined
-from fastinfer._kernels.equalizer.layout import (
-    BLOCK,
-    CHECKPOINT,
-    FRONT,
-    Memory,
-)
+from fastinfer._kernels.core.simd import lanes, load_partial, store_partial
+from fastinfer._kernels.equalizer.layout import BLOCK, CHECKPOINT, FRONT, Memory
 
 RANGE_DECAY = 0.98  # a block, so that a range spans some 3,000 decisions
 
@@ -22,7 +18,7 @@ def start_afresh(status: Any, memory: Memory, role: int) -> None:
     f = memory.filters[role]
     for k in range(memory.records.shape[1]):
         memory.records[role, k] = 0
-    copy(memory.lines[FRONT], memory.lines[role], 2 * status.feedback)
+    copy_row(memory.lines, FRONT, role)
     f.gain, f.frequency, f.advance = 1, status.mean_frequency, status.mean_frequency
     f.warm = f.trained = f.slow = 0
     f.age = f.level = f.energy_peak = f.d_power_peak = f.recent_d_power_peak = 0.0
@@ -37,16 +33,25 @@ def clear_tally(f: Any) -> None:
 
 
 @outlined
-def copy_filter(memory: Memory, source: int, target: int) -> None:
-    memory.filters[target] = memory.filters[source]
-    copy(memory.records[source], memory.records[target], memory.records.shape[1])
-    copy(memory.lines[source], memory.lines[target], memory.lines.shape[1])
+def copy_row(rows: Any, source: int, target: int) -> None:
+    for k in range(0, rows.shape[1], lanes(rows)):
+        count = rows.shape[1] - k
+        values = load_partial(rows[source], k, count)
+        keep_rolled(values)
+        store_partial(rows[target], k, count, values)
 
 
 @outlined
+def copy_filter(memory: Memory, source: int, target: int) -> None:
+    memory.filters[target] = memory.filters[source]
+    copy_row(memory.records, source, target)
+    copy_row(memory.lines, source, target)
+
+
+@borrowing
 def undo(memory: Memory) -> None:
     """Take back what the block taught the weights."""
-    copy(memory.records[CHECKPOINT], memory.records[FRONT], memory.records.shape[1])
+    copy_row(memory.records, CHECKPOINT, FRONT)
 
 
 @borrowing

@@ -36,6 +36,7 @@ SETTINGS = [
     ("max_inflation", np.float64),  # see `rls_matrix`
     ("bandwidth", np.float64),  # the carrier loop's natural frequency, in radians a symbol
     ("columns", np.int64),  # this and the rest are as in `signals.Signals`
+    ("is_grid", np.int64),
     ("order", np.int64),
     ("energy", np.float64),
     ("crest", np.float64),
@@ -51,7 +52,7 @@ MONITOR = [
     ("progress", np.int64),  # toward its end, at `BLOCK`
     ("training", np.int64),  # whether the last symbol was known
     ("untrained", np.int64),  # symbols since the last known one
-    ("decisions", np.int16, (BLOCK,)),  # of this block, as the low bits of their indices
+    ("decisions", np.int16, (BLOCK,)),  # the last symbols, as the low bits of their indices
     ("fits", np.int64),  # blocks in a row that the front has fitted
     ("failures", np.int64),  # blocks that it has not, since it last did or the level jumped
     ("last_energy", np.float64),  # the mean in the last of those
@@ -79,7 +80,7 @@ FILTER = np.dtype(
         ("age", np.float64),  # updates so far
         ("block_age", np.float64),  # the age at the start of this block
         ("slow", np.int64),  # whether it trains with the small step
-        ("level", np.float64),  # their mean energy; in the warm-up, the spike's mean input power
+        ("level", np.float64),  # the mean energy; in the warm-up, the spike's mean input power
         ("energy_peak", np.float64),  # these three are the `levels.Peaks` of NLMS
         ("d_power_peak", np.float64),
         ("recent_d_power_peak", np.float64),

@@ -5,7 +5,8 @@ gives the output, and runs the plain recursion on every window in the range of e
 knows. Each block of symbols then gets a verdict.
 
 - It fitted. The checkpoint, which is the front as the block found it, becomes the trusted filter.
-- It was idle or faint, and so says nothing about the channel. The front returns to the checkpoint.
+- It was idle or faint, and so says nothing about the channel. The front returns to the checkpoint,
+  unless the symbols were known: then it learns as the plain filter would, but is not trusted.
 - It failed. A challenger runs beside the front, and takes its place if it does clearly better. It
   is the trusted filter at the gain that fits the block, or a new filter where there is training or
   CMA to teach it.
@@ -21,15 +22,16 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels.adaptive.chunks import copy
 from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.loops import keep_rolled
 from fastinfer._kernels.core.machine import retyped
 from fastinfer._kernels.core.outline import outlined
-from fastinfer._kernels.core.simd import iota, load, select, total
+from fastinfer._kernels.core.simd import load, select, total
 from fastinfer._kernels.equalizer.filters import (
     clear_tally,
     coast,
     copy_filter,
+    copy_row,
     input_level,
     mean_turn,
     rotation,
@@ -68,7 +70,6 @@ FREQUENCY_MEMORY = 8192  # symbols
 PROBE_TURNS = 0.0, 0.0, 0.0, 0.0, 1 / 16, -1 / 16, 0.0, 1 / 8
 PROBE_INTERVAL = 5  # once all have been tried, failed blocks from one probe to the next
 PROBE_PASSES = 3  # over the block: two correct the gain, and the last judges it
-_HALF_BLOCK = BLOCK // 2  # decisions, which fill one vector
 
 
 @borrowing
@@ -145,7 +146,8 @@ def _judge_training(status: Any, memory: Memory) -> None:
     error = front.error / status.count
     # Errors far under those of the lock are not worth a contest, and those over Es always are.
     limit = max(min(ALARM * status.usual_error, status.energy), status.lock_error / ALARM**2)
-    if error <= limit and _has_learned(front):
+    is_idle = status.trusted_age > 0 and _is_idle(status)
+    if error <= limit and _has_learned(front) and not is_idle:
         _trust(status, memory)
     elif front.greatest > front.high:  # training goes on as the level rises
         widen_range(status, front)
@@ -243,11 +245,12 @@ def _judge_decisions(status: Any, memory: Memory) -> bool:
 
 @borrowing
 def _is_idle(status: Any) -> bool:
-    """Tell whether the decisions repeat a short pattern, which excites only a few directions."""
-    half, decisions = status.count // 2, retyped(status.decisions, 0, np.int16)
-    earlier, is_counted = load(decisions, 0), iota(np.int16, _HALF_BLOCK) < half
-    for period in range(half // 2 + 1, half + 1):  # each shorter period divides one of these
-        has_changed = is_counted & (load(decisions, period) != earlier)
+    """Tell whether the last symbols repeat a short pattern, which excites only a few directions."""
+    decisions = retyped(status.decisions, 0, np.int16)
+    earlier = load(decisions, 0)  # half a block
+    for period in range(BLOCK // 4 + 1, BLOCK // 2 + 1):  # each shorter period divides one of these
+        keep_rolled(earlier)
+        has_changed = load(decisions, period) != earlier
         if total(select(has_changed, np.int16(1), np.int16(0))) <= status.idle_changes:
             return True
     return False
@@ -303,7 +306,7 @@ def _trusted_gain(status: Any, memory: Memory) -> complex:
 def _start_probe(status: Any, memory: Memory, gain: complex) -> None:
     """Make the probe the trusted filter at this gain, with the decisions from before the block."""
     copy_filter(memory, TRUSTED, PROBE)
-    copy(memory.lines[CHECKPOINT], memory.lines[PROBE], 2 * status.feedback)
+    copy_row(memory.lines, CHECKPOINT, PROBE)
     coast(status, memory.filters[PROBE], gain, 0)
 
 

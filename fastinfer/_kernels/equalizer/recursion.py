@@ -5,8 +5,7 @@ symbol ahead. With g the update of symbol n - 1, still to be applied,
 
     (w + g conj(v[n-1])) . v[n] = w . v[n] + g (conj(v[n-1]) . v[n]),
 
-so the sums over the taps need not wait for the last decision. Real signals run as complex ones: the
-loop waits on its decisions, not on its arithmetic.
+so the sums over the taps need not wait for the last decision. Real signals run as complex ones.
 """
 
 import functools
@@ -25,7 +24,6 @@ from fastinfer._kernels.adaptive.windows import load_window
 from fastinfer._kernels.constellations.nearest import ROUNDER32, ROUNDER64
 from fastinfer._kernels.core.complex_lanes import (
     add_parts,
-    below,
     conj,
     fetch,
     filled,
@@ -39,6 +37,7 @@ from fastinfer._kernels.core.complex_lanes import (
     zeros,
 )
 from fastinfer._kernels.core.jit import borrowing, inline, specialised
+from fastinfer._kernels.core.loops import keep_rolled
 from fastinfer._kernels.core.machine import align_frame, reals
 from fastinfer._kernels.core.outline import outlined
 from fastinfer._kernels.core.simd import Lanes, fma, lane, maximum, minimum, select, store, total
@@ -46,18 +45,11 @@ from fastinfer._kernels.equalizer.decisions import (
     POINTS,
     Tables,
     blind_phase_error,
-    decide,
+    decide_off_grid,
+    decide_on_grid,
     modulus_error,
 )
-from fastinfer._kernels.equalizer.layout import (
-    CMA,
-    LMS,
-    NLMS,
-    PROBE,
-    WARM_UP,
-    Memory,
-    vector_lanes,
-)
+from fastinfer._kernels.equalizer.layout import CMA, LMS, NLMS, PROBE, WARM_UP, Memory, vector_lanes
 from fastinfer._kernels.equalizer.rls_step import match_feedback_level, stage
 
 # On training the default step is that of `NLMS`, or FLOOR; see `recovery`. Otherwise it is
@@ -103,7 +95,7 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
         weights = reals(record, SLOTS * lanes)
         feedback_weights = reals(weights, status.feedback_offset)
         size, hop, feedback_size = 2 * status.taps, 2 * status.hop, 2 * status.feedback
-        training, columns = len(known) > 0, status.columns
+        training, columns, is_grid = len(known) > 0, status.columns, status.is_grid
         # Feedback needs right decisions, so CMA hands over to them once it has some.
         blind = status.algorithm == CMA and not training and not (feedback_size and status.fits > 1)
         tracking = status.bandwidth > 0 and role != PROBE
@@ -126,9 +118,10 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
             match_feedback_level(status, f, x, size)
         gain, gain_power = _pair(cell, f.gain), power(f.gain)
         is_warm, age, level = f.warm == WARM_UP or not adapting, f.age, f.level
-        errors, powers, forward_powers, in_phase, quadrature = cell, cell, cell, cell, cell
+        errors, powers, forward_powers, correlations = cell, cell, cell, (cell, cell)
         energies, least, greatest = 0.0, f.least, f.greatest
         pending, previous = cell, 0
+        echoes, line_energy = _feed_back(feedback_weights, line, feedback_size, cell, cell, False)
         align_frame()
 
         for n in range(len(soft)):
@@ -140,19 +133,21 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
             product, overlap, raw_energy = _sweep(
                 zero, cell, weights, x, start, previous, size, pending, not recursive
             )
+            rough = forward = multiply_add(gain, product, cell)  # all but the pending update
             if not recursive:
-                product = multiply_add(overlap, pending, product)
-            y = forward = multiply_add(gain, product, cell)
-            line_energy = cell
-            if feedback_size:
-                y, line_energy = _add_feedback(forward, feedback_weights, line, feedback_size)
+                forward = multiply_add(multiply_add(gain, overlap, cell), pending, rough)
+            y = forward + echoes
             energy, pending, previous = raw_energy * gain_power, cell, start
             in_range = floor <= energy <= ceiling
             learning = adapting and in_range and energy > 0
             if not in_range:
                 f.held += 1
 
-            index, error = decide(y, columns, tables, rounder)
+            if is_grid:
+                index, error = decide_on_grid(y, columns, tables, rounder)
+            else:  # a guess from the rough output need not wait for the last decision
+                guess = decide_on_grid(rough + echoes, columns, tables, rounder)[0]
+                index, error = decide_off_grid(y, guess, tables)
             desired = y + error
             if training:
                 desired = fetch(cell, tables.constants, 2 * (POINTS + known[n]))
@@ -194,13 +189,12 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
                 if feedback_size and not blind:
                     update = error * (rate * balance)
             if feedback_size:
-                _shift_feedback(
-                    feedback_weights, line, feedback_size, update, desired, not recursive
+                echoes, line_energy = _feed_back(
+                    feedback_weights, line, feedback_size, update, desired, True
                 )
 
-            crossed = error * swap(forward)
             if turning:
-                lag = lane(swap(crossed) - crossed, 0) * detector_gain
+                lag = lane(multiply_conj_add(error, forward, cell), 1) * detector_gain
                 if blind and not (tracking and status.fits):
                     lag = blind_phase_error(status, tables.constants, y, lag)
                 _turn(f, lag if in_range and (tracking or learning) else 0.0, loop_gains)
@@ -209,7 +203,7 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
             indices[n] = index
             errors, powers = fma(error, error, errors), fma(desired, desired, powers)
             forward_powers = fma(forward, forward, forward_powers)
-            in_phase, quadrature = fma(error, forward, in_phase), quadrature + crossed
+            correlations = _accumulate(correlations, forward, error)
             energies += energy
             least, greatest = minimum(energy, least), maximum(energy, greatest)
 
@@ -219,7 +213,8 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
         f.error += total(errors)
         f.power += total(powers)
         f.forward_power += total(forward_powers)
-        f.correlation += complex(total(in_phase), lane(quadrature, 1) - lane(quadrature, 0))
+        correlation = _conj_product(correlations)
+        f.correlation += complex(lane(correlation, 0), lane(correlation, 1))
         f.energy += energies
         has_diverged = can_diverge and adapting and not total(errors) < DIVERGED * status.energy
         return math.isfinite(energies) and not has_diverged
@@ -243,49 +238,72 @@ def _sweep(
 
     Then do w <- w + pending conj(old).
     """
-    spread, product, overlap, energy = first(zero, pending), zero, zero, zero
+    spread, energy = first(zero, pending), zero
+    product = overlap = zero, zero
     for k in range(0, size, width(zero)):
+        keep_rolled(zero)
         w, new = fetch(zero, weights, k), load_window(zero, cell, x, start, k, size)
-        product, energy = multiply_add(new, w, product), fma(new, new, energy)
+        product, energy = _accumulate(product, w, new), fma(new, new, energy)
         if updating:
             old = load_window(zero, cell, x, previous, k, size)
             store(weights, k, multiply_conj_add(spread, old, w))
-            overlap = multiply_conj_add(new, old, overlap)
-    return first(cell, sum_items(product)), first(cell, sum_items(overlap)), total(energy)
-
-
-# The feedback taps go an item at a time: a vector load would stall on the decision just stored.
+            overlap = _accumulate(overlap, old, new)
+    product_sum, overlap_sum = sum_items(_product(product)), sum_items(_conj_product(overlap))
+    return first(cell, product_sum), first(cell, overlap_sum), total(energy)
 
 
 @borrowing
-def _add_feedback(forward: Lanes, weights: Any, line: Any, size: int) -> tuple[Lanes, Lanes]:
-    """Return the whole output, and the energy of the past decisions."""
-    zero = filled(forward, 0)
-    straight, crossed, energy = zero, zero, zero
-    for k in range(0, size, 2):
+def _feed_back(
+    weights: Any, line: Any, size: int, update: Lanes, newest: Lanes, moving: bool
+) -> tuple[Lanes, Lanes]:
+    """Return the past decisions' part of the next output, and their energy.
+
+    If `moving`, first do weights <- weights + update conj(line), and take in the `newest` decision.
+    The taps go an item at a time, since a vector load would stall on the decision just stored.
+    """
+    zero = filled(update, 0)
+    product, energy = (zero, zero), zero
+    for k in range(size - 2, -1, -2):
+        keep_rolled(zero)
         past, w = fetch(zero, line, k), fetch(zero, weights, k)
-        straight, crossed = fma(w, past, straight), fma(w, swap(past), crossed)
-        energy = fma(past, past, energy)
-    product = select(below(zero, 1), straight - swap(straight), add_parts(crossed))
-    return forward + product, add_parts(energy)
+        if moving:
+            w = multiply_conj_add(update, past, w)
+            past, newest = newest, past
+            store(weights, k, w)
+            store(line, k, past)
+        product, energy = _accumulate(product, w, past), fma(past, past, energy)
+    return _product(product), add_parts(energy)
 
 
-@borrowing
-def _shift_feedback(
-    weights: Any, line: Any, size: int, update: Lanes, newest: Lanes, updating: bool
-) -> None:
-    """Do weights <- weights + update conj(line), and move the line on. It has an item to spare."""
-    store(line, size, newest)
-    for k in range(0, size, 2):
-        if updating:
-            past = fetch(update, line, k)
-            store(weights, k, multiply_conj_add(update, past, fetch(update, weights, k)))
-        store(line, k, fetch(update, line, k + 2))
+# A sum of complex products is quickest as two sums, lane by lane, which are combined at the end.
+
+
+@inline
+def _accumulate(sums: tuple[Lanes, Lanes], a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    return fma(a, b, sums[0]), fma(a, swap(b), sums[1])
+
+
+@inline
+def _product(sums: tuple[Lanes, Lanes]) -> Lanes:
+    """Return the sum of a b."""
+    return _join(add_parts(conj(sums[0])), add_parts(sums[1]))
+
+
+@inline
+def _conj_product(sums: tuple[Lanes, Lanes]) -> Lanes:
+    """Return the sum of conj(a) b."""
+    return _join(add_parts(sums[0]), add_parts(conj(sums[1])))
+
+
+@inline
+def _join(real_part: Lanes, imaginary_part: Lanes) -> Lanes:
+    is_real_lane = conj(filled(real_part, 1)) > 0
+    return select(is_real_lane, real_part, imaginary_part)
 
 
 @inline
 def _pair(cell: Lanes, z: complex) -> Lanes:
-    return select(below(cell, 1), filled(cell, z.real), z.imag)
+    return _join(filled(cell, z.real), filled(cell, z.imag))
 
 
 @borrowing

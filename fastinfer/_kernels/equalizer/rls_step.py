@@ -4,13 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from fastinfer._kernels.adaptive.memory_layout import SLOTS
-from fastinfer._kernels.core.complex_lanes import (
-    fetch,
-    filled,
-    first,
-    multiply_add,
-    width,
-)
+from fastinfer._kernels.core.complex_lanes import fetch, filled, first, multiply_add, width
 from fastinfer._kernels.core.jit import borrowing, inline
 from fastinfer._kernels.core.machine import reals
 from fastinfer._kernels.core.simd import Lanes, store
@@ -38,16 +32,6 @@ class _Step(NamedTuple):
     recent_decay: float
 
 
-@borrowing
-def _fill_window(zero: Lanes, status: Any, window: Any, x: Any, gain: Lanes, line: Any) -> None:
-    """Put gain v, and then the past decisions, a vector into `window`."""
-    lanes, size = width(zero), 2 * status.taps
-    for k in range(0, size, lanes):
-        store(window, lanes + k, multiply_add(first(zero, gain), fetch(zero, x, k), zero))
-    for k in range(0, 2 * status.feedback, 2):
-        store(window, lanes + size + k, fetch(gain, line, k))
-
-
 @inline
 def stage(
     zero: Lanes, status: Any, record: Any, window: Any, x: Any, gain: Lanes, line: Any, d: Lanes
@@ -58,7 +42,10 @@ def stage(
     active = reals(window, 2 * lanes)
     store(window, 0, d)
     store(active, 0, filled(d, 1))
-    _fill_window(zero, status, active, x, gain, line)
+    for k in range(0, 2 * status.taps, lanes):  # v is gain x, and then the past decisions
+        store(active, lanes + k, multiply_add(first(zero, gain), fetch(zero, x, k), zero))
+    for k in range(0, 2 * status.feedback, 2):
+        store(active, lanes + 2 * status.taps + k, fetch(gain, line, k))
     y, scratch = reals(window, lanes), reals(active, lanes + padded)
     layout = 1, 2, False, size, 1, SLOTS * lanes, SLOTS * lanes + padded
     tuning = 0.0, status.step, status.max_inflation, status.recent_decay

@@ -46,7 +46,7 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
         *(jit.array(STATUS, writable=True), jit.array(FILTER, writable=True)),
         *(jit.array(real, 2, writable=True), jit.array(real, 2, writable=True)),
         jit.array(real, writable=True),
-        *(jit.array(real), jit.array(real, 2), jit.array(np.int64)),
+        *(jit.array(real), jit.array(real, 2), jit.array(real), jit.array(np.int64)),
         *results,
         *(jit.array(dtype), jit.array(np.int64, writable=True), jit.scalar(np.bool_)),
         *results,
@@ -60,6 +60,7 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
         window: Any,
         constants: Any,
         plane: Any,
+        clearances: Any,
         labels: Any,
         spare_soft: Any,  # this and the next take a block of outputs that nobody sees
         spare_indices: Any,
@@ -70,7 +71,8 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
         indices: Any,
     ) -> int:
         status, hop = statuses[0], 2 * statuses[0].hop
-        memory, tables = Memory(filters, records, lines, window), Tables(constants, plane, labels)
+        memory = Memory(filters, records, lines, window)
+        tables = Tables(constants, plane, clearances, labels)
         mode = flush_subnormals()
         n = 0
         while n < len(soft):
@@ -87,9 +89,7 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
                 if status.contest:
                     unseen = spare_soft[:count], spare_indices[:count]
                     run(status, memory, CHALLENGER, tables, x, symbols, *unseen, adapting)
-                decisions = status.decisions[status.count :]
-                for k in range(count):
-                    decisions[k] = outputs[1][k]
+                _remember(status.decisions, symbols if training else outputs[1])
                 n += count
                 status.count += count
                 status.progress += count * (TRAINING_WEIGHT if training else 1)
@@ -124,6 +124,17 @@ def _prepare(status: Any, memory: Memory, training: bool, adapting: bool) -> Non
         start_block(status, memory)
     elif training and status.untrained >= BLOCK:  # a new frame is judged on its training alone
         start_block(status, memory)
+
+
+@jit.borrowing
+def _remember(history: Any, symbols: Any) -> None:
+    """Shift up to `BLOCK` symbols into the end of `history`."""
+    kept = BLOCK - len(symbols)
+    for k in range(kept):
+        history[k] = history[k + len(symbols)]
+    newest = history[kept:]
+    for k in range(len(symbols)):
+        newest[k] = symbols[k]
 
 
 @jit.borrowing

@@ -136,7 +136,7 @@ class Equalizer(Stored):
         self._step = None if step is None else _checks.number(step, "step", above=0, **limits)
         self._signals = describe(c)
         size = self._taps + self._feedback
-        work = size ** (1 + self._recursive) + (0 if self._signals.columns else len(c))
+        work = size ** (1 + self._recursive) + (0 if self._signals.is_grid else len(c))
         self._slice = max(1, min(_SLICE_PRODUCTS // work, _SLICE_SAMPLES // hop))
         self._state = None
 
@@ -277,9 +277,10 @@ class Equalizer(Stored):
         kernel, signals = equalizer(dtype, self._recursive), self._signals
         window_size = 3 * lanes + 2 * layout.padded_size(self._taps + self._feedback, dtype)
         window = aligned_zeros(window_size, real) if self._recursive else np.empty(0, real)
-        tables = signals.constants.view(float).astype(real), signals.table.astype(real)
+        reals = signals.constants.view(float), signals.table, signals.clearances
+        tables = *(table.astype(real) for table in reals), signals.labels
         spares = np.empty(BLOCK, dtype), np.empty(BLOCK, np.int64)
-        fixed = *state[:4], window, *tables, signals.labels, *spares
+        fixed = *state[:4], window, *tables, *spares
         done = unsent = 0
         if len(state.known) and state.known[0] == layout.UNSENT:
             unsent = int((state.known[:count] == layout.UNSENT).sum())
@@ -339,7 +340,7 @@ class Equalizer(Stored):
         real = np.finfo(dtype).dtype
         length = layout.record_length(taps, feedback, dtype, self._recursive)
         records = np.zeros((len(filters), length), real)
-        lines = np.zeros((len(filters), 2 * feedback + 2), real)
+        lines = np.zeros((len(filters), 2 * feedback), real)
         held, known = np.zeros(self._history, dtype), np.full(self._delay, layout.UNSENT)
         is_complex = self._c.coordinates.shape[1] == 2
         return StreamState(status, filters, records, lines, held, known, 0.0, is_complex)

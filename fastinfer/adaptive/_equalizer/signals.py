@@ -8,16 +8,21 @@ from fastinfer._checks import Array
 from fastinfer._kernels.equalizer import decisions as kernel
 from fastinfer._kernels.equalizer.layout import BLOCK
 from fastinfer.constellations import Constellation
+from fastinfer.constellations.constellation import cached_per_constellation
 from fastinfer.constellations.geometry import geometry, plane_table
 
 _FAINTEST_MOMENT = 0.1
+_NODES_PER_SPACING, _MAX_NODES = 8, 128  # along an axis of the grid that guesses the decisions
+_CLEARANCE = 0.49  # of the distance to the next signal: a half, less room for rounding
 
 
 class Signals(NamedTuple):
     constants: Array  # see `kernel.POINTS`
     table: Array  # for `nearest_in_plane`, about the centre
-    labels: Array  # of an upright grid, row by row
-    columns: int  # of that grid, or 0
+    labels: Array  # of the signal nearest to each node of an upright grid, row by row
+    clearances: Array  # see `kernel.Tables`
+    columns: int  # of that grid
+    is_grid: bool  # whether its nodes are the signals themselves
     order: int  # the power whose mean shows the phase, or 0 to use the decisions
     energy: float  # Es
     crest: float  # the greatest |s|^2 over Es
@@ -28,6 +33,14 @@ class Signals(NamedTuple):
     idle_changes: int  # in half a block, the most departures from a pattern that noise explains
 
 
+class _Grid(NamedTuple):
+    labels: Array
+    corner: complex  # the first node
+    diagonal: complex  # from there to the last
+    spacings: Array  # from each signal to the nearest other place that has one
+
+
+@cached_per_constellation
 def describe(c: Constellation) -> Signals:
     """Find what makes decisions on `c` quick, and what CMA and the recovery need of it."""
     size, dimensions = c.coordinates.shape
@@ -37,7 +50,13 @@ def describe(c: Constellation) -> Signals:
     constants = np.concatenate([np.zeros(kernel.POINTS), points])
     constants[kernel.CENTRE] = centre = points.mean()
     table = plane_table((points - centre).view(np.float64).reshape(size, 2), np.zeros(size))
-    labels = _upright_grid(c, points, constants)
+    grid = _own_grid(c, points)
+    labels, corner, diagonal, spacings = grid or _covering_grid(points)
+    last = np.array(labels.shape[::-1]) - 1
+    spacing = np.array([diagonal.real, diagonal.imag]) / np.maximum(last, 1)
+    scale = np.divide(1, spacing, out=np.zeros(2), where=last > 0)
+    constants[kernel.CORNER], constants[kernel.LAST] = corner, complex(*last)
+    constants[kernel.SPACING], constants[kernel.SCALE] = complex(*spacing), complex(*scale)
 
     # About the origin, the roundest cloud that one-sided signals can make is their mean alone.
     mean = c.priors @ points
@@ -58,47 +77,49 @@ def describe(c: Constellation) -> Signals:
     crest = float(abs(points).max()) ** 2 / c.energy
     # Outputs that have nothing to do with the signals miss by spacing^2 / 12 along each axis.
     axes = 1 if order == kernel.ON_A_LINE else 2
-    spacing_squared = c.min_distance**2 if labels.size else _mean_spacing_squared(c, points)
     return Signals(
         constants,
         table,
         labels.astype(np.int64).ravel(),
+        (_CLEARANCE * spacings) ** 2,
         labels.shape[1],
+        grid is not None,
         order,
         c.energy,
         crest,
         modulus,
         # A rare, large signal must not kick the loop much harder than the corner of QAM does.
         detector_gain=1 / (c.energy * max(crest / 3, 1)),
-        lock_error=0.5 * axes * spacing_squared / 12,
+        lock_error=0.5 * axes * float(c.priors @ spacings**2) / 12,
         lock_blocks=3 - axes,
         idle_changes=int(BLOCK // 2 * (1 - c.priors @ c.priors) / 8),
     )
 
 
-def _mean_spacing_squared(c: Constellation, points: Array) -> float:
-    """Return the mean squared distance from a signal to the nearest other place that has one."""
-    from scipy.spatial import KDTree
-
-    places = np.unique(points).view(np.float64).reshape(-1, 2)
-    distances = KDTree(places).query(points.view(np.float64).reshape(-1, 2), k=[2])[0]
-    return float(c.priors @ distances[:, 0] ** 2)
-
-
-def _upright_grid(c: Constellation, points: Array, constants: Array) -> Array:
-    """Return the labels of a grid along the axes and fill in its `constants`, or return none."""
+def _own_grid(c: Constellation, points: Array) -> _Grid | None:
+    """Return the grid along the axes that the signals make, if they do."""
     if grid := geometry(c).grid:
         for labels in grid.labels, grid.labels.T:
             corner = points[labels[0, 0]]
             across, up = points[labels[0, -1]] - corner, points[labels[-1, 0]] - corner
             if max(abs(across.imag), abs(up.real)) <= 1e-5 * c.min_distance:
-                last = np.array(labels.shape[::-1]) - 1
-                spacing = np.array([across.real, up.imag]) / np.maximum(last, 1)
-                scale = np.divide(1, spacing, out=np.zeros(2), where=last > 0)
-                constants[kernel.CORNER], constants[kernel.LAST] = corner, complex(*last)
-                constants[kernel.SPACING], constants[kernel.SCALE] = (
-                    complex(*spacing),
-                    complex(*scale),
-                )
-                return labels
-    return np.zeros((0, 0))
+                spacings = np.full(len(points), c.min_distance)
+                return _Grid(labels, corner, complex(across.real, up.imag), spacings)
+    return None
+
+
+def _covering_grid(points: Array) -> _Grid:
+    """Return a fine grid over the signals, with the label of the nearest at each node."""
+    from scipy.spatial import KDTree
+
+    def pairs(z: Array) -> Array:
+        return np.stack([z.real, z.imag], axis=-1)
+
+    places, first_labels = np.unique(points, return_index=True)
+    tree = KDTree(pairs(places))
+    spacings = tree.query(pairs(points), k=[2])[0][:, 0]
+    extents = tree.maxes - tree.mins
+    nodes = np.minimum(np.ceil(_NODES_PER_SPACING * extents / spacings.min()) + 1, _MAX_NODES)
+    across, up = map(np.linspace, tree.mins, tree.maxes, nodes.astype(int))
+    labels = first_labels[tree.query(pairs(across + 1j * up[:, None]))[1]]
+    return _Grid(labels, complex(*tree.mins), complex(*extents), spacings)

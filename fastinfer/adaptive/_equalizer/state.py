@@ -127,7 +127,7 @@ def _load_filter(state: StreamState, role: int, logical: dict[str, Any]) -> None
 
 def _decisions(state: StreamState, role: int) -> Array:
     """View a filter's past decisions, newest first."""
-    return np.asarray(state.lines[role]).view(state.held.dtype)[:-1][::-1]
+    return np.asarray(state.lines[role]).view(state.held.dtype)[::-1]
 
 
 def _rls_arrays(state: StreamState, role: int) -> tuple[Array, Array, Array]:
