@@ -1,4 +1,4 @@
-"""What `recovery` does to a filter: start it, copy it, and set its range and its phase."""
+"""What `recovery` does to a filter: start it, copy it, and set its range."""
 
 import math
 from typing import Any
@@ -66,23 +66,6 @@ def widen_range(status: Any, f: Any) -> None:
     growth = 1 + status.count / (4 * span(status) + BLOCK) if f.held else 2.0
     f.high = max(f.high * RANGE_DECAY, min(f.greatest, f.high * growth))
     f.mean += (min(energy, f.high) - f.mean) * (status.count / (4 * BLOCK))
-
-
-@borrowing
-def coast(status: Any, f: Any, gain: complex, symbols: int) -> None:
-    """Set a filter's gain to what `gain` becomes after so many symbols at the mean frequency."""
-    f.gain = gain * rotation(mean_turn(status, symbols))
-    f.frequency = f.advance = status.mean_frequency
-
-
-@borrowing
-def mean_turn(status: Any, symbols: int) -> float:
-    return 2 * math.atan(status.mean_frequency / 2) * symbols
-
-
-@borrowing
-def rotation(angle: float) -> complex:
-    return complex(math.cos(angle), math.sin(angle))
 
 
 @borrowing

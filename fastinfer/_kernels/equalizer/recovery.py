@@ -27,14 +27,12 @@ from fastinfer._kernels.core.loops import keep_rolled
 from fastinfer._kernels.core.machine import retyped
 from fastinfer._kernels.core.outline import outlined
 from fastinfer._kernels.core.simd import load, select, total
+from fastinfer._kernels.equalizer.carrier import coast, mean_turn, rotation
 from fastinfer._kernels.equalizer.filters import (
     clear_tally,
-    coast,
     copy_filter,
     copy_row,
     input_level,
-    mean_turn,
-    rotation,
     span,
     start_afresh,
     undo,

@@ -36,11 +36,12 @@ from fastinfer._kernels.core.complex_lanes import (
     width,
     zeros,
 )
-from fastinfer._kernels.core.jit import borrowing, inline, specialised
+from fastinfer._kernels.core.jit import borrowing, specialised
 from fastinfer._kernels.core.loops import keep_rolled
 from fastinfer._kernels.core.machine import align_frame, reals
 from fastinfer._kernels.core.outline import outlined
-from fastinfer._kernels.core.simd import Lanes, fma, lane, maximum, minimum, select, store, total
+from fastinfer._kernels.core.simd import Lanes, fma, lane, maximum, minimum, store, total
+from fastinfer._kernels.equalizer.carrier import loop_gains, steer, turn
 from fastinfer._kernels.equalizer.decisions import (
     POINTS,
     Tables,
@@ -50,6 +51,7 @@ from fastinfer._kernels.equalizer.decisions import (
     modulus_error,
 )
 from fastinfer._kernels.equalizer.layout import CMA, LMS, NLMS, PROBE, WARM_UP, Memory, vector_lanes
+from fastinfer._kernels.equalizer.products import accumulate, as_pair, conj_product_sum, product_sum
 from fastinfer._kernels.equalizer.rls_step import match_feedback_level, stage
 
 # On training the default step is that of `NLMS`, or FLOOR; see `recovery`. Otherwise it is
@@ -59,7 +61,6 @@ FAST_STEP = 0.5
 PACE, FLOOR, CEILING = 20.0, 0.1, 0.2
 CMA_PACE, CMA_FLOOR, CMA_CEILING = 10.0, 0.005, 0.06
 LEVEL_RATE = 1 / 256
-CMA_PHASE_GAIN = 0.008  # without a carrier loop; small, since the fourth power is noisy
 ABOVE_RANGE, BELOW_RANGE = 2.0, 0.25  # so far outside a filter's range, a window teaches nothing
 RARE_SIGNALS = 8.0  # the range also has room for so many of the largest signal, seen or not
 DIVERGED = 1e6  # of |y|^2 over Es
@@ -107,7 +108,7 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
         # By default the feedback taps learn as if the decisions had the input's power.
         per_level = 0.0 if status.balance else 1 / (status.taps * status.energy)
         fixed_balance, line_mean, balance = status.balance, status.feedback * status.energy, 0.0
-        detector_gain, loop_gains = status.detector_gain, _loop_gains(status.bandwidth, tracking)
+        detector_gain, gains = status.detector_gain, loop_gains(status.bandwidth, tracking)
         ceiling = ABOVE_RANGE * f.high + RARE_SIGNALS * status.crest * f.mean / status.taps
         floor = 0.0 if training else BELOW_RANGE * f.low
         if training and adapting:
@@ -116,7 +117,7 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
             f.warm, f.trained = WARM_UP, True
         if recursive and feedback_size and adapting and not f.age:
             match_feedback_level(status, f, x, size)
-        gain, gain_power = _pair(cell, f.gain), power(f.gain)
+        gain, gain_power = as_pair(cell, f.gain), power(f.gain)
         is_warm, age, level = f.warm == WARM_UP or not adapting, f.age, f.level
         errors, powers, forward_powers, correlations = cell, cell, cell, (cell, cell)
         energies, least, greatest = 0.0, f.least, f.greatest
@@ -133,10 +134,10 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
             product, overlap, raw_energy = _sweep(
                 zero, cell, weights, x, start, previous, size, pending, not recursive
             )
-            rough = forward = multiply_add(gain, product, cell)  # all but the pending update
-            if not recursive:
-                forward = multiply_add(multiply_add(gain, overlap, cell), pending, rough)
+            updated = product if recursive else multiply_add(overlap, pending, product)
+            forward = multiply_add(gain, updated, cell)
             y = forward + echoes
+            next_gain = as_pair(cell, turn(f)) if turning else gain
             energy, pending, previous = raw_energy * gain_power, cell, start
             in_range = floor <= energy <= ceiling
             learning = adapting and in_range and energy > 0
@@ -145,8 +146,9 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
 
             if is_grid:
                 index, error = decide_on_grid(y, columns, tables, rounder)
-            else:  # a guess from the rough output need not wait for the last decision
-                guess = decide_on_grid(rough + echoes, columns, tables, rounder)[0]
+            else:  # a guess that leaves out the pending update need not wait for it
+                rough = multiply_add(gain, product, echoes)
+                guess = decide_on_grid(rough, columns, tables, rounder)[0]
                 index, error = decide_off_grid(y, guess, tables)
             desired = y + error
             if training:
@@ -194,16 +196,17 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
                 )
 
             if turning:
-                lag = lane(multiply_conj_add(error, forward, cell), 1) * detector_gain
+                crossed = error * swap(forward)
+                lag = (lane(crossed, 1) - lane(crossed, 0)) * detector_gain
                 if blind and not (tracking and status.fits):
                     lag = blind_phase_error(status, tables.constants, y, lag)
-                _turn(f, lag if in_range and (tracking or learning) else 0.0, loop_gains)
-                gain = _pair(cell, f.gain)
+                steer(f, lag if in_range and (tracking or learning) else 0.0, gains)
+            gain = next_gain
             store(out, 2 * n, y)
-            indices[n] = index
+            indices[np.uint64(n)] = index
             errors, powers = fma(error, error, errors), fma(desired, desired, powers)
             forward_powers = fma(forward, forward, forward_powers)
-            correlations = _accumulate(correlations, forward, error)
+            correlations = accumulate(correlations, forward, error)
             energies += energy
             least, greatest = minimum(energy, least), maximum(energy, greatest)
 
@@ -213,7 +216,7 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
         f.error += total(errors)
         f.power += total(powers)
         f.forward_power += total(forward_powers)
-        correlation = _conj_product(correlations)
+        correlation = conj_product_sum(correlations)
         f.correlation += complex(lane(correlation, 0), lane(correlation, 1))
         f.energy += energies
         has_diverged = can_diverge and adapting and not total(errors) < DIVERGED * status.energy
@@ -243,13 +246,13 @@ def _sweep(
     for k in range(0, size, width(zero)):
         keep_rolled(zero)
         w, new = fetch(zero, weights, k), load_window(zero, cell, x, start, k, size)
-        product, energy = _accumulate(product, w, new), fma(new, new, energy)
+        product, energy = accumulate(product, w, new), fma(new, new, energy)
         if updating:
             old = load_window(zero, cell, x, previous, k, size)
             store(weights, k, multiply_conj_add(spread, old, w))
-            overlap = _accumulate(overlap, old, new)
-    product_sum, overlap_sum = sum_items(_product(product)), sum_items(_conj_product(overlap))
-    return first(cell, product_sum), first(cell, overlap_sum), total(energy)
+            overlap = accumulate(overlap, old, new)
+    products, overlaps = sum_items(product_sum(product)), sum_items(conj_product_sum(overlap))
+    return first(cell, products), first(cell, overlaps), total(energy)
 
 
 @borrowing
@@ -271,39 +274,8 @@ def _feed_back(
             past, newest = newest, past
             store(weights, k, w)
             store(line, k, past)
-        product, energy = _accumulate(product, w, past), fma(past, past, energy)
-    return _product(product), add_parts(energy)
-
-
-# A sum of complex products is quickest as two sums, lane by lane, which are combined at the end.
-
-
-@inline
-def _accumulate(sums: tuple[Lanes, Lanes], a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
-    return fma(a, b, sums[0]), fma(a, swap(b), sums[1])
-
-
-@inline
-def _product(sums: tuple[Lanes, Lanes]) -> Lanes:
-    """Return the sum of a b."""
-    return _join(add_parts(conj(sums[0])), add_parts(sums[1]))
-
-
-@inline
-def _conj_product(sums: tuple[Lanes, Lanes]) -> Lanes:
-    """Return the sum of conj(a) b."""
-    return _join(add_parts(sums[0]), add_parts(conj(sums[1])))
-
-
-@inline
-def _join(real_part: Lanes, imaginary_part: Lanes) -> Lanes:
-    is_real_lane = conj(filled(real_part, 1)) > 0
-    return select(is_real_lane, real_part, imaginary_part)
-
-
-@inline
-def _pair(cell: Lanes, z: complex) -> Lanes:
-    return _join(filled(cell, z.real), filled(cell, z.imag))
+        product, energy = accumulate(product, w, past), fma(past, past, energy)
+    return product_sum(product), add_parts(energy)
 
 
 @borrowing
@@ -335,25 +307,3 @@ def _default_step(status: Any, f: Any, training: bool, blind: bool) -> float:
     if blind:
         return min(max(CMA_PACE * youth, CMA_FLOOR), CMA_CEILING)
     return min(max(PACE * youth, FLOOR), CEILING)
-
-
-@inline
-def _loop_gains(bandwidth: float, tracking: bool) -> tuple[float, float]:
-    """Return the proportional and integral gains: of a loop damped by 1 / sqrt(2), or of CMA's."""
-    return (math.sqrt(2) * bandwidth, bandwidth * bandwidth) if tracking else (CMA_PHASE_GAIN, 0.0)
-
-
-@borrowing
-def _turn(f: Any, lag: float, gains: tuple[float, float]) -> None:
-    """Turn the gain, and take a phase error into the loop.
-
-    A phase error acts one symbol late, so that the next output need not wait for it. The turn is
-    (1 + j a / 2) / (1 - j a / 2), which has unit size and the angle 2 arctan(a / 2).
-    """
-    a = f.advance
-    scale = 4 / fma(a, a, 4.0)
-    f.gain *= complex(fma(scale, 2.0, -1.0), a * scale)
-    f.turned += a
-    lag = minimum(maximum(lag, -2.0), 2.0)
-    f.frequency = fma(gains[1], lag, f.frequency)
-    f.advance = fma(gains[0], lag, f.frequency)

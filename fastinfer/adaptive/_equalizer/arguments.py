@@ -48,7 +48,7 @@ def with_training(c: Constellation, known: Array, training: ArrayLike, delay: in
 def input_scale(z: Array) -> float:
     """Return a power of two that brings the first signal near 1, or 0 if there is none."""
     start = int(np.argmax(z != 0)) if len(z) and not z[0] else 0
-    first = z[start : start + _FIRST_SAMPLES]
-    peak = float(np.maximum(abs(first.real), abs(first.imag)).max(initial=0))
+    parts = np.ascontiguousarray(z[start : start + _FIRST_SAMPLES]).view(z.real.dtype)
+    peak = float(max(parts.max(initial=0), -parts.min(initial=0)))
     exponent = math.frexp(peak)[1] - 1
     return 0.0 if not peak else 1.0 if abs(exponent) < _PLAIN_EXPONENT else 2.0**exponent

@@ -26,7 +26,7 @@ MAX_CARRIER = 0.05
 MAX_DELAY = 1 << 20
 MAX_SAMPLES_PER_SYMBOL = 1 << 10
 _SLICE_PRODUCTS = 1 << 24  # some 20 ms
-_SLICE_SAMPLES = 1 << 15  # few enough to stay in the cache
+_SLICE_SAMPLES = 1 << 14  # few enough to stay in the cache
 _FORGETTING = 0.999
 _OWN_ATTRIBUTES = (
     "_c",
@@ -281,13 +281,14 @@ class Equalizer(Stored):
         tables = *(table.astype(real) for table in reals), signals.labels
         spares = np.empty(BLOCK, dtype), np.empty(BLOCK, np.int64)
         fixed = *state[:4], window, *tables, *spares
+        buffer = np.empty(history + hop + min(len(z), self._slice * hop) + lanes, dtype)
         done = unsent = 0
         if len(state.known) and state.known[0] == layout.UNSENT:
             unsent = int((state.known[:count] == layout.UNSENT).sum())
             soft[:unsent], indices[:unsent] = 0, np.argmin(abs(signals.constants[POINTS:]))
         for span in _parallel.spans(len(z), self._slice * hop):
             end = len(held) + span.stop - span.start
-            x = np.empty(end + lanes, dtype)
+            x = buffer[: end + lanes]
             x[: len(held)], x[end:] = held, 0
             with np.errstate(over="ignore"):  # the kernel refuses what has become infinite
                 new = z[span] if state.unit in (0, 1) else z[span] / np.float64(state.unit)
