@@ -176,6 +176,8 @@ class Filter:
                 mean *= min(1000 * recent / slow, 1) if slow else 1
                 if has_run_away := training and abs(y) ** 2 > 16 * slow:
                     self.w[:] = y = 0
+            elif self.high < np.inf:
+                mean = max(mean, self.high)
             step /= energy + float(np.float32(0.01)) * mean
         change = step * (link.modulus_error(y) if blind else d - y) * u.conj()
         change[link.taps :] *= 0 if blind else balance

@@ -80,6 +80,15 @@ def test_sparse_pulses_are_found(link, algorithm, ones):
         assert not errors(sent, indices, 5)[2000:].any(), seed
 
 
+@pytest.mark.parametrize("algorithm", ["lms", "nlms", "rls"])
+def test_noise_between_rare_pulses_does_not_wear_the_weights_down(link, algorithm):
+    c = Constellation([0, 1], priors=[0.98, 0.02])
+    for seed in range(10):
+        sent, z = link(c, MILD, snr_db=26, symbols=30_000, seed=seed)
+        indices = Equalizer(c, 11, algorithm=algorithm).process(z, training=sent[:2000])[1]
+        assert not errors(sent, indices, 5)[2000:].any(), seed
+
+
 @pytest.mark.parametrize("algorithm", ["nlms", "rls"])
 @pytest.mark.parametrize("pattern", [[0], [15], [3, 12], [1, 7, 9, 3, 2]])
 def test_idle_symbols_leave_the_weights_right(algorithm, pattern):

@@ -110,6 +110,9 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
         fixed_balance, line_mean, balance = status.balance, status.feedback * status.energy, 0.0
         detector_gain, gains = status.detector_gain, loop_gains(status.bandwidth, tracking)
         ceiling = ABOVE_RANGE * f.high + RARE_SIGNALS * status.crest * f.mean / status.taps
+        # As in `NLMS`, eps is a share of the peak energy. A share of the mean would let the noise
+        # between rare pulses wear the weights down.
+        peak = f.high if f.high < math.inf else 0.0
         floor = 0.0 if training else BELOW_RANGE * f.low
         if training and adapting:
             if f.warm < WARM_UP:  # training starts from zero weights
@@ -179,7 +182,7 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
                         fill(zero, weights, status.feedback_offset + feedback_size)
                         y, forward, error = cell, cell, desired
                 elif normalised:
-                    divisor += EPS_SHARE * mean
+                    divisor += EPS_SHARE * maximum(mean, peak)
                 else:
                     divisor = maximum(divisor * 0.5, mean)
                 one = filled(cell, 1)
