@@ -1,7 +1,7 @@
 """Echo canceller.
 
 Each call takes 10 ms of sound at 8 to 48 kHz. SpeexDSP is another algorithm, so agreement means
-that both remove echo, and that fastinfer removes at most 3 dB less.
+that both remove echo, and that fastinfer removes at most 3 dB less of what can be heard.
 """
 
 import ctypes
@@ -76,8 +76,10 @@ def blocks(rate, tail_ms, dtype):
         return np.concatenate([process(played, heard) for played, heard in pairs])
 
     def agree(cleaned, theirs):
-        # About the mean, since SpeexDSP notches DC out of the microphone and fastinfer does not.
-        before, left, their_left = (x[-rate:].std() for x in (mic, cleaned, theirs))
+        # From 20 Hz up, since SpeexDSP notches DC out of the microphone and fastinfer does not.
+        high_pass = signal.butter(2, 20, "highpass", fs=rate, output="sos")
+        audible = signal.sosfilt(high_pass, [mic, cleaned, theirs])
+        before, left, their_left = np.linalg.norm(audible[:, -rate:], axis=1)
         assert left < 2**0.5 * their_left < before / 2
 
     rivals = {
