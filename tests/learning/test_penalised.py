@@ -95,7 +95,7 @@ def test_a_large_fit_finds_a_feature_that_few_rows_have(problem):
     X[[7, 5001, 90_001], 0], y[[7, 5001, 90_001]] = 1, [1, 1, 0]
     model = LogisticRegression().fit(X, y)
     fits = (model.coef_, model.intercept_), reference.logistic(X, y)
-    assert_allclose(*(np.append(*fit) for fit in fits), rtol=0.03)
+    assert_allclose(*(np.append(*fit) for fit in fits), atol=1e-3)
     ours, best = (reference.objective("log_loss", X, y[:, None], *f, l2=1 / len(X)) for f in fits)
     assert ours <= (1 + 1e-8) * best
 

@@ -5,7 +5,7 @@ The rest of the area uses two modules:
 - `least_squares` solves linear, ridge, non-negative and small lasso problems directly.
 - `iterative` minimises any loss plus a penalty, for the estimators and for SGD's second stage.
 
-`iterative` runs `newton` for a smooth loss and `interior_point` for the others, until `duality`
+`iterative` runs `newton` for a smooth loss and `piecewise` for the others, until `duality`
 proves that they are done. Both minimise a quadratic model at each step, and `steps` chooses how:
 
     |               | from the Hessian's matrix | from passes over the data |

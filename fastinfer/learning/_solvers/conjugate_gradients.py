@@ -7,7 +7,7 @@ import numpy as np
 from fastinfer._checks import Array
 from fastinfer._numerics.covariance import EPS
 from fastinfer.learning._solvers.hessian import Hessian
-from fastinfer.learning._solvers.objective import Point
+from fastinfer.learning._solvers.objective import Goal, Point
 
 # Less of the diagonal than all is quicker on sparse data, whose rare columns the penalty rules
 # (Hsia, Chiang and Lin, 2018). Tuned on hashed and on tf-idf columns.
@@ -15,29 +15,33 @@ _DIAGONAL_SHARE = 0.2
 
 
 def conjugate_gradients(
-    hessian: Hessian, point: Point, step: Array, goal: float, forcing: float
+    hessian: Hessian, point: Point, step: Array, goal: Goal, forcing: float
 ) -> Iterator[float]:
     """Improve `step` from zero, in place, and yield the passes spent on each iteration.
 
-    It ends when the residual adds under a share `goal` to the duality gap; or sooner, while there
-    is more than that to gain, when the residual has fallen by the factor `forcing`.
+    It ends when what the residual leaves to gain meets the `goal`; or sooner, while there is more
+    than that to gain, when the residual has fallen by the factor `forcing`.
     """
-    l2, enough = hessian.objective.penalty.l2, goal * point.value
+    l2, enough = hessian.objective.penalty.l2, goal.estimated * point.value
     residual = -hessian.objective.gradient(point)
     direction, size, first, gain = np.zeros_like(step), np.inf, 0.0, 0.0
-    while np.vdot(residual, residual) > l2 * enough:
+    while (squares := np.vdot(residual, residual)) > l2 * enough:
         # Precondition by the diagonal that the Hessian would have if the columns were centred.
         if not first:
             total, means, scatter = hessian.moments
             diagonal = _DIAGONAL_SHARE * scatter + l2
             diagonal[:, -1:] = _DIAGONAL_SHARE * total
             inverse = np.divide(1, diagonal, np.zeros_like(diagonal), where=diagonal > 1e-300)
-        scaled = (residual - means * residual[:, -1:]) * inverse
+        scaled = means * -residual[:, -1:]
+        scaled += residual
+        scaled *= inverse
         scaled[:, -1] = residual[:, -1] * inverse[:, -1] - np.vecdot(means, scaled)
         if len(step) > 1:  # a softmax sees only differences between the classes
             scaled -= scaled.mean(axis=0)
         last, size = size, float(np.vdot(residual, scaled))
         first = first or size
+        if size <= 2 * enough and squares <= l2 * goal.proved * point.value:
+            return
         if size <= EPS**2 * point.value or (size <= forcing**2 * first and gain > enough):
             return
         direction *= size / last

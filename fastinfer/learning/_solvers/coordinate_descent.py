@@ -9,14 +9,14 @@ from fastinfer._checks import Array
 from fastinfer._kernels.learning.solvers.coordinates import column_sweep
 from fastinfer._parallel import interruptibly
 from fastinfer.learning._solvers.hessian import Hessian
-from fastinfer.learning._solvers.objective import Point
+from fastinfer.learning._solvers.objective import Goal, Point
 
 _HISTORY = 6  # sweeps for each extrapolation
 _LEAST_FORCING = 0.03  # the columns in use are not worth solving further before they are checked
 
 
 def coordinate_descent(
-    hessian: Hessian, point: Point, step: Array, goal: float, forcing: float
+    hessian: Hessian, point: Point, step: Array, goal: Goal, forcing: float
 ) -> Iterator[float]:
     """Improve `step` as `conjugate_gradients` does (Friedman, Hastie and Tibshirani, 2010)."""
     objective, design, (l1, l2) = hessian.objective, hessian.design, hessian.objective.penalty
@@ -25,7 +25,8 @@ def coordinate_descent(
     chosen, worst = (theta != 0) | (violation > 0), violation.max()
     chosen[:, -1] = True
     listed = [np.flatnonzero(row[:-1]) for row in chosen]
-    enough = max(goal * l1, (goal * point.value * l2 / np.count_nonzero(chosen)) ** 0.5) / 2
+    under_l2 = (goal.estimated * point.value * l2 / np.count_nonzero(chosen)) ** 0.5
+    enough = max(goal.proved * l1 / 3, under_l2 / 2)
     enough = max(enough, (forcing and max(forcing, _LEAST_FORCING)) * worst)
     limits = float(l1), np.inf if objective.positive else float(l1), float(l2)
     history: list[tuple[Array, Array]] = []

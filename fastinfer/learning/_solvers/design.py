@@ -80,21 +80,20 @@ class Design:
         """Return sum_i factors_i x_i, or factors_i x_i^2, for each output."""
         return self.sweep(factors, factors, squared=squared)[1]
 
-    def spans(self, width: int) -> list[slice]:
-        """Cut the rows into blocks that are tall enough for BLAS when `width` columns are dense."""
-        return spans(len(self.rows), max(_BLOCK_ITEMS // width, min(2 * width, 1024)))
+    def spans(self, width: int, rows: int) -> list[slice]:
+        """Cut `rows` into blocks that are tall enough for BLAS when `width` columns are dense."""
+        return spans(rows, max(_BLOCK_ITEMS // width, min(2 * width, 1024)))
 
-    def block(self, span: slice, columns: Any = None) -> Any:
-        """Return some rows, with the listed `columns` or all and then the intercept's."""
-        X = self.X[span] if self.is_sparse else self.X.take(self.rows[span], axis=0)
-        X, centre = (X, self.centre) if columns is None else (X[:, columns], self.centre[columns])
+    def block(self, picked: Any, scales: Array, columns: Any = None) -> Any:
+        """Return some rows, scaled, with the listed `columns` or all and then the intercept's."""
         if self.is_sparse:
+            X = self.X[picked] if columns is None else self.X[:, columns][picked]
             ones = sparse.csr_array(np.full((X.shape[0], 1), float(self.fit_intercept)))
-            return sparse.hstack([X, ones], "csr")
-        block = np.empty((len(X), X.shape[1] + 1))
-        block[:, -1] = self.fit_intercept
-        np.subtract(X, centre, out=block[:, :-1])
-        return block
+            return sparse.hstack([X, ones], "csr") * scales[:, None]
+        block = np.empty((len(scales), self.size))
+        passes.gather(self.X.dtype)(self.X, self.rows[picked], self.centre, scales, block)
+        block[:, -1] = self.fit_intercept * scales
+        return block if columns is None else block.take(np.append(columns, -1), axis=1)
 
     @functools.cached_property
     def by_column(self) -> tuple[Array, Array, Array]:
@@ -117,8 +116,8 @@ class Design:
     @functools.cached_property
     def row_space(self) -> Array:
         """Orthonormal columns that span the rows' coefficients, and then the intercept."""
-        rows = self.block(slice(None))[:, :-1]
-        rows = rows.toarray() if self.is_sparse else rows
+        rows = self.block(slice(None), np.ones(len(self.rows)))
+        rows = (rows.toarray() if self.is_sparse else rows)[:, :-1]
         falling = np.argsort(-np.abs(rows).max(axis=0))  # QR keeps small columns' digits if last
         basis = np.zeros((self.size, len(rows) + 1))
         basis[falling, :-1], basis[-1, -1] = qr(rows[:, falling].T)[0], 1

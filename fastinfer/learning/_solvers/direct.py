@@ -56,8 +56,8 @@ class Factor:
         basis = np.eye(design.size) if self._basis is None else self._basis
         weights, size = self.hessian.curvatures.mean(axis=0), basis.shape[1]
         R = np.diag(np.append(np.full(size - 1, l2**0.5), 0))
-        for span in design.spans(size):
-            R = updated_qr(R, design.block(span) @ basis * np.sqrt(weights[span, None]))
+        for span in design.spans(size, len(weights)):
+            R = updated_qr(R, design.block(span, np.sqrt(weights[span])) @ basis)
         # Rounding in the data is relative to a column's size before it is centred.
         offsets = weights.sum() ** 0.5 * np.abs(design.centre) @ np.abs(basis[:-1])
         sizes = np.hypot(np.hypot.reduce(R), offsets)

@@ -74,10 +74,11 @@ def _change_in_slopes(hessian: Hessian, factor: Factor | None, point: Point, ste
     for _ in range(_REFINEMENTS if factor and factor.condition > EPS**-0.5 else 1):
         gradient = point.gradient + (hessian.times(step, out=out) if step.any() else 0)
         point, change = point._replace(theta=point.theta + step, gradient=gradient), change + out
-        step = factor.step(point) if factor else np.zeros_like(step)
-    if not factor:
-        step[:, -1] = -ScaledCholesky(hessian.of_intercepts()).solve(gradient[:, -1])
-    hessian.times(step, out=out)
+        step = factor.step(point) if factor else step
+    if factor:
+        hessian.times(step, out=out)
+    else:
+        out[0] = hessian.shifted(-ScaledCholesky(hessian.of_intercepts()).solve(gradient[:, -1]))
     return np.asarray((change + out)[0])
 
 

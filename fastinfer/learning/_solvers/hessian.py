@@ -35,6 +35,14 @@ class Hessian:
         means = sums / np.where(total > 1e-300, total, np.inf)
         return total, means, np.maximum(squares - means * sums, 1e-14 * squares)
 
+    def shifted(self, intercepts: Array) -> Array:
+        """Return the change in each row's weighted slopes if the intercepts alone move."""
+        shifts = intercepts[:, None]
+        if len(shifts) > 1:  # taking the true class's shift from all first keeps the digits
+            shifts = shifts - intercepts @ self.objective.targets
+            shifts -= (self.masses * shifts).sum(axis=0) / self._totals
+        return self.masses * shifts
+
     def of_intercepts(self) -> Array:
         """Return the matrix over the intercepts alone."""
         matrix = -(self.masses / self._totals) @ self.masses.T if len(self.masses) > 1 else [[0.0]]
@@ -46,20 +54,26 @@ class Hessian:
         size = design.size if columns is None else len(columns) + 1
         size = size if basis is None else basis.shape[1]
         matrix = np.zeros((outputs, size, outputs, size))
-        for span in [slice(None)] if design.is_sparse and basis is None else design.spans(size):
-            Z = design.block(span, columns)
-            Z, masses = Z if basis is None else Z @ basis, self.masses[:, span]
+        bent = np.flatnonzero(self.masses.any(axis=0))  # the other rows add nothing
+        is_whole = design.is_sparse and basis is None
+        for span in [slice(None)] if is_whole else design.spans(size, len(bent)):
+            rows = bent[span]
+            masses = self.masses.take(rows, axis=1)
+            Z = design.block(
+                rows, np.sqrt(masses[0]) if outputs == 1 else np.ones(len(rows)), columns
+            )
+            Z = Z if basis is None else Z @ basis
             for c, e in itertools.combinations_with_replacement(range(outputs), 2):
                 if c == e:
-                    matrix[c, :, c] += _gram(Z, self.curvatures[c, span])
+                    matrix[c, :, c] += _gram(Z, self.curvatures[c, rows] if outputs > 1 else None)
                 else:
-                    matrix[c, :, e] -= _gram(Z, masses[c] * (masses[e] / self._totals[span]))
+                    matrix[c, :, e] -= _gram(Z, masses[c] * (masses[e] / self._totals[rows]))
                     matrix[e, :, c] = matrix[c, :, e]
         return matrix
 
 
-def _gram(Z: Any, weights: Array) -> Any:
-    Z = Z * np.sqrt(weights)[:, None]
+def _gram(Z: Any, weights: Array | None) -> Any:
+    Z = Z if weights is None else Z * np.sqrt(weights)[:, None]
     if isinstance(Z, np.ndarray):
         return product(Z.T, Z)
-    return interruptibly(lambda: (Z.T @ Z).toarray(), 100 * Z.nnz**2 / Z.shape[0])
+    return interruptibly(lambda: (Z.T @ Z).toarray(), 100 * Z.nnz**2 / (Z.shape[0] or 1))

@@ -14,11 +14,12 @@ from fastinfer.learning import _inputs
 from fastinfer.learning._losses import Penalty
 from fastinfer.learning._samples import Samples
 from fastinfer.learning._solvers.design import Design
-from fastinfer.learning._solvers.interior_point import interior_point
+from fastinfer.learning._solvers.piecewise import piecewise
 from fastinfer.learning._solvers.newton import first_guess, newton
-from fastinfer.learning._solvers.objective import Iterate, Objective, Point
+from fastinfer.learning._solvers.objective import Goal, Iterate, Objective, Point
 
 _LEAST_GOAL, _LEAST_TOL = 1e-14, 1e-12
+_SLACK = 100  # the most that the proved share may be, as a multiple of the estimated one
 _NEGLIGIBLE = 1e-12  # a classifier's objective, or a share of the targets' size, that counts as 0
 _SEPARATED = (
     "the classes are separated, or quasi-separated: the objective has no minimum, and the size of "
@@ -105,8 +106,8 @@ def descend(
 ) -> Iterator[Estimate]:
     """Yield the model after each full-batch step from the given one, and the last without end.
 
-    The steps end once the objective is proved to be within a share `goal` of its optimum. If
-    rounding ends them sooner and the share is over `tol`, the last model has a warning.
+    The steps end once the objective is estimated to be within a share `goal` of its optimum, and
+    proved to be within `tol`. If rounding ends them with no such proof, the last has a warning.
     """
     objectives = _objectives(problem, len(coef))
     design, tol, goal = objectives[0].design, max(tol, _LEAST_TOL), max(goal, _LEAST_GOAL)
@@ -125,13 +126,14 @@ def descend(
 
 
 def _run(
-    objective: Objective, theta: Array, tol: float, goal: float, rng: np.random.Generator
+    objective: Objective, theta: Array, tol: float, aim: float, rng: np.random.Generator
 ) -> Iterator[tuple[Point, bool, str]]:
     """Yield each point of one solver, whether it is the last, and its warning."""
     loss, is_penalised = LOSSES[objective.loss], any(objective.penalty)
     ramp = loss.ramp and loss.ramp.given(objective.epsilon)
+    goal = Goal(aim, max(aim, min(_SLACK * aim, tol)))
     if ramp and ramp.cap:
-        iterates = interior_point(objective, ramp, theta, goal)
+        iterates = piecewise(objective, ramp, theta, aim)
     else:
         iterates = newton(
             objective, theta if theta.any() else first_guess(objective, rng), goal, rng
@@ -140,10 +142,11 @@ def _run(
     zero, last, warning = _negligible(objective, 0 if is_penalised else _NEGLIGIBLE), np.inf, ""
     for iterate in iterates:
         value, receding = iterate.point.value, may_separate and iterate.receding
+        share = goal.proved if iterate.settled else aim
         if (may_separate and value <= zero) or (receding and last <= (1 + _NEGLIGIBLE) * value):
             warning = _SEPARATED
             break
-        if value <= zero or (value <= (1 + goal) * iterate.bound and not receding):
+        if value <= zero or (value <= (1 + share) * iterate.bound and not receding):
             break
         last = value
         yield iterate.point, False, ""

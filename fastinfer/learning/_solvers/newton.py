@@ -10,7 +10,7 @@ from fastinfer._kernels.learning.losses import LOSSES
 from fastinfer._numerics.covariance import EPS
 from fastinfer.learning._solvers.duality import duality_gap
 from fastinfer.learning._solvers.hessian import Hessian
-from fastinfer.learning._solvers.objective import Iterate, Objective, Point
+from fastinfer.learning._solvers.objective import Goal, Iterate, Objective, Point
 from fastinfer.learning._solvers.steps import StepFinder
 
 # Tall, dense data takes its Hessian from a sample: so many rows, and so many more for each column.
@@ -36,7 +36,7 @@ def first_guess(objective: Objective, rng: np.random.Generator) -> Array:
         theta[:, -1] = np.log(shares / (1 - shares) if len(shares) == 1 else shares)
     if (stride := _first_stride(objective)) >= 4:
         sample, last = objective.sample(stride, rng), np.inf
-        for point, *_ in itertools.islice(newton(sample, theta, 0, rng), _PILOT_STEPS):
+        for point, *_ in itertools.islice(newton(sample, theta, Goal(0, 0), rng), _PILOT_STEPS):
             # Stop at the sample's own noise. If that takes long, the sample misleads.
             if last - point.value < point.value * theta.size / len(sample.design.rows) * 10:
                 return point.theta
@@ -60,14 +60,6 @@ def _hessian(objective: Objective, point: Point, caution: float) -> Hessian:
     return Hessian(objective, objective.weights * masses)
 
 
-def _descent(objective: Objective, point: Point, step: Array) -> float:
-    """Return the fall that the tangent predicts for `step`: twice the gain of Newton's."""
-    fall = -float(np.vdot(objective.gradient(point), step))
-    if l1 := objective.penalty.l1:
-        fall -= l1 * (np.abs(point.theta + step) - np.abs(point.theta))[:, :-1].sum()
-    return float(fall)
-
-
 def _line_search(
     objective: Objective, start: Point, step: Array, fall: float, with_terms: bool
 ) -> tuple[Point, float]:
@@ -84,9 +76,9 @@ def _line_search(
 
 
 def newton(
-    objective: Objective, theta: Array, goal: float, rng: np.random.Generator
+    objective: Objective, theta: Array, goal: Goal, rng: np.random.Generator
 ) -> Iterator[Iterate]:
-    """Yield each step until rounding stops them. A proof is sought within a share `goal`."""
+    """Yield each step until rounding stops them. A proof is sought once the `goal` seems met."""
     finder, stride = StepFinder(objective), _first_stride(objective)
     if len(theta) > 1 and not objective.has_corners:
         theta = theta - theta.mean(axis=0)  # the least penalty for the same softmax
@@ -99,35 +91,41 @@ def newton(
         last_fall, is_kept = fall, False
         if finder.factor and length == 1 and not idle:
             step = finder.factor.step(point)
-            fall = _descent(objective, point, step)
+            fall = objective.descent(point, step)
             is_kept = 0 < fall < _QUICK * last_fall
         if not (is_kept and hessian):
             if not (hessian and is_quadratic and hessian.objective is objective):  # it is constant
                 part = objective if stride == 1 else objective.sample(stride, rng)
                 hessian = _hessian(part, point if point.terms.size else part(point.theta), caution)
             step = finder.step(hessian, point, goal, forcing)
-            fall = _descent(objective, point, step)
-        if fall * stride <= 2 * goal * point.value or idle:
+            fall = objective.descent(point, step)
+        settled = fall <= 2 * min(goal.estimated, goal.proved / stride) * point.value
+        if finder.iterated:  # it stops at once if the gradient suits a proof, which saves a pass
+            settled = not step.any()
+        elif stride > 1:  # a sample misjudges a rare column, which the objective hardly feels
+            settled &= np.abs(step).max() <= 3 * goal.estimated**0.5 * np.abs(point.theta).max()
+        if settled or idle:
             terms = point.terms if point.terms.size else part(point.theta).terms
             factor = finder.refiner(hessian, point.theta + step) if idle else finder.factor
             gap = duality_gap(hessian, factor, point._replace(terms=terms), terms[1], step, stride)
             bound = max(bound, point.value - gap)
             # One more step polishes the coefficients and makes zeros exact, but tall data saves it.
-            if gap <= goal * bound and not (step.any() and (stride == 1 or objective.has_corners)):
-                yield Iterate(point, bound)
+            polishes = step.any() and (stride == 1 or objective.has_corners)
+            if gap <= goal.proved * bound and not polishes:
+                yield Iterate(point, bound, settled)
         start = point
         point, length = _line_search(objective, start, step, fall, stride == 1)
         caution = min(abs(fall), point.value) if length < 1 else min(caution / 4, abs(fall))
-        least_gain = goal if finder.fell_short else 64 * EPS
+        least_gain = goal.estimated if finder.fell_short else 64 * EPS
         gained = point.value < (1 - least_gain) * start.value or 0 < fall < least_fall / 2
         idle, least_fall = 0 if gained else idle + 1, min(abs(fall), least_fall)
         caution *= idle < 2  # the last tries at a proof need the true Hessian
         # Along an exponential tail a step moves scores by 1 and leaves 1/e of the slope.
         receding = (
             not (is_kept or any(objective.penalty) or not start.terms.size)
-            and _descent(objective, point, step) > fall / 4
+            and objective.descent(point, step) > fall / 4
             and np.abs(point.terms[0] - start.terms[0]).max() > 0.5
         )
-        yield Iterate(point, bound, receding, finder.factor and finder.factor.null_space)
+        yield Iterate(point, bound, settled, receding, finder.factor and finder.factor.null_space)
         if stride > 1 and (length < 1 or idle or _QUICK * last_fall < fall < _NEAR * point.value):
             stride, finder.factor, idle = max(stride // 4, 1), None, 0

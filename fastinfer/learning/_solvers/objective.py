@@ -18,11 +18,19 @@ class Point(NamedTuple):
     terms: Array  # (3, outputs, rows): scores, slopes and curvatures; empty unless asked for
 
 
+class Goal(NamedTuple):
+    """How far above its optimum the objective may end, as shares of it."""
+
+    estimated: float  # by the quadratic model, which is sharp but may be misled
+    proved: float  # by the duality gap, which is sure but may be far too high
+
+
 class Iterate(NamedTuple):
     """What a solver yields after each step."""
 
     point: Point
     bound: float  # the optimum is proved to be no lower
+    settled: bool = True  # whether the estimated part of the goal is met
     receding: bool = False  # the steps do not shrink, as when the optimum is at infinity
     null_space: Any = None  # columns that change no score, if the solver has found them
 
@@ -62,6 +70,13 @@ class Objective(NamedTuple):
         gradient = point.gradient + self.penalty.l2 * point.theta
         gradient[:, -1] = point.gradient[:, -1]
         return gradient
+
+    def descent(self, point: Point, step: Array) -> float:
+        """Return the fall that the tangent predicts for `step`: twice the gain of Newton's."""
+        fall = -float(np.vdot(self.gradient(point), step))
+        if l1 := self.penalty.l1:
+            fall -= l1 * (np.abs(point.theta + step) - np.abs(point.theta))[:, :-1].sum()
+        return float(fall)
 
     def balanced_gradient(self, theta: Array, gradient: Array) -> Array:
         """Return the gradient of the loss, nearest to `gradient`, that makes `theta` optimal."""

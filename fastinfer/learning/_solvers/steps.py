@@ -8,7 +8,7 @@ from fastinfer.learning._solvers.conjugate_gradients import conjugate_gradients
 from fastinfer.learning._solvers.coordinate_descent import coordinate_descent
 from fastinfer.learning._solvers.direct import Factor
 from fastinfer.learning._solvers.hessian import Hessian
-from fastinfer.learning._solvers.objective import Objective, Point
+from fastinfer.learning._solvers.objective import Goal, Objective, Point
 
 MAX_UNKNOWNS = 4096  # of a matrix that is factored
 _FEW_PASSES, _MAX_PASSES = 10, 1000
@@ -21,6 +21,7 @@ class StepFinder:
 
     def __init__(self, objective: Objective) -> None:
         self._objective, self._iterates = objective, True
+        self.iterated = False  # whether the last step was found by passes over the data
         self.fell_short = False  # whether the last step was too large to factor, and unfinished
         self._preconditioner: Hessian | None = None
         self.factor: Factor | None = None  # of the last Hessian, if it was factored
@@ -35,6 +36,7 @@ class StepFinder:
         if design.is_sparse:
             width = _SPARSE_ENTRY * (20 + design.items / len(design.rows))
         forming = design.items * width * outputs * (outputs + 1) / 2
+        forming *= np.count_nonzero(hessian.masses) / hessian.masses.size
         if design.is_wide and not self._objective.has_corners:  # the way into the rows' span
             forming = 10 * design.size * size**2
         solving = 10 if self._objective.has_corners else 0.5  # an active set gains little from BLAS
@@ -62,8 +64,9 @@ class StepFinder:
             return Factor(hessian, support)
         return self.factor
 
-    def step(self, hessian: Hessian, point: Point, goal: float, forcing: float) -> Array:
+    def step(self, hessian: Hessian, point: Point, goal: Goal, forcing: float) -> Array:
         """Return the step from `point`; `goal` and `forcing` are those of `conjugate_gradients`."""
+        self.iterated = False
         if self.factor and self.factor.hessian is hessian:
             return self.factor.step(point)
         self.factor, design, has_corners = None, hessian.design, self._objective.has_corners
@@ -82,7 +85,7 @@ class StepFinder:
                     self._iterates = False
                     break
             if self._iterates or cost == np.inf:
-                self.fell_short = spent > _MAX_PASSES
+                self.iterated, self.fell_short = True, spent > _MAX_PASSES
                 return step
         if has_corners:
             return active_set_step(hessian, point, columns)

@@ -238,6 +238,22 @@ def sweep(dtype: np.dtype[Any], sparse: bool, single: bool, loss_name: str | Non
 
 
 @functools.cache
+def gather(dtype: np.dtype[Any]) -> Callable[..., None]:
+    """Return the kernel that copies dense `rows` to `out`, less `centre` and times `scales`."""
+    doubles, out = jit.array(np.float64), jit.array(np.float64, 2, writable=True)
+
+    @jit.kernel(jit.array(dtype, 2), jit.array(np.uint32), doubles, doubles, out)
+    def run(X: Any, rows: Any, centre: Any, scales: Any, out: Any) -> None:
+        for i, row in enumerate(rows):
+            for j in range(0, X.shape[1], LANES):
+                simd.prefetch(X, rows[min(i + 4, len(rows) - 1)] * X.shape[1] + j)
+            for j in range(X.shape[1]):
+                out[i, j] = (X[row, j] - centre[j]) * scales[i]
+
+    return run
+
+
+@functools.cache
 def renumber() -> Callable[..., int]:
     """Return the kernel that numbers the columns in use as they first appear, and counts them."""
     indices = jit.array(np.uint32, writable=True)
