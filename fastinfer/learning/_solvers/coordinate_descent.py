@@ -23,11 +23,15 @@ def coordinate_descent(
     theta, changes = point.theta.copy(), np.zeros_like(hessian.masses)  # in the weighted slopes
     violation = np.abs(objective.violation(theta, point.gradient))
     chosen, worst = (theta != 0) | (violation > 0), violation.max()
+    if chosen.mean() > 0.5 and len(design.rows) > design.size:  # then choosing saves little
+        chosen[:], forcing = True, forcing * (objective.loss != "squared_error")
+    elif forcing:
+        forcing = max(forcing, _LEAST_FORCING)
     chosen[:, -1] = True
     listed = [np.flatnonzero(row[:-1]) for row in chosen]
     under_l2 = (goal.estimated * point.value * l2 / np.count_nonzero(chosen)) ** 0.5
     enough = max(goal.proved * l1 / 3, under_l2 / 2)
-    enough = max(enough, (forcing and max(forcing, _LEAST_FORCING)) * worst)
+    enough = max(enough, forcing * worst)
     limits = float(l1), np.inf if objective.positive else float(l1), float(l2)
     history: list[tuple[Array, Array]] = []
     while worst > enough:

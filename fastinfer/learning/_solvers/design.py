@@ -78,6 +78,8 @@ class Design:
 
     def sums(self, factors: Array, squared: bool = False) -> Array:
         """Return sum_i factors_i x_i, or factors_i x_i^2, for each output."""
+        if not factors.any():
+            return np.zeros((len(factors), self.size))
         return self.sweep(factors, factors, squared=squared)[1]
 
     def spans(self, width: int, rows: int) -> list[slice]:
@@ -90,10 +92,11 @@ class Design:
             X = self.X[picked] if columns is None else self.X[:, columns][picked]
             ones = sparse.csr_array(np.full((X.shape[0], 1), float(self.fit_intercept)))
             return sparse.hstack([X, ones], "csr") * scales[:, None]
-        block = np.empty((len(scales), self.size))
-        passes.gather(self.X.dtype)(self.X, self.rows[picked], self.centre, scales, block)
+        columns = np.arange(self.size - 1) if columns is None else columns
+        block = np.empty((len(scales), len(columns) + 1))
+        passes.gather(self.X.dtype)(self.X, self.rows[picked], columns, self.centre, scales, block)
         block[:, -1] = self.fit_intercept * scales
-        return block if columns is None else block.take(np.append(columns, -1), axis=1)
+        return block
 
     @functools.cached_property
     def by_column(self) -> tuple[Array, Array, Array]:

@@ -30,7 +30,8 @@ class Hessian:
     @functools.cached_property
     def moments(self) -> tuple[Array, Array, Array]:
         """Each output's total curvature, and under it each column's mean and scatter."""
-        sums, squares = (self.design.sums(self.curvatures, squared) for squared in (False, True))
+        sums = self.design.sums(self.curvatures * self.design.fit_intercept)
+        squares = self.design.sums(self.curvatures, squared=True)
         total = sums[:, -1:]  # 0 without an intercept, and then so are the means
         means = sums / np.where(total > 1e-300, total, np.inf)
         return total, means, np.maximum(squares - means * sums, 1e-14 * squares)

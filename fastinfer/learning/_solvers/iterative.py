@@ -14,9 +14,9 @@ from fastinfer.learning import _inputs
 from fastinfer.learning._losses import Penalty
 from fastinfer.learning._samples import Samples
 from fastinfer.learning._solvers.design import Design
-from fastinfer.learning._solvers.piecewise import piecewise
 from fastinfer.learning._solvers.newton import first_guess, newton
 from fastinfer.learning._solvers.objective import Goal, Iterate, Objective, Point
+from fastinfer.learning._solvers.piecewise import piecewise
 
 _LEAST_GOAL, _LEAST_TOL = 1e-14, 1e-12
 _SLACK = 100  # the most that the proved share may be, as a multiple of the estimated one

@@ -15,7 +15,7 @@ from fastinfer.learning._solvers.steps import StepFinder
 
 # Tall, dense data takes its Hessian from a sample: so many rows, and so many more for each column.
 _SAMPLE_ROWS, _ROWS_PER_COLUMN, _MAX_STRIDE = 500, 100, 64
-_PILOT_STEPS = 12
+_PILOT_STEPS, _PILOT_STRIDE = 12, 4
 _QUICK = 0.05  # a Hessian is kept while each step leaves under this share of the gain
 _NEAR = 0.01  # of the objective: with less to gain, slow steps are the sample's fault
 _LEAST_CURVATURE = 1e-10  # for each unit of slope; far on the wrong side it would underflow
@@ -36,7 +36,9 @@ def first_guess(objective: Objective, rng: np.random.Generator) -> Array:
         theta[:, -1] = np.log(shares / (1 - shares) if len(shares) == 1 else shares)
     if (stride := _first_stride(objective)) >= 4:
         sample, last = objective.sample(stride, rng), np.inf
-        for point, *_ in itertools.islice(newton(sample, theta, Goal(0, 0), rng), _PILOT_STEPS):
+        for point, *_ in itertools.islice(
+            newton(sample, theta, Goal(0, 0), rng, _PILOT_STRIDE), _PILOT_STEPS
+        ):
             # Stop at the sample's own noise. If that takes long, the sample misleads.
             if last - point.value < point.value * theta.size / len(sample.design.rows) * 10:
                 return point.theta
@@ -75,24 +77,35 @@ def _line_search(
             return start, 0.0
 
 
+def _lengthened(
+    objective: Objective, start: Point, point: Point, step: Array, fall: float
+) -> Point:
+    """Go on along `step` if that pays: where curvature fades, Newton's steps are too short."""
+    if not 0.15 < (left := objective.descent(point, step) / fall) < 0.9:
+        return point
+    trial = objective(start.theta + step / (1 - left) ** 1.5, bool(point.terms.size))
+    return trial if trial.value < point.value else point
+
+
 def newton(
-    objective: Objective, theta: Array, goal: Goal, rng: np.random.Generator
+    objective: Objective, theta: Array, goal: Goal, rng: np.random.Generator, stride: int = 0
 ) -> Iterator[Iterate]:
     """Yield each step until rounding stops them. A proof is sought once the `goal` seems met."""
-    finder, stride = StepFinder(objective), _first_stride(objective)
+    finder, stride = StepFinder(objective), stride or _first_stride(objective)
     if len(theta) > 1 and not objective.has_corners:
         theta = theta - theta.mean(axis=0)  # the least penalty for the same softmax
     point = objective.first_point(theta, with_terms=stride == 1)
     is_quadratic, hessian = objective.loss == "squared_error", None
     forcing = 1e-3 if is_quadratic else 0.2
     bound, fall, least_fall, length, idle = 0.0, np.inf, np.inf, 1.0, 0
-    caution = 0.0
+    caution, is_kept, l2 = 0.0, False, objective.penalty.l2
     while idle < _IDLE_STEPS:
-        last_fall, is_kept = fall, False
+        last_fall, was_kept, is_kept = fall, is_kept, False
         if finder.factor and length == 1 and not idle:
             step = finder.factor.step(point)
             fall = objective.descent(point, step)
-            is_kept = 0 < fall < _QUICK * last_fall
+            is_last = l2 and fall < 20 * goal.estimated * point.value
+            is_kept = 0 < fall < (0.25 if is_last else _QUICK) * last_fall
         if not (is_kept and hessian):
             if not (hessian and is_quadratic and hessian.objective is objective):  # it is constant
                 part = objective if stride == 1 else objective.sample(stride, rng)
@@ -115,17 +128,21 @@ def newton(
                 yield Iterate(point, bound, settled)
         start = point
         point, length = _line_search(objective, start, step, fall, stride == 1)
+        if length == 1 and fall > _NEAR * point.value and l2 and not objective.has_corners:
+            point = _lengthened(objective, start, point, step, fall)
         caution = min(abs(fall), point.value) if length < 1 else min(caution / 4, abs(fall))
         least_gain = goal.estimated if finder.fell_short else 64 * EPS
         gained = point.value < (1 - least_gain) * start.value or 0 < fall < least_fall / 2
         idle, least_fall = 0 if gained else idle + 1, min(abs(fall), least_fall)
         caution *= idle < 2  # the last tries at a proof need the true Hessian
         # Along an exponential tail a step moves scores by 1 and leaves 1/e of the slope.
+        in_tail = (
+            not (is_kept or any(objective.penalty)) and objective.descent(point, step) > fall / 4
+        )
         receding = (
-            not (is_kept or any(objective.penalty) or not start.terms.size)
-            and objective.descent(point, step) > fall / 4
-            and np.abs(point.terms[0] - start.terms[0]).max() > 0.5
+            in_tail and start.terms.size > 0 and np.abs(point.terms[0] - start.terms[0]).max() > 0.5
         )
         yield Iterate(point, bound, settled, receding, finder.factor and finder.factor.null_space)
-        if stride > 1 and (length < 1 or idle or _QUICK * last_fall < fall < _NEAR * point.value):
+        is_slow = not (was_kept or is_kept) and _QUICK * last_fall < fall < _NEAR * point.value
+        if stride > 1 and (length < 1 or idle or is_slow or in_tail):
             stride, finder.factor, idle = max(stride // 4, 1), None, 0

@@ -70,11 +70,17 @@ class StepFinder:
         if self.factor and self.factor.hessian is hessian:
             return self.factor.step(point)
         self.factor, design, has_corners = None, hessian.design, self._objective.has_corners
+        l1 = self._objective.penalty.l1
         if has_corners:
             columns = working_set(self._objective, point)
             cost = self._direct_cost(hessian, len(columns) + 1)
         else:
             cost = self._direct_cost(hessian, len(design.rows) if design.is_wide else design.size)
+        if (
+            has_corners
+            and len(columns) < (abs(point.gradient) > l1).any(axis=0).sum() > design.size / 2
+        ):
+            cost += 2 * _FEW_PASSES  # the working set would have to grow several times
         if cost == np.inf or (self._iterates and cost > _FEW_PASSES):
             step, spent = np.zeros_like(point.theta), 0.0
             if not has_corners:

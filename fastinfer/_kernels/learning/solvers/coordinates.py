@@ -71,7 +71,7 @@ def column_sweep(sparse: bool) -> Callable[..., float]:
         (values, rows, starts), (curvatures, means, scatter, gradient) = matrix, model
         above, below, l2, total = numbers
         intercept_slope = gradient[-1] + changes.sum()
-        worst = 0.0
+        worst, is_even = 0.0, curvatures.min() == curvatures.max()
         for j in chosen:
             start, count, diagonal = starts[j], starts[j + 1] - starts[j], scatter[j] + l2
             slope = gradient[j] + _dot(values, rows, start, count, changes, sparse)
@@ -80,10 +80,11 @@ def column_sweep(sparse: bool) -> Callable[..., float]:
             move = best - theta[j]
             theta[j], worst = best, max(worst, abs(move) * diagonal)
             intercept_slope += move * means[j] * total
+            factor = move * curvatures[0] if is_even else move
             for k in range(count if move else 0):
                 at = np.uint64(start + k)
                 i = np.uint64(rows[at] if sparse else k)
-                changes[i] += move * values[at] * curvatures[i]
+                changes[i] += factor * values[at] * (1.0 if is_even else curvatures[i])
         if total > 1e-300:
             theta[-1] -= intercept_slope / total
             changes -= intercept_slope / total * curvatures

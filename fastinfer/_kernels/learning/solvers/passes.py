@@ -107,10 +107,11 @@ def _forward_sparse(
     for r in range(count):
         for c in range(0, outputs, LANES):
             score = simd.load_like(zero, theta, np.uint64(d * size + c)) * -centre[0]
+            other = zero  # two sums take turns, so that neither waits for its last addition
             for at in range(starts[start + r], starts[start + r + 1]):
                 x, j = np.float64(values[np.uint64(at)]), columns[np.uint64(at)] * size + c
-                score += simd.load_like(zero, theta, np.uint64(j)) * x
-            simd.store(spare, c, score)
+                score, other = other, score + simd.load_like(zero, theta, np.uint64(j)) * x
+            simd.store(spare, c, score + other)
         for c in range(outputs):
             table[c * LANES + r] = spare[c]
 
@@ -239,12 +240,18 @@ def sweep(dtype: np.dtype[Any], sparse: bool, single: bool, loss_name: str | Non
 
 @functools.cache
 def gather(dtype: np.dtype[Any]) -> Callable[..., None]:
-    """Return the kernel that copies dense `rows` to `out`, less `centre` and times `scales`."""
+    """Return the kernel that copies a dense part of X - `centre` to `out`, its rows scaled."""
     doubles, out = jit.array(np.float64), jit.array(np.float64, 2, writable=True)
 
-    @jit.kernel(jit.array(dtype, 2), jit.array(np.uint32), doubles, doubles, out)
-    def run(X: Any, rows: Any, centre: Any, scales: Any, out: Any) -> None:
+    @jit.kernel(
+        jit.array(dtype, 2), jit.array(np.uint32), jit.array(np.int64), doubles, doubles, out
+    )
+    def run(X: Any, rows: Any, columns: Any, centre: Any, scales: Any, out: Any) -> None:
         for i, row in enumerate(rows):
+            if len(columns) < X.shape[1]:
+                for k, j in enumerate(columns):
+                    out[i, k] = (X[row, j] - centre[j]) * scales[i]
+                continue
             for j in range(0, X.shape[1], LANES):
                 simd.prefetch(X, rows[min(i + 4, len(rows) - 1)] * X.shape[1] + j)
             for j in range(X.shape[1]):
