@@ -258,3 +258,13 @@ def test_targets_of_any_size_and_constant_ones_end_quietly(problem, spread):
 def test_a_large_positive_fit_hears_ctrl_c(stops_on_ctrl_c):
     X = np.random.default_rng(0).random((3000, 3000))
     stops_on_ctrl_c(lambda: LinearRegression(positive=True).fit(X, X.sum(axis=1)))
+
+
+@pytest.mark.parametrize("kind", ORDINARY)
+@pytest.mark.parametrize("loss", [name for name in NAMES if LOSSES[name].ramp])
+def test_the_smoothed_steps_on_tall_data_end_within_tol(loss, kind):
+    for seed in range(2):
+        problem, _ = draw(loss, kind, seed, rows=1000)
+        quick, sure = (solve(problem, 1, tol) for tol in (1e-3, 1e-7))  # the second takes none
+        assert quick.warning == ""
+        assert quick.objective <= 1.001 * sure.objective

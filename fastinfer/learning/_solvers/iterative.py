@@ -14,12 +14,16 @@ from fastinfer.learning import _inputs
 from fastinfer.learning._losses import Penalty
 from fastinfer.learning._samples import Samples
 from fastinfer.learning._solvers.design import Design
+from fastinfer.learning._solvers.duality import duality_gap
+from fastinfer.learning._solvers.hessian import Hessian
 from fastinfer.learning._solvers.newton import first_guess, newton
 from fastinfer.learning._solvers.objective import Goal, Iterate, Objective, Point
 from fastinfer.learning._solvers.piecewise import piecewise
+from fastinfer.learning._solvers.steps import StepFinder
 
 _LEAST_GOAL, _LEAST_TOL = 1e-14, 1e-12
 _SLACK = 100  # the most that the proved share may be, as a multiple of the estimated one
+_FAINT = 1e-12  # of the targets' variance: a lasso's objective whose gradient is near rounding
 _NEGLIGIBLE = 1e-12  # a classifier's objective, or a share of the targets' size, that counts as 0
 _SEPARATED = (
     "the classes are separated, or quasi-separated: the objective has no minimum, and the size of "
@@ -135,9 +139,7 @@ def _run(
     if ramp and ramp.cap:
         iterates = piecewise(objective, ramp, theta, aim)
     else:
-        iterates = newton(
-            objective, theta if theta.any() else first_guess(objective, rng), goal, rng
-        )
+        iterates = _smooth(objective, theta, goal, rng)
     may_separate = loss.classifies and not (ramp or is_penalised)
     zero, last, warning = _negligible(objective, 0 if is_penalised else _NEGLIGIBLE), np.inf, ""
     for iterate in iterates:
@@ -157,6 +159,26 @@ def _run(
             is_separated = may_separate and value < np.log(2) * objective.weights.min()
             warning = _SEPARATED if is_separated else _UNPROVED
     yield from itertools.repeat((_shortest(objective, iterate), True, warning))
+
+
+def _smooth(
+    objective: Objective, theta: Array, goal: Goal, rng: np.random.Generator
+) -> Iterator[Iterate]:
+    """Run `newton`. Rounding hides a faint lasso's best columns, so a stronger one picks them."""
+    (l1, l2), is_squared = objective.penalty, objective.loss == "squared_error"
+    faint = _FAINT * objective.targets.var() if is_squared and l1 and not l2 else 0
+    for last in newton(objective, theta if theta.any() else first_guess(objective, rng), goal, rng):
+        yield last
+        if last.point.value < faint and (cost := objective.penalty(last.point.theta[:, :-1])):
+            stronger = objective._replace(penalty=Penalty(l1 * 100 * faint / cost))
+            *_, found = itertools.islice(newton(stronger, last.point.theta, goal, rng), 100)
+            point, hessian = objective(found.point.theta), Hessian(objective, objective.weights)
+            if factor := StepFinder(objective).refiner(hessian, point.theta):  # on those alone
+                point = objective(point.theta + factor.step(point))
+                gap = duality_gap(hessian, factor, point, point.terms[1], factor.step(point), 1)
+                yield Iterate(point, point.value - gap)
+            yield from newton(objective, point.theta, goal, rng)
+            return
 
 
 def _shortest(objective: Objective, iterate: Iterate) -> Point:

@@ -122,6 +122,10 @@ def newton(
             factor = finder.refiner(hessian, point.theta + step) if idle else finder.factor
             gap = duality_gap(hessian, factor, point._replace(terms=terms), terms[1], step, stride)
             bound = max(bound, point.value - gap)
+            if factor and factor is not finder.factor:  # its step has digits that the other lost
+                refined = factor.step(point)
+                if (more := objective.descent(point, refined)) > fall:
+                    step, fall = refined, more
             # One more step polishes the coefficients and makes zeros exact, but tall data saves it.
             polishes = step.any() and (stride == 1 or objective.has_corners)
             if gap <= goal.proved * bound and not polishes:

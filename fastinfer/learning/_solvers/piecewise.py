@@ -19,6 +19,7 @@ from fastinfer.learning._solvers.steps import StepFinder
 
 _TO_BOUNDARY = 0.99
 _FORCING = 1e-3
+_TALL = 30  # rows for each column, from which enough of them lie near a corner
 _SMOOTHED_STEPS, _LEAST_SMOOTHED_GOAL = 30, 1e-6
 
 
@@ -30,7 +31,8 @@ def piecewise(objective: Objective, ramp: Ramp, theta: Array, goal: float) -> It
         signs = np.array([[1.0], [-1.0]])
         offsets = -signs * objective.targets - ramp.margin
     yield (last := Iterate(objective.first_point(theta), 0.0))
-    if goal >= _LEAST_SMOOTHED_GOAL:
+    is_tall = len(objective.design.rows) >= _TALL * objective.design.size
+    if is_tall and goal >= _LEAST_SMOOTHED_GOAL:
         for last in _smoothed_newton(objective, ramp, signs, offsets, last.point, goal):  # noqa: B020
             yield last
     yield from _interior_point(objective, ramp, signs, offsets, last.point, goal)
