@@ -221,8 +221,8 @@ SPARSE = {
 
 
 @case("Sparse LogisticRegression", "row", sizes=(3000, 100_000), name="LogisticRegression")
-@case("Sparse Ridge", "row", sizes=(3000, 50_000), name="Ridge")
-@case("Sparse Lasso", "row", sizes=(3000, 50_000), name="Lasso")
+@case("Sparse Ridge", "row", sizes=(3000, 30_000), name="Ridge")
+@case("Sparse Lasso", "row", sizes=(3000, 20_000), name="Lasso")
 def sparse_exact(rows, name):
     """Hashed one-hot fields, 20 entries a row. There is no intercept, which liblinear penalises
     and which slows scikit-learn's Lasso greatly."""

@@ -152,7 +152,7 @@ class Ridge(_Regression):
         The most steps, by default 1,000, on sparse data or over 500 `positive` coefficients.
         Other problems are solved directly.
     tol : float, default 1e-4
-        Those steps end as `Lasso`'s do, proved within a share tol^2 of the optimum.
+        Those steps end as `Lasso`'s do, proved within a share `tol` of the optimum.
     copy_X, solver, random_state
         Accepted for compatibility with scikit-learn. They are without effect.
 

@@ -1,4 +1,4 @@
-"""The estimators that full-batch descent solves to the optimum."""
+"""The estimators that the iterative solvers take to the optimum."""
 
 import math
 from typing import Any, Self
@@ -33,9 +33,8 @@ class Lasso(IterativeModel, LinearRegressor):
     max_iter : int, default 1000
         The most steps. A fit that stops short warns with `fastinfer.ConvergenceWarning`.
     tol : float, default 1e-4
-        The fit ends when a duality gap proves that the objective is within a share tol^2 of its
-        optimum, which puts the coefficients within about `tol`. If rounding ends it sooner, the
-        share is proved to be under `tol`, or it warns.
+        The fit ends when a duality gap proves that the objective is within a share `tol` of its
+        optimum, or it warns. It aims higher, to put the coefficients within about `tol` too.
     warm_start : bool, default False
         Start from the last fit's model.
     random_state : int, Generator or RandomState, optional
@@ -160,9 +159,8 @@ class LogisticRegression(IterativeModel, SoftmaxClassifier):
     max_iter : int, default 1000
         The most steps. A fit that stops short warns with `fastinfer.ConvergenceWarning`.
     tol : float, default 1e-4
-        The fit ends when a duality gap proves that the objective is within a share tol^2 of its
-        optimum, which puts the coefficients within about `tol`. If rounding ends it sooner, the
-        share is proved to be under `tol`, or it warns.
+        The fit ends when a duality gap proves that the objective is within a share `tol` of its
+        optimum, or it warns. It aims higher, to put the coefficients within about `tol` too.
     warm_start : bool, default False
         Start from the last fit's model.
     random_state : int, Generator or RandomState, optional

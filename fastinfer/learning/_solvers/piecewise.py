@@ -19,7 +19,7 @@ from fastinfer.learning._solvers.steps import StepFinder
 
 _TO_BOUNDARY = 0.99
 _FORCING = 1e-3
-_TALL = 30  # rows for each column, from which enough of them lie near a corner
+_TALL = 50  # rows for each column, from which enough of them lie near a corner
 _SMOOTHED_STEPS, _LEAST_SMOOTHED_GOAL = 30, 1e-6
 
 
