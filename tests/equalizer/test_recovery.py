@@ -89,26 +89,16 @@ def test_noise_between_rare_pulses_does_not_wear_the_weights_down(link, algorith
         assert not errors(sent, indices, 5)[2000:].any(), seed
 
 
-@pytest.mark.parametrize("algorithm", ["nlms", "rls"])
-@pytest.mark.parametrize("pattern", [[0], [15], [3, 12], [1, 7, 9, 3, 2]])
-def test_idle_symbols_leave_the_weights_right(algorithm, pattern):
+@pytest.mark.parametrize("algorithm", ["lms", "nlms", "rls"])
+@pytest.mark.parametrize(("trained", "right_from"), [(500, 500), (12_000, 12_200)])
+@pytest.mark.parametrize("pattern", [[0], [15], [3, 12], [1, 7, 9, 3, 2], [0, 0, 1] * 6 + [2]])
+def test_idle_symbols_leave_the_weights_right(algorithm, trained, right_from, pattern):
     rng, c = np.random.default_rng(0), qam(16)
     sent = rng.integers(16, size=14_000)
     sent[2000:12_000] = np.resize(pattern, 10_000)
     z = lfilter(MILD, 1, c.points[sent]) + rng.normal(size=(len(sent), 2)) @ [0.04, 0.04j]
-    indices = Equalizer(c, 11, algorithm=algorithm).process(z, training=sent[:500])[1]
-    assert not errors(sent, indices, 5)[500:].any()
-
-
-@pytest.mark.parametrize("algorithm", ["lms", "nlms", "rls"])
-@pytest.mark.parametrize("pattern", [[0], [15], [1, 6], [1, 7, 9, 3, 2], [0, 0, 1] * 6 + [2]])
-def test_data_returns_after_idle_training(algorithm, pattern):
-    rng, c = np.random.default_rng(1), qam(16)
-    sent = rng.integers(16, size=14_000)
-    sent[2000:12_000] = np.resize(pattern, 10_000)
-    z = lfilter(MILD, 1, c.points[sent]) + rng.normal(size=(len(sent), 2)) @ [0.02, 0.02j]
-    indices = Equalizer(c, 11, algorithm=algorithm).process(z, training=sent[:12_000])[1]
-    assert not errors(sent, indices, 5)[12_200:].any()
+    indices = Equalizer(c, 11, algorithm=algorithm).process(z, training=sent[:trained])[1]
+    assert not errors(sent, indices, 5)[right_from:].any()
 
 
 @pytest.mark.parametrize("algorithm", ["nlms", "rls"])
