@@ -18,6 +18,7 @@ from fastinfer.learning import (
     LogisticRegression,
     Ridge,
     SGDClassifier,
+    SGDRegressor,
     polynomial_features,
 )
 from fastinfer.learning._losses import Penalty
@@ -268,3 +269,12 @@ def test_the_smoothed_steps_on_tall_data_end_within_tol(loss, kind):
         quick, sure = (solve(problem, 1, tol) for tol in (1e-3, 1e-7))  # the second takes none
         assert quick.warning == ""
         assert quick.objective <= 1.001 * sure.objective
+
+
+def test_the_allowance_for_rounding_proves_no_lasso_on_powers_that_fade_into_it():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 300)
+    X, y = polynomial_features(x + 2000, 8), np.sin(5 * x) + rng.standard_normal(300)
+    for seed in range(6):
+        with pytest.warns(ConvergenceWarning):
+            SGDRegressor(penalty="l1", random_state=seed).fit(X, y)

@@ -20,6 +20,7 @@ from fastinfer.learning._solvers.cholesky import ScaledCholesky
 from fastinfer.learning._solvers.direct import Factor
 from fastinfer.learning._solvers.hessian import Hessian
 from fastinfer.learning._solvers.objective import Objective, Point
+from fastinfer.learning._solvers.steps import can_factor
 
 _ROUNDING = 16 * EPS  # of the terms of a sum
 _REFINEMENTS = 4
@@ -62,10 +63,18 @@ def duality_gap(
     # What rounding the entries of X could do to v is forgiven; its effect on the value is added.
     noise = np.sqrt(squares + squares[:, -1:] * np.append(design.centre, 0) ** 2)
     slack = _ROUNDING * stride * slopes.shape[1] ** 0.5 * noise
+    if not factor and 0 < objective.penalty.l1 < slack.max() and _hides(hessian, point.theta):
+        return np.inf  # the slack would forgive the whole penalty, and what the columns hide
     v = np.clip(objective.balanced_gradient(point.theta, v), v - slack, v + slack)
     gap += EPS * norm((np.sqrt(stride * squares) * point.theta).ravel(), check_finite=False)
     gap += _penalty_gap(objective, point, v)
     return max(float(gap), 0.0) if np.isfinite(gap) else np.inf
+
+
+def _hides(hessian: Hessian, theta: Array) -> bool:
+    """Return whether the columns in use differ in ways that are lost in their rounding."""
+    support = np.flatnonzero(np.append(theta[:, :-1].any(axis=0), True))
+    return can_factor(support, theta) and Factor(hessian, support).hides_directions
 
 
 def _change_in_slopes(hessian: Hessian, factor: Factor | None, point: Point, step: Array) -> Array:

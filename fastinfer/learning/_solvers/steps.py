@@ -16,6 +16,13 @@ _FEW_PASSES, _MAX_PASSES = 10, 1000
 _DENSE_ENTRY, _SPARSE_ENTRY, _CALLS = 10, 60, 2e6
 
 
+def can_factor(support: Array, theta: Array) -> bool:
+    """Return whether the matrix over these columns, and its basis, are small enough."""
+    return (
+        len(support) * len(theta) <= MAX_UNKNOWNS and len(support) * theta.size <= MAX_UNKNOWNS**2
+    )
+
+
 class StepFinder:
     """It iterates, until that once takes longer than a direct solution; then it solves directly."""
 
@@ -59,8 +66,7 @@ class StepFinder:
     def refiner(self, hessian: Hessian, theta: Array) -> Factor | None:
         """Return a factor that can refine a step to `theta` beyond the digits that theta holds."""
         support = np.flatnonzero(np.append(theta[0, :-1], 1))
-        fits = len(support) <= MAX_UNKNOWNS and len(support) * theta.size <= MAX_UNKNOWNS**2
-        if self._objective.has_corners and len(theta) == 1 and fits:
+        if self._objective.has_corners and len(theta) == 1 and can_factor(support, theta):
             return Factor(hessian, support)
         return self.factor
 
