@@ -28,7 +28,6 @@ def _stream_state(old: dict[str, Any]) -> dict[str, Any]:
         "seed": old["seed"],
         "coef": old["model"][:-outputs].reshape(outputs, d),
         "intercept": old["model"][-outputs:],
-        "average_from": float(plan["average_from"]),
         "stretch": 1.0,
         "floor": 0.0,
         "max_target": float(plan["peak"]),

@@ -121,7 +121,7 @@ def _start(
     """Return x, flat weights and room for y, all of one dtype, and whether each sample adapts."""
     dtype = np.result_type(x, d, np.float32)
     w = np.zeros(taps * x[0].size, dtype) if weights is None else weights.astype(dtype).ravel()
-    flags = [True] * len(d) if adapt is None else adapt.tolist()
+    flags = [True] * len(d) if adapt is None else np.asarray(adapt).tolist()
     return x.astype(dtype), w, np.empty(len(d), dtype), flags
 
 

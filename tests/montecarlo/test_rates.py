@@ -115,12 +115,13 @@ def test_rayleigh_bpsk_down_to_deep_fades():
 
 
 @pytest.mark.parametrize("k", [0.5, 10])
-def test_rician_bpsk_against_integration(k):
+@pytest.mark.parametrize("method", ["direct", "importance"])
+def test_rician_bpsk_against_integration(k, method):
     gain = stats.rice(np.sqrt(2 * k), scale=np.sqrt(0.5 / (k + 1)))
     exact = integrate.quad(lambda h: q(h * np.sqrt(20)) * gain.pdf(h), 0, 5, points=[0.5, 1])[0]
-    r = simulate(psk(2), ebn0_db=10, channel=Rician(k), **SURE)
+    r = simulate(psk(2), ebn0_db=10, channel=Rician(k), method=method, **SURE)
     assert covers(r.ber_interval, exact)
-    assert r.method[0] == "direct"
+    assert r.method[0] == method
 
 
 def test_aff3ct_reference_curves(data):

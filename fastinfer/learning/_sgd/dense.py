@@ -78,9 +78,17 @@ class DenseStream(Stream):
         self._rescale(planes[steps.SQUARES] / seen, seen)
 
     def follow_objective(self, coef: Array, intercept: Array, samples: Samples) -> None:
-        if self.auto and self.scalars["seen"]:
-            self._standardise()
+        if not (self.auto and self.scalars["seen"]):
+            return self.set_model(coef, intercept, samples)
+        parts = self._stored_parts()
+        old_scale = parts["scale"].copy()
+        self._standardise()
         self.set_model(coef, intercept, samples)
+        # The optimum of a column alone goes as scale^2 = 1 / (variance + l2). A greater penalty
+        # shrinks the weights so at once, since their average would take long to follow.
+        shrinkage = (parts["scale"] / np.maximum(old_scale, parts["scale"])) ** 2
+        parts["weights"] *= shrinkage
+        parts["average"] *= shrinkage
 
     def set_model(self, coef: Array, intercept: Array, samples: Samples) -> None:
         planes, seen = self._planes()[:, : self.columns], self.scalars["seen"]

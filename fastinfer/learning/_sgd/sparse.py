@@ -64,7 +64,7 @@ class LazyStream(Stream):
     def continuing(cls, dense: Stream) -> Self:
         """Go on exactly from a dense stream of the general loop."""
         state = dense.to_state()
-        state["average"] *= dense.t > state["average_from"]
+        state["average"] *= dense.t > dense.scalars["average_from"]
         state["paid"] = (state["u_plus_q"] - state["u_minus_q"]) / 2
         state["l1_due"] = (state["u_plus_q"][0, 0] + state["u_minus_q"][0, 0]) / 2
         return cls.from_state(state)

@@ -19,7 +19,7 @@ from fastinfer.learning._samples import Samples, interruptible_spans
 
 _NO_ROWS = np.empty(0, np.uint32)
 _AUTO_AVERAGE_POWER = 4  # step t weighs as t^3 (Shamir and Zhang, 2013)
-_STORED = "step", "stretch", "floor", "t", "pending", "seen", "max_target", "average_from"
+_STORED = "step", "stretch", "floor", "t", "pending", "seen", "max_target"
 
 
 class Settings(NamedTuple):
@@ -130,8 +130,7 @@ class Stream(abc.ABC):
         scalars["intercept"] = settings.fit_intercept
         scalars["batch"] = settings.batch_size or 2**53
         if self.auto and not (settings.average or settings.penalty.l1):  # averages have no zeros
-            # It starts now, since the steps so far served another objective.
-            scalars["average_from"], scalars["average_power"] = self.t, _AUTO_AVERAGE_POWER
+            scalars["average_from"], scalars["average_power"] = 1, _AUTO_AVERAGE_POWER
         else:
             scalars["average_from"], scalars["average_power"] = settings.average or math.inf, 1
 
