@@ -8,8 +8,11 @@ from bench.formats import duration, ratio, size, speedup, table
 from bench.runs import Row, Run, grouped
 
 # Areas that are not named here follow those that are.
-ORDER = "montecarlo cuda cluster theory adaptive equalizer echo learning decomposition roc"
-LOSSES_LISTED = 10
+ORDER = (
+    "montecarlo sweep mimo trellis ldpc cuda cluster theory adaptive equalizer echo learning "
+    "sparse_sgd decomposition roc"
+)
+LOSSES_LISTED = 8
 
 METHOD = """\
 ## Method

@@ -82,7 +82,14 @@ def sionna_detector(rule, n, n0):
 
 
 @case("Link, zero forcing", "symbol", sizes=[(10**6, 2), (10**6, 8)], rule="zf")
-@case("Link, MMSE", "symbol", sizes=[(10**6, 4)], survey=[(10**6, 2), (10**6, 8)], rule="mmse")
+@case(
+    "Link, MMSE",
+    "symbol",
+    sizes=[(10**6, 4)],
+    survey=[(10**6, 2), (10**6, 8)],
+    headline=(10**6, 4),
+    rule="mmse",
+)
 @case("Link, decision feedback", "symbol", sizes=[(10**6, 4)], rule="dfe")
 @case("Link, exact ML", "symbol", sizes=[(10**6, 2), (10**6, 4)], rule="ml")
 def link(symbols, antennas, rule):
