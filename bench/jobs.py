@@ -12,7 +12,7 @@ GROWTH = 10
 FORMS = {
     "array": lambda x: x,
     "list": np.ndarray.tolist,
-    "pandas": lambda x: (pd.Series if x.ndim == 1 else pd.DataFrame)(x),
+    "pandas": lambda x: {1: pd.Series, 2: pd.DataFrame}.get(x.ndim, np.asarray)(x),
     "strided": lambda x: np.repeat(x, 2, axis=-1)[..., ::2],
     "Fortran": np.asfortranarray,
 }
