@@ -21,26 +21,21 @@ ESN0_DB = {("ml", 4): 17.5, ("dfe", 4): 15, ("dfe", 8): 12}  # the first gives a
 K_BEST = 16  # paths; fewer lose much of ML's error rate
 
 
-def gaussians(rng, power, *shape):
-    pairs = rng.standard_normal((*shape, 2), np.float32) * np.float32(np.sqrt(power / 2))
-    return pairs.view(np.complex64)[..., 0]
-
-
 def received(vectors, transmit, receive, n0, fixed=False):
     """Return the indices sent, z and H."""
     rng = np.random.default_rng(0)
     sent = rng.integers(len(C), size=(vectors, transmit))
-    H = gaussians(rng, 1, *[vectors] * (not fixed), receive, transmit)
+    H = reference.gaussians(rng, 1, *[vectors] * (not fixed), receive, transmit)
     clean = (H @ C.points[sent, None].astype(np.complex64))[..., 0]
-    return sent, clean + gaussians(rng, n0, vectors, receive), H
+    return sent, clean + reference.gaussians(rng, n0, vectors, receive), H
 
 
 def link_by_entries(n, vectors, n0, regulariser):
     """Return the errors and symbols of a linear receiver, with the vectors on the last axis."""
     rng, points = np.random.default_rng(0), C.points.astype(np.complex64)
     sent = rng.integers(len(C), size=(n, vectors))
-    H = gaussians(rng, 1, n, n, vectors)  # H[j] is a column
-    z = (H * points[sent][:, None]).sum(axis=0) + gaussians(rng, n0, n, vectors)
+    H = reference.gaussians(rng, 1, n, n, vectors)  # H[j] is a column
+    z = (H * points[sent][:, None]).sum(axis=0) + reference.gaussians(rng, n0, n, vectors)
     adjoint = H.conj()
     V, y = np.zeros_like(H), np.empty_like(z)  # V is the inverse of the Cholesky factor of H'H
     for i in range(n):

@@ -87,6 +87,12 @@ def detect(points: Array, priors: Array, z: Array, H: Array, n0: float, rule: st
     )
 
 
+def gaussians(rng: np.random.Generator, power: float, *shape: int) -> Array:
+    """Draw circular complex Gaussians of mean square `power`, in single precision."""
+    pairs = rng.standard_normal((*shape, 2), np.float32) * np.float32(np.sqrt(power / 2))
+    return pairs.view(np.complex64)[..., 0]
+
+
 def link(
     points: Array,
     priors: Array,
@@ -96,18 +102,13 @@ def link(
     rng: np.random.Generator,
 ) -> tuple[int, int]:
     """Count the symbol and bit errors over Rayleigh channels H of `shape`, in single precision."""
-
-    def gaussians(power: float, *shape: int) -> Array:
-        pairs = rng.standard_normal((*shape, 2), np.float32) * np.float32(np.sqrt(power / 2))
-        return pairs.view(np.complex64)[..., 0]
-
     count, receive, transmit = shape
     points = points.astype(np.complex64)
     if np.ptp(priors):
         sent = rng.choice(len(points), (count, transmit), p=priors)
     else:
         sent = rng.integers(len(points), size=(count, transmit))
-    H = gaussians(1, *shape)
-    z = np.einsum("nrt,nt->nr", H, points[sent]) + gaussians(n0, count, receive)
+    H = gaussians(rng, 1, *shape)
+    z = np.einsum("nrt,nt->nr", H, points[sent]) + gaussians(rng, n0, count, receive)
     apart = detect(points, priors, z, H, n0, rule) ^ sent
     return int(np.count_nonzero(apart)), int(np.bitwise_count(apart).sum())

@@ -21,4 +21,3 @@ def has(feature: str) -> bool:
 
 HAS_AVX512 = has("avx512f")
 REGISTER_BITS = 512 if HAS_AVX512 else 256 if has("avx2") else 128
-REGISTER_COUNT = 32 if HAS_AVX512 or IS_ARM else 16
