@@ -316,11 +316,14 @@ def _looks_ahead(structure: Structure, side_by_side: bool) -> bool:
 def _lookahead_samples(taps: int, dtype: np.dtype[Any]) -> int:
     """Return the samples in a block, each of which keeps a vector of sums in the registers.
 
-    One register's worth is best, but a block needs 4, and a short filter 8 to repay its set-up.
+    One register's worth is best, and two for a short filter, where up to 8 samples repay the
+    block's set-up. The corrections need at least 4.
     """
     bits = 8 * dtype.itemsize
-    least = 8 if taps < _SHORT_TAPS else 4
-    return min(max(target.REGISTER_BITS // bits, least), VECTOR_BITS // bits)
+    samples = target.REGISTER_BITS // bits
+    if taps < _SHORT_TAPS and samples < 8:
+        samples *= 2
+    return min(max(samples, 4), VECTOR_BITS // bits)
 
 
 def _is_faster_side_by_side(structure: Structure, filters_per_group: int) -> bool:
