@@ -5,10 +5,11 @@ import pytest
 from scipy.signal import lfilter
 from scipy.special import ndtr
 
+from fastinfer import ConvergenceWarning
 from fastinfer.cli import main
 from fastinfer.constellations import Constellation, pam, psk, qam
 from fastinfer.detection import detect_sequence
-from fastinfer.montecarlo import Multipath, simulate
+from fastinfer.montecarlo import Multipath, noise, simulate
 from fastinfer.theory import error_rates
 
 PROAKIS_B = Multipath([0.407, 0.815, 0.407])
@@ -103,3 +104,15 @@ def test_the_command(capsys):
         status, text = ser(channel, "mmse,zf")
         assert status
         assert message in text
+
+
+def test_feedback_bursts_that_outlast_a_frame_leave_the_upper_limit_open():
+    c, taps, n0 = qam(64), np.convolve(np.ones(6), np.ones(6)), 10**-2.5
+    with pytest.warns(ConvergenceWarning, match="only lower bounds"):
+        r = simulate(c, esn0_db=25, channel=Multipath(taps), rule="dfe", symbols=2e6, rng=1)
+    rng = np.random.default_rng(0)
+    sent = rng.integers(64, size=2_000_000)
+    z = lfilter(taps, 1, c.points[sent]) + noise(rng, len(sent), n0)
+    unbroken = np.mean(detect_sequence(c, z, taps, n0, rule="dfe") != sent)
+    assert unbroken > 2 * r.ser[0]
+    assert covers(r.ser_interval[0], unbroken)

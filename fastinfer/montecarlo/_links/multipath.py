@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastinfer import _parallel
+from fastinfer import ConvergenceWarning, _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.montecarlo import multipath as kernels
 from fastinfer._stored import Stored
@@ -117,6 +118,7 @@ class MultipathSampler(Sampler):
 
     method = "direct"
     min_task_trials = check_interval = _LANES
+    _is_lower_bound = False  # frames cut short the bursts that an endless sequence would have
 
     def __init__(
         self,
@@ -159,18 +161,27 @@ class MultipathSampler(Sampler):
 
     def _guard_past_bursts(self, guard: int) -> int:
         """Return twice the guard after which wrong decisions at the start leave no trace."""
+        while (outlasts := self._burst_outlasts(guard)) and 2 * guard < _MAX_GUARD:
+            guard *= 2
+        if outlasts:
+            self._is_lower_bound = True
+            message = (
+                f"bursts of wrong feedback last over {guard} symbols on this channel, so the rates "
+                'of "dfe" are only lower bounds, with upper limits of 1'
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return 2 * guard
+
+    def _burst_outlasts(self, guard: int) -> bool:
+        """Tell whether pilot frames that start with wrong decisions err more after the guard."""
         pilot = copy.copy(self)
         pilot._parameters = self._parameters._replace(key=np.uint64(0))  # the same for every seed
+        pilot._lay_out(guard, guard + 6)
         points, frames = self._channel.points, range(_PILOT_FRAMES)
         wrong_start = np.full(self._channel.memory, points[np.abs(points).argmax()])
-        while 2 * guard < _MAX_GUARD:
-            pilot._lay_out(guard, guard + 6)
-            with_burst, without = (pilot._errors(frames, guard, h) for h in (wrong_start, None))
-            excess = (with_burst - without)[:, 0]
-            if excess.sum() <= 2 * np.linalg.norm(excess):  # within two standard errors of none
-                break
-            guard *= 2
-        return 2 * guard
+        with_burst, without = (pilot._errors(frames, guard, h) for h in (wrong_start, None))
+        excess = (with_burst - without)[:, 0]
+        return bool(excess.sum() > 2 * np.linalg.norm(excess))  # two standard errors over none
 
     def run(self, bounds: Sequence[int], length: int) -> list[Tally]:
         errors = self._errors(range(bounds[0], bounds[-1]), length)
@@ -186,7 +197,8 @@ class MultipathSampler(Sampler):
         full_scale = self.full_scale[quantity]
         burst = self._guard * full_scale // self.trial_length
         worst = min(tally.sums[quantity].largest + burst, full_scale)
-        return self.sample(tally, quantity).estimate(tail, (0, worst))
+        estimate = self.sample(tally, quantity).estimate(tail, (0, worst))
+        return estimate._replace(high=1.0) if self._is_lower_bound else estimate
 
     def _errors(self, frames: range, counted: int, history: Array | None = None) -> Array:
         """Return each frame's wrong symbols and wrong bits, among the first so many counted."""
