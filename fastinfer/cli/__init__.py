@@ -4,6 +4,7 @@ import argparse
 import io
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -40,7 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # it may be unable to encode a file's name
     try:
         arguments = parser.parse_args(argv)
-        _COMMANDS[arguments.command].run(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _COMMANDS[arguments.command].run(arguments)
     except KeyboardInterrupt:
         print("fastinfer: interrupted", file=sys.stderr)
         return 130
@@ -48,6 +51,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"fastinfer: error: {_one_line(error)}", file=sys.stderr)
         return 2
     return 0
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"fastinfer: warning: {message}", file=sys.stderr)
 
 
 def _one_line(error: Exception) -> str:

@@ -116,3 +116,12 @@ def test_feedback_bursts_that_outlast_a_frame_leave_the_upper_limit_open():
     unbroken = np.mean(detect_sequence(c, z, taps, n0, rule="dfe") != sent)
     assert unbroken > 2 * r.ser[0]
     assert covers(r.ser_interval[0], unbroken)
+
+
+@pytest.mark.filterwarnings("default::fastinfer.ConvergenceWarning")
+def test_the_command_warns_in_one_line(capsys):
+    channel = "multipath:1,2,3,4,5,6,5,4,3,2,1"
+    arguments = ["--channel", channel, "--rule", "dfe", "--symbols", "1e5"]
+    assert main(["ser", "64qam", "--esn0", "25", *arguments]) == 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("fastinfer: warning: bursts of wrong feedback")
