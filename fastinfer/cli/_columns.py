@@ -20,6 +20,7 @@ _ROLES = {  # by a name's letters and digits; coordinates come in this order
     "polar": r"r|rho|radius|mag|magnitude|amplitude|abs|phi|theta|phase|angle|arg",
 }
 _KNOWN = "i,q (or x,y or real,imag), or x1,x2,x3,..., or point; and then label and prior"
+ADD_A_HEADER = f"give a point a row, and add a header: {_KNOWN}"
 _MAX_ROUNDING = 0.02  # of the sum of the priors
 
 
@@ -54,16 +55,21 @@ def unnamed(values: Array) -> Constellation:
     """Return the constellation of a table with no header, if all its columns are coordinates."""
     rows, width = values.shape
     if rows == 1 or width == 1:
+        # The coordinates of a symmetric set repeat far more than its points do.
+        if np.isrealobj(values) and 2 * len(np.unique(values)) < values.size:
+            raise ValueError(f"these may be levels or pairs of coordinates; {ADD_A_HEADER}")
         return Constellation(values.ravel())
     if width > rows or np.iscomplexobj(values):
-        raise ValueError("a row may be one point or several; add a header such as i,q or x1,x2,x3")
-    # Labels, bits, priors and magnitudes are never negative, and coordinates seldom fail to be.
-    unsigned = (values >= 0).all(axis=0)
+        raise ValueError(f"a row may be one point or several; {ADD_A_HEADER}")
+    # Labels, bits, priors, magnitudes and angles are never negative. Where coordinates are not
+    # either, they share one scale.
+    unsigned, peaks = (values >= 0).all(axis=0), values.max(axis=0)
+    is_alike = unsigned.all() and peaks.max() <= 2 * peaks[peaks > 0].min(initial=np.inf)
     for k in np.flatnonzero(unsigned & values.any(axis=0)):
         is_priors = values[:, k].all() and abs(values[:, k].sum() - 1) < _MAX_ROUNDING
-        stands_out = not unsigned.all() or _sorted_by(values[:, k]) is not None
+        stands_out = not is_alike or _sorted_by(values[:, k]) is not None
         if is_priors or (stands_out and values.size > 6):
-            raise ValueError(f"column {k + 1} may be no coordinate; add a header: {_KNOWN}")
+            raise ValueError(f"column {k + 1} may be no coordinate; {ADD_A_HEADER}")
     return Constellation(values)
 
 

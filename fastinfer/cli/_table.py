@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from fastinfer._checks import Array
-from fastinfer.cli._columns import known_role, role_of
+from fastinfer.cli._columns import ADD_A_HEADER, known_role, role_of
 
 _COMMENT = re.compile(r"^\s*(#(?![A-Z/0]+[!?]|N/A)|%|//)+")  # but not a spreadsheet's #REF!
 _STARTS_A_NUMBER = re.compile(r"[\s|;,]*[-+(.]*\d")
@@ -34,20 +34,22 @@ def parse(text: str) -> tuple[list[str], Array]:
     is_header = names_each or (above in plain and roles[0] not in (None, "axis"))
     used = sorted({*used, *names}) if is_header else used
     header = [known_role(names.get(c, "")) for c in used] if is_header else []
+    is_one_bracket = re.fullmatch(r"[^[;]*\[[^[(;]*", text)
+    if is_one_bracket and not is_header and min(len(data), len(used)) > 1:
+        raise ValueError(f"this may be one list or a table; {ADD_A_HEADER}")
     values = np.array([[_number(filled[k].get(c, ""), k) for c in used] for k in data])
-    if not is_header:
-        _require_rows_of_points(text, rows[first], values)
+    if not is_header and _may_be_a_header(rows[first], values):
+        raise ValueError(f"the first row may be a header or a point; {ADD_A_HEADER}")
     return header, values if values.imag.any() else values.real
 
 
-def _require_rows_of_points(text: str, first_row: list[str], values: Array) -> None:
-    if min(values.shape) > 1 and re.fullmatch(r"[^[(;]*\[[^[(;]*", text):
-        raise ValueError("this may be one list or a table; give a point a row, under a header i,q")
-    # pandas names its columns 0, 1, ... But plain levels often start at 0, as in 0, 1, 2, 3, 4.
-    is_numbered = first_row == [str(k) for k in range(values.shape[1])]
-    is_levels = values.shape[1] == 1 and (values == values.real.round()).all()
-    if is_numbered and not is_levels and len(values) > 2 and (len(values) - 1).bit_count() == 1:
-        raise ValueError("the first row may be a header or a point; add a header such as i,q")
+def _may_be_a_header(first_row: list[str], values: Array) -> bool:
+    """Tell whether a row above 2^k others counts them, or numbers the columns as pandas does."""
+    below, width = len(values) - 1, values.shape[1]
+    is_numbered = first_row == [str(k) for k in range(width)]
+    is_levels = width == 1 and (values == values.real.round()).all()  # as in 0, 1, 2, 3, 4
+    is_count = sorted(first_row) in ([str(below)], sorted([str(below), str(width)]))
+    return below > 1 and below.bit_count() == 1 and (is_count or (is_numbered and not is_levels))
 
 
 def _tidied(line: str) -> str:

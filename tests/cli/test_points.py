@@ -93,6 +93,12 @@ def test_npy(tmp_path, array):
         (pd.DataFrame(POINTS).to_csv(index=False), "may be a header"),
         (pd.Series([1 + 1j, -1 - 1j]).to_csv(index=False), "may be a header"),
         ("0,1\n1,1\n1,-1\n-1,1\n-1,-1", "may be a header"),
+        ("4 2\n1 1\n1 -1\n-1 1\n-1 -1", "may be a header"),
+        ("4\n-3\n-1\n1\n3", "may be a header"),
+        ("1 1 1 -1 -1 1 -1 -1", "levels or pairs of coordinates"),
+        ("1,45\n1,135\n1,225\n1,315", "column 1 may be no coordinate"),
+        (repr(np.exp(0.25j * np.pi * np.arange(8))), "one list or a table; .* add a header"),
+        ("[1+1j 1-1j 3+1j\n 3-1j]", "one list or a table; .* add a header"),
         ("1,1\n1,-1\n".encode("utf-16"), "UTF-8"),
     ],
 )
