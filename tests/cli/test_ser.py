@@ -110,8 +110,8 @@ def test_a_files_name_stays_text(ser, tmp_path):
         ("16qam --ebn0 0 --block 5", "--block"),
         ("16qam --ebn0 0 --output a.xlsx", ".csv"),
         ("16qam --ebn0 0 --plot missing/a.png", "does not exist"),
-        ("16qam --ebn0 0 --checkpoint missing/a.json", "missing/a.json"),
-        ("--points a.csv --ebn0 0", "a.csv: No such file"),
+        ("16qam --ebn0 0 --checkpoint missing/a.json", f"missing{os.sep}a.json"),
+        ("--points a.csv --ebn0 0", "a.csv: No such file" if os.name == "posix" else "a.csv: "),
         ("16qam --ebn0 0 --checkpoint a.json --output a.json", "overwrite"),
     ],
 )
