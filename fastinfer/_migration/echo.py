@@ -68,27 +68,27 @@ def _decode(old: _OldState) -> dict[str, Any]:
         "echo_estimate": halves[_ECHO_ESTIMATE, :, :filled],
     }
     mic = rows[_MIC, size : size + filled] - status["offset"]
+    units = np.append(np.full(inputs, status["far_unit"]), status["mic_unit"])
+    dc = np.append(halves[_FAR_DC, 1, :inputs], status["offset"])  # after the pre-emphasis
+    last_samples = rows[_LAST_SAMPLES, : inputs + 1] * units
     return {
         "scalars": {"block": block, "filled": int(filled), **_stream_scalars(status)},
         "far": rows[_FAR : _FAR + inputs, : size + filled],
         "mic": np.pad(mic, (size, 0)),  # the past was not kept, and counts as muted
         "far_spectra": spectra(history[1:]),
-        "last_samples": rows[_LAST_SAMPLES, : inputs + 1],
-        "dc": np.append(halves[_FAR_DC, 1, :inputs], status["offset"]),
+        "raw": np.repeat(last_samples[:, None], 1 + filled, axis=1),  # only the last was kept
+        "offsets": dc * units / (1 - status["emphasis"]),
+        "blocks_averaged": np.full(inputs + 1, status["blocks"]),
         "paths": [path],
         "search": None,
     }
 
 
-def _stream_scalars(status: np.void) -> dict[str, float]:
+def _stream_scalars(status: np.void) -> dict[str, Any]:
     return {
-        "blocks_heard": status["blocks"],
-        "far_scale": status["far_unit"],
-        "mic_scale": status["mic_unit"],
-        "far_peak": status["far_unit"],  # a unit was within a factor of 2 of the peak
-        "mic_peak": status["mic_unit"],
-        "new_mic_peak": status["mic_unit"] * status["heard"],
-        "last_echo": status["echo"],
+        "far": {"scale": status["far_unit"], "peak": status["far_unit"]},  # within a factor of 2
+        "mic": {"scale": status["mic_unit"], "peak": status["mic_unit"]},
+        "guard": {"echo": status["echo"]},
     }
 
 
@@ -101,6 +101,7 @@ def _path_scalars(status: np.void) -> dict[str, float]:
         "far_peak_energy": status["far_peak"],
         "drift": status["drift"],
         "drift_variance": status["drift_variance"],
+        "confirmed": shares > 0,
         "trusted": shares > 0,
         "mix": status["fast_share"] / shares if shares else 0.0,
         "score": math.log(status["mic_energy"] / error) if status["mic_energy"] > error > 0 else 0,

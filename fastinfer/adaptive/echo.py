@@ -151,7 +151,7 @@ class EchoCanceller(Stored):
         """The echo path in use, from lag 0 to the tail's end: (taps,), or (taps, K)."""
         start, taps = logical_state.tail(self._state)
         if taps.any():
-            taps *= self._state.scalars["mic_scale"] / self._state.scalars["far_scale"]
+            taps *= self._state.scalars["mic"]["scale"] / self._state.scalars["far"]["scale"]
         taps = np.pad(taps, ((start, 0), (0, 0)))
         return taps[:, 0] if self._inputs == 1 else taps
 

@@ -1,8 +1,8 @@
 """The echo canceller: two partitioned-block frequency-domain Kalman filters, and a delay search.
 
 From the outside in: `stream` is the kernel, and cuts the signals into blocks. `intake` puts them
-in the history, and `output` subtracts the echo. `search` finds the delay, and `challenger` tries
-a fresh path there. `suppressor` is a second kernel, for the echo that is left.
+in the history, in the units of `scaling`, and `guard` subtracts the echo. `search` finds the delay,
+and `challenger` tries a fresh path there. `suppressor` is a second kernel, for the residual echo.
 
 A path is a slow and a fast filter at one delay. `block` lists the steps that end its block.
 `kalman` holds the recursion, `overlap_save` the filtering and the gradient constraint, `mixer` the

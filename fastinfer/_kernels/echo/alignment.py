@@ -8,7 +8,6 @@ import math
 
 from fastinfer._kernels.core.jit import borrowing
 from fastinfer._kernels.core.machine import reals
-from fastinfer._kernels.core.outline import outlined
 from fastinfer._kernels.echo import tuning, vectors
 from fastinfer._kernels.echo.state import FAST, SLOW, WEIGHTS, Path, partition_count
 
@@ -31,31 +30,16 @@ def envelope(path: Path) -> tuple[float, float]:
 
 
 @borrowing
-def partition_energy(path: Path, partition: int) -> float:
-    """Return that of the slow filter's weights, for all loudspeakers."""
-    inputs, energy = path.scalars.inputs, 0.0
-    for entry in range(partition * inputs, (partition + 1) * inputs):
-        energy += vectors.energy(path.filters[entry, WEIGHTS + SLOW])
-    return energy
-
-
-@outlined
-def first_strong(path: Path, start: int) -> int:
-    """Return the first partition from `start` on that holds a main part of the echo, or else P."""
-    partitions, strongest = partition_count(path), 0.0
-    for partition in range(partitions):
-        strongest = max(strongest, partition_energy(path, partition))
-    for partition in range(start, partitions):
-        if partition_energy(path, partition) >= tuning.ONSET_ENERGY * strongest:
-            return partition
-    return partitions
-
-
-@borrowing
 def follow_onset(path: Path, max_delay: int) -> bool:
     """Find the onset, and slide the partitions if it is out of place. Tell whether they moved."""
-    scalars = path.scalars
-    scalars.onset = first_strong(path, 0)
+    scalars, strongest = path.scalars, 0.0
+    for partition in range(partition_count(path) - 1, -1, -1):
+        energy = 0.0
+        for entry in range(partition * scalars.inputs, (partition + 1) * scalars.inputs):
+            energy += vectors.energy(path.filters[entry, WEIGHTS + SLOW])
+        strongest = max(strongest, energy)
+        if energy >= tuning.ONSET_ENERGY * strongest:
+            scalars.onset = partition
     excess = scalars.onset - lead(path)
     if excess > 0:
         excess -= 1  # so that an onset between two partitions does not slide to and fro

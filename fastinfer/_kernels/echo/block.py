@@ -54,10 +54,10 @@ def finish(state: KernelState, path: Path) -> None:
     if moved or not adapting:
         _clear_sums(path)
         overlap_save.add_entries(path, inputs, len(path.filters))
-    for which in range(2):
-        fft.inverse(path.fft_plan, rows[ECHO_SPECTRUM + which], rows[TAIL_ECHO + which])
-        if adapting:
-            overlap_save.constrain(path, which, all_partitions)
+    echo_spectra = rows[ECHO_SPECTRUM : ECHO_SPECTRUM + 2]
+    fft.inverse(path.fft_plan, echo_spectra, rows[TAIL_ECHO : TAIL_ECHO + 2])
+    if adapting:
+        overlap_save.constrain(path, all_partitions)
 
 
 @outlined
@@ -66,7 +66,7 @@ def clear(path: Path) -> None:
     scalars = path.scalars
     vectors.fill(reals(path.filters, 0), 0.0)
     vectors.fill(reals(path.rows, 0)[(TABLES + 1) * path.rows.shape[1] :], 0.0)
-    scalars.blocks_adapted = scalars.trusted = 0
+    scalars.blocks_adapted = scalars.confirmed = scalars.trusted = 0
     scalars.fast_advantage = scalars.score = scalars.error_level = 0.0
     scalars.mix = scalars.mix_numerator = scalars.mix_denominator = 0.0
     scalars.drift, scalars.drift_variance = 0.0, tuning.DRIFT_PRIOR_VARIANCE

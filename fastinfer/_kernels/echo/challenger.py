@@ -2,8 +2,8 @@
 
 When the search finds an echo that the path in use does not explain, a challenger starts there and
 in the past. It works through the history faster than real time, and the scores are compared when
-it has caught up. So a false alarm costs only time, and a first echo, a jump in the delay and a
-path that some signal has ruined are all the same case.
+it has caught up. So a false alarm costs only time, and a first echo, a jump in the delay, a new
+room and a path that some signal has ruined are all the same case.
 """
 
 from fastinfer._kernels.core.jit import borrowing
@@ -29,25 +29,20 @@ def consider(state: KernelState, lag: int) -> None:
         abs(lag - scalars.tried_lag) <= alignment.lead(path) + 1
         and scalars.block - scalars.tried_block < tuning.SCAN_PERIOD * tuning.SEARCH_HOP_BLOCKS
     )
-    if not (scalars.challenging or just_tried or _explains(path, lag)):
+    in_tail = 0 <= lag - path.scalars.delay < partition_count(path)
+    path.scalars.confirmed |= in_tail
+    changing = path.scalars.fast_advantage > tuning.FAST_MARGIN
+    explained = in_tail and path.scalars.trusted and not changing
+    if not (scalars.challenging or just_tried or explained):
         scalars.challenging, scalars.tried_lag, scalars.tried_block = 1, lag, scalars.block
         _start(state, path_of(state, 1 - scalars.in_use), lag)
-
-
-@borrowing
-def _explains(path: Path, lag: int) -> bool:
-    """Tell whether the path is trusted, and is strong within a partition of this lag."""
-    partition = lag - path.scalars.delay
-    if not path.scalars.trusted:
-        return False
-    strong = alignment.first_strong(path, max(partition - 1, 0))
-    return bool(strong <= min(partition + 1, partition_count(path) - 1))
 
 
 @borrowing
 def _start(state: KernelState, path: Path, lag: int) -> None:
     scalars, stream = path.scalars, state.scalars
     block.clear(path)
+    scalars.confirmed = 1
     scalars.delay = min(max(lag - alignment.lead(path), 0), stream.max_delay)
     scalars.onset = min(lag - scalars.delay, partition_count(path) - 1)
     count = min(tuning.REPLAY_BLOCKS, stream.block)

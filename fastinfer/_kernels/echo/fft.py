@@ -12,15 +12,18 @@ stages are one loop. The bins come out in the order of `frequencies`.
 """
 
 import functools
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastinfer._kernels.core.jit import borrowing
 from fastinfer._kernels.core.machine import reals
 from fastinfer._kernels.core.outline import outlined
 from fastinfer._kernels.core.shuffle import evens, odds, zip_high, zip_low
 from fastinfer._kernels.core.simd import fma, lanes, load, store
+
+Floats: TypeAlias = NDArray[np.float32]
 
 
 def _angles(bins: int) -> list[NDArray[np.float64]]:
@@ -31,6 +34,7 @@ def _angles(bins: int) -> list[NDArray[np.float64]]:
     return stages
 
 
+@functools.cache
 def frequencies(bins: int) -> NDArray[np.float64]:
     """Return the frequency of each bin, in radians a sample between -pi and pi."""
     return np.pi - (_angles(bins)[-1] + np.pi) % (2 * np.pi)
@@ -68,60 +72,69 @@ def first_halves(packed: NDArray[Any]) -> NDArray[np.float64]:
 
 @functools.cache
 def make_plan(bins: int) -> NDArray[np.float32]:
-    """Return, flat, two rows of scratch and then each stage's B / 2 cosines and B / 2 sines."""
+    """Return, flat, four rows of scratch and then each stage's B / 2 cosines and B / 2 sines."""
     angles = np.array([np.resize(stage / 2, bins // 2) for stage in _angles(bins)[:-1]])
-    return np.append(np.zeros(4 * bins), np.hstack([np.cos(angles), np.sin(angles)])).astype(
+    return np.append(np.zeros(8 * bins), np.hstack([np.cos(angles), np.sin(angles)])).astype(
         np.float32
     )
 
 
+@borrowing
+def forward(plan: Floats, source: Floats, target: Floats) -> None:
+    """Put the spectra of `source` in `target`, which may be the same. Both are (2B,) or (2, 2B).
+
+    Two rows take little longer than one, since a stage of one row mostly waits for the last.
+    """
+    _forward(plan, source.shape[-1] >> 1, reals(source, 0), reals(target, 0))
+
+
+@borrowing
+def inverse(plan: Floats, source: Floats, target: Floats) -> None:
+    """Undo `forward`, stage by stage, but for a factor: the result is B times the rows."""
+    _inverse(plan, source.shape[-1] >> 1, reals(source, 0), reals(target, 0))
+
+
 @outlined
-def forward(
-    plan: NDArray[np.float32], source: NDArray[np.float32], target: NDArray[np.float32]
-) -> None:
-    """Put the spectrum of the (2B,) row `source` in the row `target`, which may be the same."""
-    bins, width = len(source) >> 1, lanes(source)
-    half = bins >> 1
-    first_stage, last_stage = 4 * bins, len(plan) - bins  # where their twiddles start
-    scratch = 0  # the stages write to the plan's two rows by turns
-    stage = first_stage
+def _forward(plan: Floats, bins: int, source: Floats, target: Floats) -> None:
+    half, width = bins >> 1, lanes(source)
+    stage, last_stage = 8 * bins, len(plan) - bins  # where their twiddles start
+    scratch = 0  # the stages write to the two halves of the plan's scratch by turns
     while stage <= last_stage:  # a `range` would divide by its step
         out = target if stage == last_stage else reals(plan, scratch)
-        for k in range(0, half, width):
+        for n in range(0, len(target) >> 2, width):
+            k = n & (half - 1)
+            at, to = 4 * n - 3 * k, 4 * n - 2 * k  # k and 2 k in this row
             cr, ci = load(plan, stage + k), load(plan, stage + half + k)
-            ar, br = load(source, k), load(source, half + k)
-            ai, bi = load(source, bins + k), load(source, bins + half + k)
+            ar, br = load(source, at), load(source, half + at)
+            ai, bi = load(source, bins + at), load(source, bins + half + at)
             plus_re = fma(cr, br, fma(-ci, bi, ar))  # a + c b
             plus_im = fma(cr, bi, fma(ci, br, ai))
             minus_re, minus_im = fma(ar, 2, -plus_re), fma(ai, 2, -plus_im)  # a - c b
-            store(out, 2 * k, zip_low(plus_re, minus_re))
-            store(out, 2 * k + width, zip_high(plus_re, minus_re))
-            store(out, bins + 2 * k, zip_low(plus_im, minus_im))
-            store(out, bins + 2 * k + width, zip_high(plus_im, minus_im))
-        source, scratch, stage = out, 2 * bins - scratch, stage + bins
+            store(out, to, zip_low(plus_re, minus_re))
+            store(out, to + width, zip_high(plus_re, minus_re))
+            store(out, bins + to, zip_low(plus_im, minus_im))
+            store(out, bins + to + width, zip_high(plus_im, minus_im))
+        source, scratch, stage = out, 4 * bins - scratch, stage + bins
 
 
 @outlined
-def inverse(
-    plan: NDArray[np.float32], source: NDArray[np.float32], target: NDArray[np.float32]
-) -> None:
-    """Undo `forward`, stage by stage, but for a factor: the result is B times the row."""
-    bins, width = len(source) >> 1, lanes(source)
-    half = bins >> 1
-    first_stage, last_stage = 4 * bins, len(plan) - bins
+def _inverse(plan: Floats, bins: int, source: Floats, target: Floats) -> None:
+    half, width = bins >> 1, lanes(source)
+    stage, last_stage = len(plan) - bins, 8 * bins
     scratch = 0
-    stage = last_stage
-    while stage >= first_stage:
-        out = target if stage == first_stage else reals(plan, scratch)
-        for k in range(0, half, width):
+    while stage >= last_stage:
+        out = target if stage == last_stage else reals(plan, scratch)
+        for n in range(0, len(target) >> 2, width):
+            k = n & (half - 1)
+            at, to = 4 * n - 2 * k, 4 * n - 3 * k
             cr, ci = load(plan, stage + k), load(plan, stage + half + k)
-            re0, re1 = load(source, 2 * k), load(source, 2 * k + width)
-            im0, im1 = load(source, bins + 2 * k), load(source, bins + 2 * k + width)
+            re0, re1 = load(source, at), load(source, at + width)
+            im0, im1 = load(source, bins + at), load(source, bins + at + width)
             plus_re, minus_re = evens(re0, re1), odds(re0, re1)
             plus_im, minus_im = evens(im0, im1), odds(im0, im1)
             dr, di = plus_re - minus_re, plus_im - minus_im  # 2 c b
-            store(out, k, plus_re + minus_re)  # 2 a
-            store(out, bins + k, plus_im + minus_im)
-            store(out, half + k, fma(dr, cr, di * ci))  # 2 b
-            store(out, bins + half + k, fma(di, cr, -(dr * ci)))
-        source, scratch, stage = out, 2 * bins - scratch, stage - bins
+            store(out, to, plus_re + minus_re)  # 2 a
+            store(out, bins + to, plus_im + minus_im)
+            store(out, half + to, fma(dr, cr, di * ci))  # 2 b
+            store(out, bins + half + to, fma(di, cr, -(dr * ci)))
+        source, scratch, stage = out, 4 * bins - scratch, stage - bins

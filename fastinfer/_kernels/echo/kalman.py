@@ -13,6 +13,7 @@ the fast filter, the change of gain.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastinfer._kernels.core.jit import borrowing
 from fastinfer._kernels.core.simd import (
@@ -43,6 +44,7 @@ from fastinfer._kernels.echo.state import (
     WEIGHTS,
     Pair,
     Path,
+    Row,
     block_size,
     load_pair,
     partition_count,
@@ -62,8 +64,8 @@ def prepare_update(path: Path) -> None:
     # A drift that is not significant is mostly noise, which would add up over a long pause.
     square = scalars.drift * scalars.drift
     advance = size * scalars.drift * square / (square + scalars.drift_variance)
+    fft.forward(path.fft_plan, rows[ERROR : ERROR + 2], rows[ERROR_SPECTRUM : ERROR_SPECTRUM + 2])
     for which in range(2):
-        fft.forward(path.fft_plan, rows[ERROR + which], rows[ERROR_SPECTRUM + which])
         floor = _innovation_psd(path, which)
         gain, score, information = _weight_error(path, which, floor)
         _set_transition(path, which, gain if which == FAST else 1.0, advance)
@@ -125,7 +127,7 @@ def _weight_error(path: Path, which: int, floor: float) -> tuple[float, float, f
         delay_score = fma(omega, yr * ei - yi * er, delay_score)
         delay_information = fma(omega * omega, weighted_power, delay_information)
     # E is the spectrum of B samples and Y that of 2B, hence the 2.
-    gain = 1 + total(gain_score) / (total(gain_information) / 2 + 1 / tuning.GAIN_VARIANCE)
+    gain = 1 + total(gain_score) / (total(gain_information) / 2 + 1 / tuning.PROCESS_NOISE[FAST])
     return gain, np.float64(total(delay_score)), np.float64(total(delay_information))
 
 
@@ -135,7 +137,7 @@ def _set_transition(path: Path, which: int, gain: float, advance: float) -> None
 
     That is the all-pass (Pade) approximation of gain exp(j omega advance). No real filter can
     delay the highest frequency by a fraction, and weights near it would grow, so there A is damped
-    by the square of its phase.
+    by the size of its phase.
     """
     rows = path.rows
     for k in range(0, block_size(path), lanes(rows)):
@@ -143,7 +145,7 @@ def _set_transition(path: Path, which: int, gain: float, advance: float) -> None
         t, edge = omega * (advance / 2), omega * (1 / np.pi)
         for _ in range(tuning.EDGE_SQUARINGS):
             edge = edge * edge
-        damped = gain * fma(t * t, -4 * edge, 1)
+        damped = gain * fma(abs(t), -2 * edge, 1)
         factor = 2 * damped / fma(t, t, 1)
         store_pair(rows[TRANSITION + which], k, factor - damped, factor * t)
 
@@ -156,14 +158,14 @@ def update_weights(path: Path, error_energy: float) -> None:
     """
     scalars, _, rows, filters, _, far_spectra = path
     inputs = scalars.inputs
-    # Q = absolute + relative |W|^2
+    # Q = absolute + q |W|^2
     activity, far_peak = _activity(path), scalars.far_peak_energy + TINY
-    slow_relative = np.float32(activity * tuning.RELATIVE_PROCESS_NOISE[SLOW])
-    fast_relative = np.float32(activity * tuning.RELATIVE_PROCESS_NOISE[FAST])
-    rate = max(1 / scalars.blocks_adapted, tuning.ERROR_PROCESS_NOISE)  # at first, a prior
+    slow_q = np.float32(activity * tuning.PROCESS_NOISE[SLOW])
+    fast_q = np.float32(activity * tuning.PROCESS_NOISE[FAST])
+    rate = max(1 / scalars.blocks_adapted, tuning.PROCESS_NOISE[FAST])  # at first, a prior
     unexplained = activity * rate * error_energy / far_peak
-    fast_better = scalars.fast_advantage > tuning.CLEAR_ADVANTAGE
-    fast_worse = scalars.fast_advantage < -tuning.CLEAR_ADVANTAGE
+    fast_better = scalars.fast_advantage > tuning.FAST_MARGIN
+    fast_worse = scalars.fast_advantage < -tuning.FAST_MARGIN
     if fast_worse:
         scalars.fast_advantage = 0.0
     share, decay = alignment.envelope(path)
@@ -173,21 +175,22 @@ def update_weights(path: Path, error_energy: float) -> None:
         for entry in range(partition * inputs, (partition + 1) * inputs):
             far = far_spectra[ring_row(path, entry)]
             next_far = far_spectra[ring_row(path, max(entry - inputs, 0))]
+            slow_w, fast_w = filters[entry, WEIGHTS + SLOW], filters[entry, WEIGHTS + FAST]
             for k in range(0, block_size(path), lanes(rows)):
-                x = load_pair(far, k)
-                slow_re, slow_im, slow_v = _kalman_step(path, entry, SLOW, k, x, slow_relative)
-                fast_re, fast_im, fast_v = _kalman_step(path, entry, FAST, k, x, fast_relative)
+                x, (slow_v, fast_v) = load_pair(far, k), load_pair(filters[entry, VARIANCE], k)
+                slow_re, slow_im, slow_v = _kalman_step(rows, SLOW, k, x, slow_w, slow_v, slow_q)
+                fast_re, fast_im, fast_v = _kalman_step(rows, FAST, k, x, fast_w, fast_v, fast_q)
                 fast_v += absolute
                 if fast_better:
                     gap_re, gap_im = fast_re - slow_re, fast_im - slow_im
-                    slow_re = fma(gap_re, tuning.WEIGHT_TRANSFER, slow_re)
-                    slow_im = fma(gap_im, tuning.WEIGHT_TRANSFER, slow_im)
+                    slow_re = fma(gap_re, tuning.SYLLABLE_RATE, slow_re)
+                    slow_im = fma(gap_im, tuning.SYLLABLE_RATE, slow_im)
                     gap = fma(gap_re, gap_re, gap_im * gap_im)
                     slow_v = fma(gap, tuning.VARIANCE_TRANSFER, slow_v)
                 elif fast_worse:
                     fast_re, fast_im, fast_v = slow_re, slow_im, slow_v
-                store_pair(filters[entry, WEIGHTS + SLOW], k, slow_re, slow_im)
-                store_pair(filters[entry, WEIGHTS + FAST], k, fast_re, fast_im)
+                store_pair(slow_w, k, slow_re, slow_im)
+                store_pair(fast_w, k, fast_re, fast_im)
                 store_pair(filters[entry, VARIANCE], k, slow_v, fast_v)
                 if partition:
                     x = load_pair(next_far, k)
@@ -198,18 +201,15 @@ def update_weights(path: Path, error_energy: float) -> None:
 
 @borrowing
 def _kalman_step(
-    path: Path, entry: int, which: int, k: int, x: Pair, relative_noise: np.float32
+    rows: NDArray[np.float32], which: int, k: int, x: Pair, weights: Row, v: Lanes, q: np.float32
 ) -> tuple[Lanes, Lanes, Lanes]:
     """Return the new Re W, Im W and V of one entry of one filter, for the bins from k on."""
-    rows, filters, at = path.rows, path.filters, which * block_size(path) + k
-    xr, xi = x
-    wr, wi = load_pair(filters[entry, WEIGHTS + which], k)
-    v = load(filters[entry, VARIANCE], at)
+    (xr, xi), (wr, wi) = x, load_pair(weights, k)
     er, ei = load_pair(rows[WEIGHTED_ERROR + which], k)
     ar, ai = load_pair(rows[TRANSITION + which], k)
 
     step_re = v * fma(xr, er, xi * ei)  # V conj(X) E / S
     step_im = v * fma(xr, ei, -(xi * er))
     wr, wi = fma(wr, ar, fma(-wi, ai, step_re)), fma(wr, ai, fma(wi, ar, step_im))
-    kept = fma(v * fma(xr, xr, xi * xi), -load(rows[VARIANCE_STEP], at), 1)
-    return wr, wi, fma(fma(wr, wr, wi * wi), relative_noise, v * kept)
+    kept = fma(v * fma(xr, xr, xi * xi), -load_pair(rows[VARIANCE_STEP], k)[which], 1)
+    return wr, wi, fma(fma(wr, wr, wi * wi), q, v * kept)

@@ -7,7 +7,8 @@ pre-emphasised signals. Nothing is rounded either way, so a restored canceller c
     scalars                                      see `state.STREAM`; any that is absent starts anew
     far, mic                      (K, N), (N,)   the history, up to the n samples of this block
     far_spectra                   (M, K, B)      X of the past blocks, newest first
-    last_samples, dc              (K + 1,)       the microphone's is last
+    raw                           (K + 1, 1 + n) the caller's last sample, then this block's
+    offsets, blocks_averaged      (K + 1,)       the microphone's is last
     paths                                        the one in use, then any challenger:
       scalars                                    see `state.PATH`
       weights, variances          (2, P, K, B)   W and V
@@ -52,8 +53,9 @@ def export(state: KernelState) -> Logical:
         "far": np.concatenate(list(far), axis=1)[:, :length],
         "mic": state.mic_history[slots[::-1]].ravel()[:length],
         "far_spectra": fft.unpack(state.far_spectra.reshape(history, inputs, -1)[slots[1:]]),
-        "last_samples": state.channels["last_sample"].copy(),
-        "dc": state.channels["dc"].copy(),
+        "raw": state.raw[:, : 1 + scalars["filled"]].copy(),
+        "offsets": state.channels["offset"].copy(),
+        "blocks_averaged": state.channels["blocks_averaged"].copy(),
         "paths": [
             _export_path(state, scalars["in_use"] ^ n) for n in range(1 + scalars["challenging"])
         ],
@@ -68,10 +70,11 @@ def export(state: KernelState) -> Logical:
 
 def restore(state: KernelState, logical: Logical) -> None:
     """Undo `export`, into an initial state of the same settings."""
-    for name, value in logical["scalars"].items():
-        state.scalars[name] = value
+    _set_numbers(state.scalars[0], logical["scalars"])
     state.scalars["challenging"] = len(logical["paths"]) - 1
-    state.channels["last_sample"], state.channels["dc"] = logical["last_samples"], logical["dc"]
+    state.raw[:, : logical["raw"].shape[1]] = logical["raw"]
+    state.channels["offset"] = logical["offsets"]
+    state.channels["blocks_averaged"] = logical["blocks_averaged"]
 
     (history, size), inputs = state.mic_history.shape, len(logical["far"])
     signals = np.vstack([logical["far"], logical["mic"]])
@@ -96,11 +99,15 @@ def export_suppressor(state: SuppressorState) -> Logical:
     """Return its scalars, and the rows that `suppressor` names, with bins at rising frequencies."""
     order = fft.rising_order(state.powers.shape[1])
     samples = state.samples[: suppressor.WINDOW].copy()
-    return {**_numbers(state.scalars[0]), "samples": samples, "powers": state.powers[:, order]}
+    return {
+        "scalars": _numbers(state.scalars[0]),
+        "samples": samples,
+        "powers": state.powers[:, order],
+    }
 
 
 def restore_suppressor(state: SuppressorState, logical: Logical) -> None:
-    state.scalars[0] = logical["filled"], logical["unit"]
+    _set_numbers(state.scalars[0], logical["scalars"])
     state.samples[: suppressor.WINDOW] = logical["samples"]
     state.powers[:, fft.rising_order(state.powers.shape[1])] = logical["powers"]
 
@@ -117,7 +124,16 @@ def tail(state: KernelState) -> tuple[int, NDArray[np.float64]]:
 
 
 def _numbers(record: np.void) -> Logical:
-    return {name: record[name].item() for name in record.dtype.names or () if name not in _IMPLIED}
+    fields = {name: record[name] for name in record.dtype.names or () if name not in _IMPLIED}
+    return {name: _numbers(x) if x.dtype.names else x.item() for name, x in fields.items()}
+
+
+def _set_numbers(record: np.void, numbers: Logical) -> None:
+    for name, value in numbers.items():
+        if isinstance(value, dict):
+            _set_numbers(record[name], value)
+        else:
+            record[name] = value
 
 
 def _slots(state: KernelState, count: int) -> NDArray[np.intp]:
@@ -138,8 +154,7 @@ def _export_path(state: KernelState, index: int) -> Logical:
 
 def _restore_path(state: KernelState, index: int, logical: Logical) -> None:
     (history, size), scalars = state.mic_history.shape, state.path_scalars[index]
-    for name, value in logical["scalars"].items():
-        scalars[name] = value
+    _set_numbers(scalars, logical["scalars"])
     newest = layout.slot(scalars["block"] - scalars["delay"], history)
     scalars["ring_start"] = newest * scalars["inputs"]
     samples, psds, spectra = _path_views(state, index)

@@ -5,7 +5,8 @@ Figueiras-Vidal and Sayed, 2006, combine filters so). Each block counts relative
 energy, so a loud one cannot outvote the next second, and nothing here has a unit.
 
 The score is the smoothed ln(microphone energy / error energy). A path is trusted, and its estimate
-subtracted, from when the score is clearly positive until it is clearly negative.
+subtracted, from when the score is clearly positive until it is clearly negative. For a moment a
+filter can predict one voice's vowel from another's, so a low score needs the search to confirm it.
 """
 
 import math
@@ -13,19 +14,43 @@ import math
 import numpy as np
 
 from fastinfer._kernels.core.jit import borrowing
-from fastinfer._kernels.core.simd import fma, lanes, load, load_partial, splat, total
+from fastinfer._kernels.core.simd import (
+    fma,
+    lanes,
+    load,
+    load_partial,
+    maximum,
+    minimum,
+    splat,
+    store,
+    total,
+)
 from fastinfer._kernels.echo import tuning
 from fastinfer._kernels.echo.state import (
     ECHO_ESTIMATE,
     ERROR,
     FAST,
+    MIXED_ECHO,
     SLOW,
     TINY,
     Path,
     Row,
+    block_size,
     load_pair,
     store_pair,
 )
+
+
+@borrowing
+def mix_estimates(path: Path) -> None:
+    """Fill `MIXED_ECHO` with what the output is to take of this block's two estimates."""
+    scalars, rows = path.scalars, path.rows
+    share = scalars.trusted * (1 - scalars.muted)
+    for n in range(0, block_size(path), lanes(rows)):
+        slow, fast = load_pair(rows[ECHO_ESTIMATE], n)
+        echo = fma(fast - slow, scalars.mix, slow)
+        # The bound also turns a NaN into a number, should a filter ever overflow.
+        store(rows[MIXED_ECHO], n, maximum(minimum(echo, 2), -2) * share)
 
 
 @borrowing
@@ -49,17 +74,20 @@ def update(path: Path, mic: Row, slow: float, fast: float, gap: float) -> None:
     """Take a block's energies, and set the mix and the trust for the next block."""
     scalars, both = path.scalars, slow + fast
     d, e_slow, e_fast, e = _difference_energies(path, mic)
-    reduction = max(math.log(d / e), tuning.WORST_REDUCTION)
-    scalars.score += tuning.WORD_RATE * (reduction - scalars.score)
-    if abs(scalars.score) > tuning.TRUST_SCORE:
-        scalars.trusted = scalars.score > 0
+    # The bound keeps a click from ending the trust, and a deep score from hiding a jump for long.
+    reduction = min(max(math.log(d / e), -2 * tuning.SURE_SCORE), 2 * tuning.SURE_SCORE)
+    scalars.score += tuning.SYLLABLE_RATE * (reduction - scalars.score)
+    if scalars.score > (tuning.TRUST_SCORE if scalars.confirmed else tuning.SURE_SCORE):
+        scalars.trusted = 1
+    elif scalars.score < -tuning.TRUST_SCORE:
+        scalars.trusted = scalars.confirmed = 0
     advantage = (e_slow - e_fast) / (e_slow + e_fast)
     scalars.fast_advantage += tuning.SYLLABLE_RATE * (advantage - scalars.fast_advantage)
 
     # The error's energy is slow - m (slow - fast + gap) + m^2 gap.
-    numerator = ((slow - fast + gap) / 2 - tuning.MIX_SLOW_BIAS * min(slow, fast)) / both
-    scalars.mix_numerator += tuning.WORD_RATE * (numerator - scalars.mix_numerator)
-    scalars.mix_denominator += tuning.WORD_RATE * (gap / both - scalars.mix_denominator)
+    numerator = ((slow - fast + gap) / 2 - tuning.FAST_MARGIN * min(slow, fast)) / both
+    scalars.mix_numerator += tuning.SYLLABLE_RATE * (numerator - scalars.mix_numerator)
+    scalars.mix_denominator += tuning.SYLLABLE_RATE * (gap / both - scalars.mix_denominator)
     scalars.mix = min(max(scalars.mix_numerator / (scalars.mix_denominator + TINY), 0.0), 1.0)
 
 

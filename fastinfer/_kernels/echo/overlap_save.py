@@ -85,23 +85,25 @@ def add_residual(residual_psd: Row, k: int, x: Pair, variances: Pair) -> None:
 
 
 @borrowing
-def constrain(path: Path, which: int, all_partitions: bool) -> None:
-    """Cut partition 0 of a filter, or all partitions, to B taps, and renew its `HEAD_TAPS`."""
+def constrain(path: Path, all_partitions: bool) -> None:
+    """Cut partition 0 of both filters, or all partitions, to B taps, and renew `HEAD_TAPS`."""
     scalars, fft_plan, rows, filters, _, _ = path
     size, inputs, zero = block_size(path), scalars.inputs, splat(np.float32(0))
     entries = len(filters) if all_partitions else inputs
     for entry in range(entries):
-        weights = filters[entry, WEIGHTS + which]
+        weights = filters[entry][WEIGHTS : WEIGHTS + 2]
         fft.inverse(fft_plan, weights, weights)
     if all_partitions:
-        _fold_aliased_taps(path, which)
+        for which in range(2):
+            _fold_aliased_taps(path, which)
     for entry in range(entries):
-        weights = filters[entry, WEIGHTS + which]
+        weights = filters[entry][WEIGHTS : WEIGHTS + 2]
         for n in range(0, size, lanes(rows)):
-            taps = load(weights, n) * (1 / size)
-            store_pair(weights, n, taps, zero)
+            slow, fast = load(weights[SLOW], n) * (1 / size), load(weights[FAST], n) * (1 / size)
+            store_pair(weights[SLOW], n, slow, zero)
+            store_pair(weights[FAST], n, fast, zero)
             if entry < inputs:
-                store(rows[HEAD_TAPS + entry], which * size + n, taps)
+                store_pair(rows[HEAD_TAPS + entry], n, slow, fast)
         fft.forward(fft_plan, weights, weights)
 
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.shuffle import evens, odds
 from fastinfer._kernels.core.simd import (
     any_lane,
     fma,
-    gather,
     lane,
     lanes,
     load,
@@ -39,7 +39,6 @@ from fastinfer._kernels.echo.state import (
 )
 
 _BLOCK, _HOP_BLOCKS = tuning.SEARCH_BLOCK, tuning.SEARCH_HOP_BLOCKS
-_PLACES = np.arange(_BLOCK, dtype=np.int32)
 _PEAK_POWER = tuning.PEAK_DEVIATIONS**2
 _MEMORY = 1 - _HOP_BLOCKS / tuning.REPLAY_BLOCKS
 
@@ -47,13 +46,14 @@ _MEMORY = 1 - _HOP_BLOCKS / tuning.REPLAY_BLOCKS
 @borrowing
 def add_block(state: KernelState, channel: int, samples: Row) -> None:
     """Decimate a whole block of a loudspeaker or the microphone, by sums, into its frame."""
+    scratch, width = state.search_rows[SCRATCH], lanes(samples)
+    while len(samples) > _BLOCK:
+        for n in range(0, len(samples), 2 * width):
+            first, second = load(samples, n), load(samples, n + width)
+            store(scratch, n >> 1, evens(first, second) + odds(first, second))
+        samples = scratch[: len(samples) >> 1]
     start = HOP + state.scalars.block % _HOP_BLOCKS * _BLOCK
-    frame, factor = state.search_rows[FRAMES + channel][start:], len(samples) // _BLOCK
-    for n in range(0, _BLOCK, lanes(samples)):
-        places, sums = load(_PLACES, n) * np.int32(factor), splat(np.float32(0))
-        for phase in range(factor):
-            sums += gather(samples, places + np.int32(phase))
-        store(frame, n, sums)
+    vectors.copy(samples, state.search_rows[FRAMES + channel][start:])
 
 
 @borrowing
@@ -68,7 +68,7 @@ def advance(state: KernelState, path: Any) -> int:
     far_spectra = cross_spectra + hops * inputs
     hop, step = divmod(scalars.block, _HOP_BLOCKS)
     if step == 0:
-        scalars.searching = path.score < tuning.IDLE_SCORE
+        scalars.searching = path.score < tuning.SURE_SCORE
         scalars.scanning = not path.trusted or hop % tuning.SCAN_PERIOD == 0
         for channel in range(inputs + scalars.searching):
             newest = far_spectra + slot(hop, hops) * inputs + channel

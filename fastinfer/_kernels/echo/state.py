@@ -5,6 +5,7 @@ call. A row has two halves: two blocks of a signal, the real and imaginary parts
 the order of `fft`), or a real quantity of the slow filter and of the fast one.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -23,7 +24,8 @@ Pair: TypeAlias = tuple[Lanes, Lanes]  # a vector from each half of a row
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 
 SLOW, FAST = 0, 1
-MIN_SCALE, MAX_SCALE = 2.0**-1000, 2.0**1000
+MIN_SCALE, MAX_SCALE = 2.0**-1000, 2.0**1020
+PRECISION = 2.0**24  # of float32
 TINY = 1e-28  # keeps 0 / 0 out of silence; float32 can still divide by it
 
 # The rows of `Path.rows`, grouped by unit for `scaling`. "a | b" gives the two halves.
@@ -31,6 +33,7 @@ TINY = 1e-28  # keeps 0 / 0 out of silence; float32 can still divide by it
 TABLES = 0  # each bin's frequency in radians a sample | the ramp n / B
 # Scratch, which no block leaves to the next:
 ERROR = 1  # two rows: zeros | microphone minus estimate
+MIXED_ECHO = ERROR  # until the block ends: what the output takes | unused
 ERROR_SPECTRUM = 3  # two rows: E
 INNOVATION_PSD = 5  # S before its floor, slow | fast
 WEIGHTED_ERROR = 6  # two rows: E / S
@@ -58,27 +61,36 @@ FRAMES = 3  # K + 1 rows: the last hop | this hop, of each loudspeaker and then 
 # L K rows of cross-spectra follow, and then a ring of L K whitened far-end spectra.
 
 
-# Energies are sums of squares over a block, of signals that are scaled and pre-emphasised.
+# The range of the far end or of the microphone, in the caller's units. See `intake`.
+LEVEL = np.dtype(
+    [
+        ("scale", np.float64),  # the power of two by which the signal is divided
+        ("peak", np.float64),  # the greatest distance from the offset so far, without outliers
+        ("blocks_drowned", np.int64),  # for which the signal has been below the peak's rounding
+    ]
+)
+CHANNEL = np.dtype([("offset", np.float64), ("blocks_averaged", np.int64)])
+# From here on, energies are sums of squares of scaled signals.
+GUARD = np.dtype(
+    [
+        ("echo", np.float32),  # the last estimate
+        ("balance", np.float32),  # savings if positive
+        ("lowest", np.float32),  # the deepest debt, decaying
+        ("mic_energy", np.float32),  # these three have ever longer memories
+        ("output_energy", np.float32),
+        ("level", np.float32),  # the microphone's again
+    ]
+)
 STREAM = np.dtype(
     [
         ("inputs", np.int64),  # K
         ("max_delay", np.int64),  # in blocks
         ("block", np.int64),  # the number of whole blocks so far
         ("filled", np.int64),  # samples of this block so far
-        ("blocks_heard", np.int64),  # of those, the ones in which the microphone was not muted
         ("pre_emphasis", np.float64),  # a, in the filter 1 - a / z that all signals pass through
-        ("far_scale", np.float64),  # powers of two by which the signals are divided
-        ("mic_scale", np.float64),
-        ("far_peak", np.float64),  # the largest samples before this block, in the caller's units
-        ("mic_peak", np.float64),
-        ("new_far_peak", np.float64),  # and in this block
-        ("new_mic_peak", np.float64),
-        # See `output`.
-        ("echo_found", np.int64),  # whether any echo has been subtracted yet
-        ("last_echo", np.float64),  # the state of the de-emphasis filter
-        ("mic_energy", np.float64),
-        ("output_energy", np.float64),
-        ("excess_energy", np.float64),
+        ("far", LEVEL),
+        ("mic", LEVEL),
+        ("guard", GUARD),
         # See `search`.
         ("searching", np.int64),  # whether this hop is added to the cross-spectra
         ("scanning", np.int64),  # and whether their correlations are looked at
@@ -93,7 +105,6 @@ STREAM = np.dtype(
         ("tried_block", np.int64),
     ]
 )
-CHANNEL = np.dtype([("last_sample", np.float32), ("dc", np.float32)])  # scaled; see `intake`
 PATH = np.dtype(
     [
         ("inputs", np.int64),  # K
@@ -113,6 +124,7 @@ PATH = np.dtype(
         ("mix_denominator", np.float64),
         ("mix", np.float64),
         ("score", np.float64),
+        ("confirmed", np.int64),  # whether the search has seen an echo in the tail
         ("trusted", np.int64),
         ("muted", np.int64),  # whether the microphone was, in the last block
     ]
@@ -125,6 +137,7 @@ class KernelState(NamedTuple):
     scalars: Any  # `STREAM`: an array of one record in Python, the record itself in the kernel
     channels: Any  # (K + 1,) of `CHANNEL`; the microphone's is last
     path_scalars: Any  # (2,) of `PATH`
+    raw: NDArray[np.float64]  # (K + 1, 1 + B): the caller's last sample, then this block's
     fft_plan: NDArray[np.float32]
     path_rows: NDArray[np.float32]  # (2, HEAD_TAPS + K, 2B)
     path_filters: NDArray[np.float32]  # (2, P K, FILTER_ROWS, 2B)
@@ -164,6 +177,7 @@ def initial(sample_rate: float, tail_ms: float, max_delay_ms: float, inputs: int
         np.zeros(1, STREAM),
         np.zeros(inputs + 1, CHANNEL),
         np.zeros(2, PATH),
+        np.zeros((inputs + 1, 1 + size)),
         fft_plan_for(size),
         zeros(2, HEAD_TAPS + inputs, 2 * size),
         zeros(2, partitions * inputs, FILTER_ROWS, 2 * size),
@@ -177,7 +191,7 @@ def initial(sample_rate: float, tail_ms: float, max_delay_ms: float, inputs: int
     scalars["inputs"] = paths["inputs"] = inputs
     scalars["max_delay"] = max_delay
     scalars["pre_emphasis"] = math.exp(-tuning.PRE_EMPHASIS_DECAY / sample_rate)
-    scalars["far_scale"] = scalars["mic_scale"] = MIN_SCALE
+    scalars["far"]["scale"] = scalars["mic"]["scale"] = MIN_SCALE
     scalars["tried_block"] = -history
     paths["ring_start"] = (history - 1) * inputs
     paths["onset"] = -1
@@ -192,6 +206,7 @@ def zeros(*shape: int) -> NDArray[np.float32]:
     return aligned_zeros(math.prod(shape), np.float32).reshape(shape)
 
 
+@functools.cache
 def sine_window(length: int) -> NDArray[np.float64]:
     """Return the window whose square is Hann's, and sums to 1 when overlapped by half."""
     return np.sin(np.pi * (np.arange(length) + 0.5) / length)

@@ -14,9 +14,27 @@ from fastinfer._kernels.core import jit
 from fastinfer._kernels.core.jit import borrowing
 from fastinfer._kernels.core.machine import align_frame, flush_subnormals, set_float_mode
 from fastinfer._kernels.core.simd import fma, lanes, load_partial, splat, total
-from fastinfer._kernels.echo import block, challenger, intake, output, overlap_save, search, tuning
+from fastinfer._kernels.echo import (
+    block,
+    challenger,
+    guard,
+    intake,
+    mixer,
+    overlap_save,
+    scaling,
+    search,
+    tuning,
+)
 from fastinfer._kernels.echo.splice import spliced
-from fastinfer._kernels.echo.state import CHANNEL, PATH, STREAM, KernelState, Signal, path_of
+from fastinfer._kernels.echo.state import (
+    CHANNEL,
+    MIXED_ECHO,
+    PATH,
+    STREAM,
+    KernelState,
+    Signal,
+    path_of,
+)
 
 
 @functools.cache
@@ -26,14 +44,16 @@ def cancel_kernel(dtype: np.dtype[Any]) -> Callable[..., bool]:
     If a sample is not finite, the kernel returns False and changes nothing.
     """
     records = [jit.array(record, writable=True) for record in (STREAM, CHANNEL, PATH)]
-    arrays = [jit.array(np.float32, ndim, writable=True) for ndim in (1, 3, 4, 2, 2, 2, 1, 2)]
+    arrays = [jit.array(np.float64, 2, writable=True)]
+    arrays += [jit.array(np.float32, ndim, writable=True) for ndim in (1, 3, 4, 2, 2, 2, 1, 2)]
     signals = jit.array(dtype), jit.array(dtype), jit.array(dtype, writable=True)
 
     @jit.kernel(*records, *arrays, *signals, borrows=True)
     def cancel(
-        scalars: NDArray[np.void],  # this and the next ten are the fields of `KernelState`
+        scalars: NDArray[np.void],  # this and the next eleven are the fields of `KernelState`
         channels: NDArray[np.void],
         path_scalars: NDArray[np.void],
+        raw: NDArray[np.float64],
         fft_plan: NDArray[np.float32],
         path_rows: NDArray[np.float32],
         path_filters: NDArray[np.float32],
@@ -51,13 +71,16 @@ def cancel_kernel(dtype: np.dtype[Any]) -> Callable[..., bool]:
         align_frame()
         mode = flush_subnormals()
         state = KernelState(
-            scalars[0], channels, path_scalars, fft_plan, path_rows, path_filters,
+            scalars[0], channels, path_scalars, raw, fft_plan, path_rows, path_filters,
             far_history, far_spectra, mic_history, search_plan, search_rows,
         )  # fmt: skip
-        start = 0
+        start, size = 0, mic_history.shape[1]
         while start < len(mic):
-            start += _cancel_segment(state, far, mic, cleaned, start)
-            if state.scalars.filled == mic_history.shape[1]:
+            stop = min(start + size - state.scalars.filled, len(mic))
+            played = far[start * state.scalars.inputs :]
+            _cancel_segment(state, played, mic[start:stop], cleaned[start:stop])
+            start = stop
+            if state.scalars.filled == size:
                 _finish_block(state)
         set_float_mode(mode)
         return True
@@ -75,35 +98,38 @@ def _is_finite(signal: Signal) -> bool:
 
 
 @spliced
-def _cancel_segment(
-    state: KernelState, far: Signal, mic: Signal, cleaned: Signal, start: int
-) -> int:
-    """Go on to the end of the call or the block, or until a scale must rise. Return how far."""
-    scalars, inputs = state.scalars, state.scalars.inputs
-    stop = min(start + state.mic_history.shape[1] - scalars.filled, len(mic))
-    count = intake.take(state, far[start * inputs : stop * inputs], mic[start:stop])
-    path, stop = path_of(state, scalars.in_use), start + count
-    overlap_save.estimate_echo(path, scalars.filled, scalars.filled + count)
-    output.subtract_echo(state, path, mic[start:stop], cleaned[start:stop])
-    scalars.filled += count
-    return count
+def _cancel_segment(state: KernelState, far: Signal, mic: Signal, cleaned: Signal) -> None:
+    """Take samples that do not pass the end of the block."""
+    scalars, size = state.scalars, state.mic_history.shape[1]
+    path, start, stop = path_of(state, scalars.in_use), scalars.filled, scalars.filled + len(mic)
+    intake.take(state, far, mic)
+    if path.scalars.trusted:
+        intake.condition(state, start, stop)
+        overlap_save.estimate_echo(path, start, stop)
+    mixer.mix_estimates(path)
+    echo = path.rows[MIXED_ECHO][start:]
+    guard.subtract(scalars.guard, size, mic, echo, scalars.mic.scale, scalars.pre_emphasis, cleaned)
+    scalars.filled = stop
 
 
 @spliced
 def _finish_block(state: KernelState) -> None:
     """Let the path in use adapt to the block, a challenger to several, and the search go on."""
-    scalars = state.scalars
-    intake.finish_block(state)
-    lag = search.advance(state, state.path_scalars[scalars.in_use])
+    scalars, size = state.scalars, state.mic_history.shape[1]
+    in_use = state.path_scalars[scalars.in_use]
+    muted = intake.follow_ranges(state, in_use.trusted)
+    scaling.cover(state)
+    if not in_use.trusted:
+        intake.condition(state, 0, size)
+    intake.finish_block(state, muted)
+    lag = search.advance(state, in_use)
     if lag >= 0:
         challenger.consider(state, lag)
-    # One full constraint a turn bounds the time that any block takes.
-    for turn in range(1 + scalars.challenging * tuning.FULL_CONSTRAINT_PERIOD):
+    for turn in range(1 + scalars.challenging * tuning.REPLAY_SPEED):
         path = path_of(state, scalars.in_use ^ (turn > 0))
         if path.scalars.block == scalars.block:
             break
-        if turn:
-            overlap_save.estimate_echo(path, 0, state.mic_history.shape[1])
+        if turn or not in_use.trusted:
+            overlap_save.estimate_echo(path, 0, size)
         block.finish(state, path)
     challenger.judge(state)
-    scalars.echo_found |= state.path_scalars[scalars.in_use].trusted

@@ -19,11 +19,13 @@ from numpy.typing import NDArray
 from fastinfer._kernels.core import jit
 from fastinfer._kernels.core.machine import flush_subnormals, set_float_mode
 from fastinfer._kernels.core.simd import fma, lanes, load, maximum, minimum, store
-from fastinfer._kernels.echo import fft, tuning
+from fastinfer._kernels.echo import fft, guard, tuning
 from fastinfer._kernels.echo.splice import spliced
 from fastinfer._kernels.echo.state import (
+    GUARD,
     MIN_SCALE,
     TINY,
+    Row,
     Signal,
     fft_plan_for,
     load_pair,
@@ -33,13 +35,13 @@ from fastinfer._kernels.echo.state import (
 )
 
 # The rows of `samples`, of two hops each, in the caller's units.
-ERROR, ECHO = 0, 1  # the last hop | this hop
+ERROR, MIC = 0, 1  # the last hop | this hop
 OUTPUT = 2  # the hop that is being given out | what is to be taken from the next
 WINDOW = 3
 # The rows of `powers`, in the square of `unit`.
 ECHO_PEAK, NEAR_POWER, LEAKAGE = range(3)
 
-SCALARS = np.dtype([("filled", np.int64), ("unit", np.float64)])
+SCALARS = np.dtype([("filled", np.int64), ("unit", np.float64), ("guard", GUARD)])
 _MEMORY = tuning.SUPPRESSOR_MEMORY
 
 
@@ -80,12 +82,12 @@ def suppress_kernel(dtype: np.dtype[Any]) -> Callable[..., None]:
         mode = flush_subnormals()
         for n in range(len(mic)):
             at = scalars.filled
-            samples[ERROR, hop + at], samples[ECHO, hop + at] = cleaned[n], mic[n] - cleaned[n]
+            samples[ERROR, hop + at], samples[MIC, hop + at] = cleaned[n], mic[n]
             cleaned[n] = samples[OUTPUT, at]
             scalars.filled = at + 1
             if at + 1 == hop:
                 scalars.filled = 0
-                scalars.unit = _finish_hop(samples, powers, spectra, fft_plan, scalars.unit)
+                _finish_hop(scalars, samples, powers, spectra, fft_plan)
         set_float_mode(mode)
 
     return jit.unchecked(suppress)
@@ -93,37 +95,41 @@ def suppress_kernel(dtype: np.dtype[Any]) -> Callable[..., None]:
 
 @spliced
 def _finish_hop(
+    scalars: Any,
     samples: NDArray[np.float64],
     powers: NDArray[np.float32],
     spectra: NDArray[np.float32],
     fft_plan: NDArray[np.float32],
-    old_unit: float,
-) -> float:
-    """Turn the frame into the next hop of output. Return the unit, which follows the peak."""
-    hop, window = powers.shape[1], samples[WINDOW]
-    unit = max(old_unit * math.sqrt(_MEMORY), MIN_SCALE)
+) -> None:
+    """Turn the frame into the next hop of output. The unit follows the peak."""
+    hop, window, error, mic = powers.shape[1], samples[WINDOW], samples[ERROR], samples[MIC]
+    unit = max(scalars.unit * math.sqrt(_MEMORY), MIN_SCALE)
     for n in range(2 * hop):
-        unit = max(unit, max(abs(samples[ERROR, n]), abs(samples[ECHO, n])))
-    for row in range(2):
-        for n in range(2 * hop):
-            spectra[row, n] = samples[row, n] * (1 / unit) * window[n]
-        fft.forward(fft_plan, spectra[row], spectra[row])
-    _keep_residual(powers, spectra, _MEMORY * (old_unit / unit) ** 2)
-    residual = spectra[ERROR]
+        unit = max(unit, max(abs(error[n]), abs(mic[n])))
+    change, scalars.unit = scalars.unit / unit, unit
+    residual, echo = spectra[0], spectra[1]
+    for n in range(2 * hop):
+        residual[n] = error[n] * (1 / unit) * window[n]
+        echo[n] = (mic[n] - error[n]) * (1 / unit) * window[n]
+    fft.forward(fft_plan, spectra, spectra)
+    _keep_residual(powers, residual, echo, _MEMORY * change * change)
     fft.inverse(fft_plan, residual, residual)
     for n in range(hop):
-        removed = samples[OUTPUT, hop + n] + residual[n] * window[n] * (unit / hop)
-        samples[OUTPUT, n] = samples[ERROR, n] - removed
+        taken = mic[n] - error[n] + samples[OUTPUT, hop + n]
+        echo[n] = taken * (1 / unit) + residual[n] * window[n] * (1 / hop)
         samples[OUTPUT, hop + n] = residual[hop + n] * window[hop + n] * (unit / hop)
-        samples[ERROR, n], samples[ECHO, n] = samples[ERROR, hop + n], samples[ECHO, hop + n]
-    return unit
+    # A gain smears each sound over its frame, also into what was silence.
+    guard.convert(scalars.guard, change)
+    guard.subtract(scalars.guard, hop // 2, mic[:hop], echo, unit, 0.0, samples[OUTPUT])
+    for n in range(hop):
+        error[n], mic[n] = error[hop + n], mic[hop + n]
 
 
 @jit.borrowing
-def _keep_residual(powers: NDArray[np.float32], spectra: NDArray[np.float32], decay: float) -> None:
+def _keep_residual(powers: NDArray[np.float32], errors: Row, echoes: Row, decay: float) -> None:
     """Multiply E by 1 - gain. `decay` is the memory, times the change of unit."""
     for k in range(0, powers.shape[1], lanes(powers)):
-        (er, ei), (yr, yi) = load_pair(spectra[ERROR], k), load_pair(spectra[ECHO], k)
+        (er, ei), (yr, yi) = load_pair(errors, k), load_pair(echoes, k)
         error, echo = fma(er, er, ei * ei), fma(yr, yr, yi * yi)
         peak = maximum(echo, load(powers[ECHO_PEAK], k) * decay)
         leakage = load(powers[LEAKAGE], k)
@@ -136,4 +142,4 @@ def _keep_residual(powers: NDArray[np.float32], spectra: NDArray[np.float32], de
         store(powers[ECHO_PEAK], k, peak)
         store(powers[LEAKAGE], k, minimum(maximum(leakage, tuning.MIN_LEAKAGE), 1))
         store(powers[NEAR_POWER], k, (1 - share) * (1 - share) * error)
-        store_pair(spectra[ERROR], k, er * share, ei * share)
+        store_pair(errors, k, er * share, ei * share)

@@ -1,11 +1,21 @@
-"""Small loops over float32 arrays whose length is a whole number of vectors."""
+"""Small loops over arrays whose length is a whole number of vectors."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastinfer._kernels.core.jit import borrowing
 from fastinfer._kernels.core.outline import outlined
-from fastinfer._kernels.core.simd import fma, lanes, load, maximum, minimum, splat, store, total
+from fastinfer._kernels.core.simd import (
+    fma,
+    lane,
+    lanes,
+    load,
+    maximum,
+    minimum,
+    splat,
+    store,
+    total,
+)
 
 
 @borrowing
@@ -22,10 +32,9 @@ def copy(source: NDArray[np.float32], target: NDArray[np.float32]) -> None:
 
 
 @outlined
-def multiply(values: NDArray[np.float32], factor: float, limit: float) -> None:
-    """Multiply in place, and clip to +-limit."""
+def multiply(values: NDArray[np.float32], factor: float) -> None:
     for n in range(0, len(values), lanes(values)):
-        store(values, n, maximum(minimum(load(values, n) * factor, limit), -limit))
+        store(values, n, load(values, n) * factor)
 
 
 @borrowing
@@ -43,3 +52,14 @@ def energy(values: NDArray[np.float32]) -> float:
         x = load(values, n)
         sums = fma(x, x, sums)
     return np.float64(total(sums))
+
+
+@borrowing
+def extremes(values: NDArray[np.float64]) -> tuple[float, float]:
+    lows = highs = load(values, 0)
+    for n in range(0, len(values), lanes(values)):
+        lows, highs = minimum(load(values, n), lows), maximum(load(values, n), highs)
+    low = high = values[0]
+    for n in range(lanes(values)):
+        low, high = minimum(lane(lows, n), low), maximum(lane(highs, n), high)
+    return low, high

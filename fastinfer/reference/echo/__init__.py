@@ -15,33 +15,39 @@ from fastinfer.reference.echo.search import Search
 __all__ = ["cancel", "signal", "spectrum"]
 
 
-class _Intake:
-    """Outliers, pre-emphasis and DC. Rows are the loudspeakers and then the microphone."""
+class _Range:
+    """The offsets and the peak of the far end, or of the microphone. A row is a channel."""
 
-    def __init__(self, inputs: int, pre_emphasis: float) -> None:
-        self.pre_emphasis, self.blocks_heard = pre_emphasis, 0
-        self.last, self.dc, self.peaks = np.zeros((3, inputs + 1, 1))
+    def __init__(self, channels: int, *, clip: bool) -> None:
+        self.clip, self.peak, self.blocks_drowned = clip, 0.0, 0
+        self.last, self.offset, self.count = np.zeros((3, channels, 1))
 
-    def take(self, block: Array, echo_found: bool) -> Array:
-        muted = not block[-1].any()
-        limits = 4 * self.peaks if echo_found else np.full_like(self.peaks, np.inf)
-        outliers = abs(block) > limits
-        peaks = np.minimum(abs(block), limits).max(axis=1, keepdims=True)
-        block = np.where(outliers, 0, block)
-        block[-1, outliers[-1]] = limits[-1]
-        before, self.last = np.hstack([self.last, block[:, :-1]]), block[:, -1:]
-        block = block - self.pre_emphasis * before - self.dc
-        if muted:
-            block[-1] = 0
-        else:
-            self.blocks_heard += 1
-            quieter_half = (block.reshape(len(block), 2, -1) ** 2).mean(axis=2).min(axis=1)
-            bounds = 4 * np.sqrt(quieter_half)[:, None]
-            offsets = block.mean(axis=1, keepdims=True).clip(-bounds, bounds)
-            self.dc += max(1 / self.blocks_heard, 4e-4) * offsets
-        peaks[:-1] = peaks[:-1].max()
-        self.peaks = np.maximum(self.peaks, peaks)
-        return np.asarray(block)
+    def take(self, block: Array, pre_emphasis: float, *, trusted: bool, muted: bool) -> Array:
+        """Return the block without offsets and outliers, and pre-emphasised."""
+        offset, limit = self.offset.copy(), 4 * self.peak
+        self._follow(block, trusted)
+        if not trusted:  # no output waits for this block, so it can set its own range
+            offset, limit = self.offset, 4 * self.peak
+        x, self.last = np.hstack([self.last, block]) - offset, block[:, -1:]
+        x = x.clip(-limit, limit) if self.clip else np.where(abs(x) > limit, 0, x)
+        x = x[:, 1:] - pre_emphasis * x[:, :-1]
+        if not muted:
+            self.count += 1
+            error = x.mean(axis=1, keepdims=True) / (1 - pre_emphasis)
+            self.offset += np.maximum(1 / self.count, 4e-4) * error
+        return np.asarray(x)
+
+    def _follow(self, block: Array, trusted: bool) -> None:
+        limit, spread = 4 * self.peak, np.ptp(block, axis=1).max()
+        nearest = self.offset.clip(block.min(axis=1)[:, None], block.max(axis=1)[:, None])
+        lost = abs(nearest - self.offset) > limit
+        self.offset[lost], self.count[lost] = nearest[lost], 0
+        second, first = np.sort(abs(block - self.offset))[:, -2:].max(axis=0)
+        self.peak = max(self.peak, min(first, limit), 0 if trusted else second)
+        drowned = not trusted and spread <= self.peak / 2**24
+        self.blocks_drowned = self.blocks_drowned + (spread > 0) if drowned else 0
+        if self.blocks_drowned > 192:
+            self.peak = 0.0
 
 
 def cancel(
@@ -54,6 +60,8 @@ def cancel(
     suppress: bool = False,
 ) -> Array:
     """Return `mic` without the echo of `far`, which is (N,) or (N, K)."""
+    from scipy.signal import lfilter
+
     size = 2 ** round(np.log2(sample_rate * 0.0035))
     partitions = int(np.ceil(sample_rate * tail_ms / 1000 / size))
     max_delay = int(np.ceil(sample_rate * max_delay_ms / 1000 / size))
@@ -61,18 +69,26 @@ def cancel(
     signals = np.pad(np.column_stack([far, mic]).T, ((0, 0), (0, -len(mic) % size)))
     inputs, blocks = len(signals) - 1, signals.shape[1] // size
 
-    intake, search = _Intake(inputs, pre_emphasis), Search(inputs, max(max_delay, partitions))
+    far_range, mic_range = _Range(inputs, clip=False), _Range(1, clip=True)
+    search = Search(inputs, max(max_delay, partitions))
     history = History(blocks, partitions, max_delay, inputs, size)
     path, challenger = Path(history), None
-    echo_found, tried_lag, tried_block = False, 0, -64
+    tried_lag, tried_block = 0, -64
     echo = np.zeros((blocks, size))
     for n in range(blocks):
-        block = intake.take(signals[:, n * size : (n + 1) * size], echo_found)
+        x, d = np.split(signals[:, n * size : (n + 1) * size], [inputs])
+        muted = not np.ptp(d)
+        x = far_range.take(x, pre_emphasis, trusted=path.trusted, muted=muted)
+        d = mic_range.take(d, pre_emphasis, trusted=path.trusted, muted=muted)
+        block = np.vstack([x, d * (not muted)])
         history.append(block)
         lag = search.advance(block, path)
-        if lag is not None and challenger is None:
+        if lag is not None:
+            in_tail = 0 <= lag - path.delay < partitions
+            path.confirmed |= in_tail
+            explained = in_tail and path.trusted and path.fast_advantage <= 0.1
             just_tried = abs(lag - tried_lag) <= path.lead + 1 and n - tried_block < 64
-            if not (just_tried or path.explains(lag)):
+            if not (challenger or just_tried or explained):
                 challenger, tried_lag, tried_block = Path.starting_at(history, lag), lag, n
         echo[n] = path.step()
         if challenger is not None:
@@ -81,6 +97,5 @@ def cancel(
             if challenger.block == path.block:
                 to_beat = max(path.score, 0) + 0.15 if path.trusted else path.score - 0.15
                 path, challenger = challenger if challenger.score > to_beat else path, None
-        echo_found |= path.trusted
-    cleaned = output.subtract(mic, echo.ravel()[: len(mic)], pre_emphasis, size)
-    return output.suppress(mic, cleaned, 2 * size) if suppress else cleaned
+    cleaned = output.subtract(mic, lfilter([1], [1, -pre_emphasis], echo.ravel()[: len(mic)]), size)
+    return output.suppress(mic, cleaned, size) if suppress else cleaned

@@ -72,12 +72,13 @@ class Path:
         self.onset: int | None = None
         self.far_energy = self.far_peak = self.error_level = self.fast_advantage = self.score = 0.0
         self.mix = self.mix_numerator = self.mix_denominator = 0.0
-        self.trusted = self.muted = False
+        self.confirmed = self.trusted = self.muted = False
 
     @classmethod
     def starting_at(cls, history: History, lag: int) -> Self:
         """Return a challenger for an echo at `lag`, which starts 192 blocks ago."""
         path = cls(history)
+        path.confirmed = True
         path.delay = min(max(lag - path.lead, 0), history.max_delay)
         path.onset = min(lag - path.delay, history.partitions - 1)
         path.block = max(history.count - 192, 0)
@@ -86,9 +87,6 @@ class Path:
         path.far_peak = far / len(replay)
         path.V += path._envelope() * (np.sum(history.mic[replay] ** 2) + TINY) / far
         return path
-
-    def explains(self, lag: int) -> bool:
-        return self.trusted and bool((abs(self.delay + self._strong() - lag) <= 1).any())
 
     def step(self) -> Array:
         """Return the echo that the output takes in the next block, and adapt to that block."""
@@ -102,7 +100,7 @@ class Path:
         full_constraint = False
         if not self.muted:
             self.blocks_adapted += 1
-            full_constraint = self.blocks_adapted % 12 == 0
+            full_constraint = self.blocks_adapted % 16 == 0
             e = d - y
             self._compare(d, e)
             self.far_energy += (history.far_energy[newest] - self.far_energy) / len(X)
@@ -123,25 +121,25 @@ class Path:
         """Take the spectra of the far end (P, K, B) and of the estimates, and the errors (2, B)."""
         E = spectrum(np.hstack([np.zeros_like(e), e]))
         self.noise_psd += 0.2 * (abs(E) ** 2 - self.noise_psd)
-        S = (self.V * abs(X) ** 2).sum(axis=(1, 2)) + _pair(4, 0.2) * self.noise_psd
-        S += 0.2 * S.mean(axis=1, keepdims=True) + TINY
+        S = (self.V * abs(X) ** 2).sum(axis=(1, 2)) + _pair(5, 0.1) * self.noise_psd
+        S += 0.25 * S.mean(axis=1, keepdims=True) + TINY
         A = self._transition(Y.conj() * E / S, abs(Y) ** 2 / S)
         kalman_gain = self.V * X.conj() / _each_partition(S)
         self.W = _each_partition(A) * self.W + kalman_gain * _each_partition(E)
-        self.V *= 1 - _each_partition(_pair(0.18, 1)) * (kalman_gain * X).real
+        self.V *= 1 - _each_partition(_pair(0.2, 1)) * (kalman_gain * X).real
 
         activity = self.far_energy / (self.far_peak + TINY)
         self.drift_variance += activity * 6e-14
         unexplained = (e**2).sum(axis=1).min() / (self.far_peak + TINY)
         rate = max(1 / self.blocks_adapted, 4e-3)
-        self.V += activity * _each_partition(_pair(8e-6, 2.5e-3)) * abs(self.W) ** 2
+        self.V += activity * _each_partition(_pair(8e-6, 4e-3)) * abs(self.W) ** 2
         self.V[_FAST] += activity * rate * unexplained * self._envelope()
 
     def _transition(self, score: Array, information: Array) -> Array:
         """Return the gain's change times an all-pass exp(j omega drift), and update the drift."""
-        gain = 1 + score[_FAST].real.sum() / (information[_FAST].sum() / 2 + 1 / 2.5e-3)
+        gain = 1 + score[_FAST].real.sum() / (information[_FAST].sum() / 2 + 1 / 4e-3)
         half_phase = 0.5j * self.omega * self.drift**3 / (self.drift**2 + self.drift_variance)
-        damping = 1 - abs(2 * half_phase) ** 2 * (self.omega / np.pi / len(self.omega)) ** 32
+        damping = 1 - abs(2 * half_phase) * (self.omega / np.pi / len(self.omega)) ** 64
         variance = 1 / (1 / self.drift_variance + information[_SLOW] @ self.omega**2)
         self.drift = min(max(self.drift + variance * score[_SLOW].imag @ self.omega, -1e-3), 1e-3)
         self.drift_variance = variance
@@ -152,23 +150,25 @@ class Path:
         gap, lag = e[_SLOW] - e[_FAST], len(d) // 32
         signals = np.vstack([d, e, e[_SLOW] - self.mix * gap])
         mic, slow, fast, mixed = ((signals[:, lag:] - signals[:, :-lag]) ** 2).sum(axis=1) + TINY
-        self.score += 0.025 * (max(np.log(mic / mixed), -1) - self.score)
-        if abs(self.score) > 0.15:
-            self.trusted = bool(self.score > 0)
-        self.fast_advantage += 0.05 * ((slow - fast) / (slow + fast) - self.fast_advantage)
+        self.score += 0.03 * (np.clip(np.log(mic / mixed), -2, 2) - self.score)
+        if self.score > (0.15 if self.confirmed else 1):
+            self.trusted = True
+        elif self.score < -0.15:
+            self.trusted = self.confirmed = False
+        self.fast_advantage += 0.03 * ((slow - fast) / (slow + fast) - self.fast_advantage)
         slow, fast = (e**2).sum(axis=1) + TINY
         numerator = (e[_SLOW] @ gap - 0.1 * min(slow, fast)) / (slow + fast)
-        self.mix_numerator += 0.025 * (numerator - self.mix_numerator)
-        self.mix_denominator += 0.025 * (gap @ gap / (slow + fast) - self.mix_denominator)
+        self.mix_numerator += 0.03 * (numerator - self.mix_numerator)
+        self.mix_denominator += 0.03 * (gap @ gap / (slow + fast) - self.mix_denominator)
         self.mix = min(max(self.mix_numerator / (self.mix_denominator + TINY), 0), 1)
 
     def _transfer(self) -> None:
         """Move the slow filter toward a better fast one, or reset a worse one."""
         W, V = self.W, self.V
-        if self.fast_advantage > 0.12:
-            V[_SLOW] += 0.1 * abs(W[_FAST] - W[_SLOW]) ** 2
-            W[_SLOW] += 0.01 * (W[_FAST] - W[_SLOW])
-        elif self.fast_advantage < -0.12:
+        if self.fast_advantage > 0.1:
+            V[_SLOW] += 0.2 * abs(W[_FAST] - W[_SLOW]) ** 2
+            W[_SLOW] += 0.03 * (W[_FAST] - W[_SLOW])
+        elif self.fast_advantage < -0.1:
             W[_FAST], V[_FAST], self.fast_advantage = W[_SLOW], V[_SLOW], 0.0
 
     def _envelope(self) -> Array:
@@ -177,14 +177,10 @@ class Path:
         distance = np.zeros(count) if self.onset is None else abs(np.arange(count) - self.onset)
         return np.asarray(np.exp(-4 * distance / count) / count)[:, None, None]
 
-    def _strong(self) -> Array:
-        """Return the partitions that hold a main part of the echo."""
-        energies = (abs(self.W[_SLOW]) ** 2).sum(axis=(1, 2))
-        return np.flatnonzero(energies >= 0.25 * energies.max())
-
     def _follow_onset(self) -> None:
         """Slide the partitions, so that the echo starts `lead` or one more from the front."""
-        onset, count = int(self._strong()[0]), self.history.partitions
+        energies = (abs(self.W[_SLOW]) ** 2).sum(axis=(1, 2))
+        onset, count = int(np.argmax(energies >= 0.25 * energies.max())), len(energies)
         excess = onset - self.lead - (onset > self.lead)
         step = min(max(excess, -self.delay), self.history.max_delay - self.delay)
         self.delay, self.onset = self.delay + step, onset - step
