@@ -46,8 +46,10 @@ def test_released_pickle_goes_on_where_it_stopped(name, saved_again):
         if name in NEW_STEPS and how[0] == "process":
             assert_same(actual[1], expected[1])
         elif name.startswith("EchoCanceller") and how[0] == "process":
-            # Its recursion has changed since. It has the same weights, and cancels as well.
+            # Its recursion has changed since. It ends the open block of 32 samples as it would
+            # have, and then leaves less echo.
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-            assert np.linalg.norm(actual) < 1.02 * np.linalg.norm(expected)
+            assert_allclose(actual[:29], expected[:29], rtol=0, atol=1e-7)
+            assert np.linalg.norm(actual) < np.linalg.norm(expected)
         else:
             assert_same(actual, expected)

@@ -1,7 +1,7 @@
 """Echo canceller.
 
 Each call takes 10 ms of sound at 8 to 48 kHz. SpeexDSP is another algorithm, so agreement means
-that both remove echo, and that fastinfer removes at most 3 dB less of what can be heard.
+that both remove echo, and that fastinfer removes no less of what can be heard.
 """
 
 import ctypes
@@ -80,7 +80,8 @@ def blocks(rate, tail_ms, dtype):
         high_pass = signal.butter(2, 20, "highpass", fs=rate, output="sos")
         audible = signal.sosfilt(high_pass, [mic, cleaned, theirs])
         before, left, their_left = np.linalg.norm(audible[:, -rate:], axis=1)
-        assert left < 2**0.5 * their_left < before / 2
+        assert left < their_left < before / 2
+        assert np.linalg.norm(cleaned[-rate:]) < np.linalg.norm(mic[-rate:]) / 10
 
     rivals = {
         "NumPy": lambda: reference.cancel(far, mic, rate, tail_ms=tail_ms),

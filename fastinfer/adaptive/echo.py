@@ -140,7 +140,9 @@ class EchoCanceller(Stored):
     def delay_ms(self) -> float | None:
         """The delay of the echo's first strong arrival, or None while no echo is found."""
         start, taps = logical_state.tail(self._state)
-        powers = (taps**2).max(axis=1)
+        # Only the band of speech counts, since weights that no sound excites may be anything.
+        width = self._state.mic_history.shape[1] // tuning.SEARCH_BLOCK
+        powers = np.max([np.convolve(x, np.ones(width)) ** 2 for x in taps.T], axis=0)
         if not powers.any():
             return None
         first = int(np.argmax(powers >= tuning.ONSET_ENERGY * powers.max()))

@@ -1,8 +1,11 @@
+import functools
+
 import numpy as np
 import pytest
 from scipy import signal
 
 
+@functools.cache
 def _voice(seed, seconds, rate=16_000):
     """Syllables of a gliding pitch or of breath, through two formants, with gaps between."""
     rng = np.random.default_rng(seed)
@@ -37,7 +40,7 @@ def _removed(echo, left, start=0, stop=None, rate=16_000):
 
 @pytest.fixture(scope="session")
 def voice():
-    return _voice
+    return lambda *arguments: _voice(*arguments).copy()
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Whole calls: late and jumping echoes, headsets, clicks, sweeps, and suppression."""
 
+import itertools
 import json
 
 import numpy as np
@@ -93,6 +94,33 @@ def test_an_echo_that_stops_leaves_no_click(voice, echo_of, seconds):
     assert (energies(cleaned, 4000) < 10**0.1 * energies(mic, 4000)).all()
 
 
+@pytest.mark.parametrize("suppress", [False, True])
+def test_no_jump_is_louder(voice, echo_of, suppress):
+    rng = np.random.default_rng(0)
+    for seed in range(30):
+        far = voice(seed % 4, 4)
+        echo, jump = echo_of(far, seed, delay_ms=0), rng.integers(2 * RATE, 3 * RATE)
+        first, second = (late(echo, ms) for ms in rng.uniform(0, 850, 2))
+        mic = np.append(first[:jump], second[jump:]) + rng.uniform(1, 10) * hiss(len(far))
+        cleaned = lined_up(EchoCanceller(RATE, suppress=suppress), far, mic)
+        assert (energies(cleaned, 4000) < 10**0.1 * energies(mic, 4000)).all()
+
+
+@pytest.mark.parametrize("suppress", [False, True])
+@pytest.mark.parametrize("seed", range(6))
+def test_every_span_keeps_to_the_guards_bound(voice, echo_of, suppress, seed):
+    rng, far = np.random.default_rng(seed), voice(seed % 4, 4)
+    gains = 10 ** rng.uniform(-4, 0.5, (2, 40)) * rng.choice([-1, 0, 1], (2, 40))
+    gains[:, :20] = [[1], [0]]  # then the echo and the near end each leap every 100 ms
+    mic = (np.repeat(gains, 1600, axis=1) * [echo_of(far, seed), voice(5, 4)]).sum(axis=0)
+    cleaned = lined_up(EchoCanceller(RATE, suppress=suppress), far, mic)
+    assert cleaned[RATE : 2 * RATE].std() < mic[RATE : 2 * RATE].std() / 3
+    excess = np.cumsum(cleaned**2 - 1.25 * mic**2)
+    worst_from_here = np.maximum.accumulate(excess[::-1])[::-1] - excess
+    just_before = 2 * signal.lfilter([1], [1, -31 / 32], mic**2)
+    assert (worst_from_here <= 1.001 * just_before + 1e-12).all()
+
+
 def test_real_calls_are_never_louder(data):
     for call in range(1, 6):
         far, mic = (
@@ -111,6 +139,8 @@ def test_the_tail_slides_with_a_delay_that_creeps_out_of_it(voice, echo_of, remo
     cleaned = aec.process(far, echo + hiss(len(far)))
     assert min(removed(echo, cleaned, second, second + 1) for second in range(10, 119)) > 20
     assert aec.delay_ms == pytest.approx(105 - 24, abs=3)
+    gains = abs(np.fft.rfft(aec.weights))
+    assert gains[-len(gains) // 20 :].max() < 2  # nothing grows at the edge of the band
 
 
 def test_a_headset_is_left_alone(data):
@@ -121,6 +151,11 @@ def test_a_headset_is_left_alone(data):
             aec = EchoCanceller(RATE, suppress=True)
             np.testing.assert_array_equal(lined_up(aec, far, near), near)
             assert aec.delay_ms is None
+
+
+def test_voices_that_share_a_pitch_for_a_moment_are_no_echo(voice):
+    for far, near in itertools.permutations([voice(seed, 4) for seed in range(6)], 2):
+        np.testing.assert_array_equal(EchoCanceller(RATE).process(far, near), near)
 
 
 @pytest.mark.parametrize("size", [300, 32_767, -1e30])
@@ -144,6 +179,36 @@ def test_a_corrupt_sample_before_any_echo_is_outlived(voice, echo_of, removed, s
     assert removed(mic, EchoCanceller(RATE).process(far, mic), 2, 3) > 15
 
 
+@pytest.mark.parametrize("channel", [0, 1])
+@pytest.mark.parametrize(("size", "at", "count"), [(1e9, 0, 1), (-1e300, 500, 1), (3e4, 500, 200)])
+def test_no_corruption_stops_the_learning(voice, echo_of, removed, channel, size, at, count):
+    far = voice(3, 4)
+    echo = echo_of(far, 0)
+    signals = [far, echo + hiss(len(far))]
+    signals[channel][at : at + count] = size * np.cos(np.arange(count))
+    assert removed(echo, EchoCanceller(RATE).process(*signals), 3) > (25 if count == 1 else 15)
+
+
+@pytest.mark.parametrize("channel", [0, 1])
+def test_a_burst_of_garbage_in_a_call_is_outlived(voice, echo_of, removed, channel):
+    far = voice(3, 8)
+    echo = echo_of(far, 0)
+    signals = [far, echo + hiss(len(far))]
+    signals[channel][2 * RATE :][:3000] = 1e30 * np.cos(np.arange(3000))
+    assert removed(echo, EchoCanceller(RATE).process(*signals), 6) > 20
+
+
+@pytest.mark.parametrize("offsets", [(50, 0), (0, -50), (1e5, 1e5)])
+@pytest.mark.parametrize(("start", "loss_db"), [(0, 2), (2 * RATE, 8)])
+def test_no_offset_slows_the_learning(voice, echo_of, removed, offsets, start, loss_db):
+    far = voice(3, 4)
+    echo = echo_of(far, 0)
+    mic, steps = echo + hiss(len(far)), np.outer(offsets, np.arange(len(far)) >= start)
+    plain = EchoCanceller(RATE).process(far, mic)
+    shifted = EchoCanceller(RATE).process(far + steps[0], mic + steps[1]) - steps[1]
+    assert removed(plain, shifted, 3) > -loss_db
+
+
 @pytest.mark.parametrize("floor", [0, 1e-4, 1e-3])
 def test_five_minutes_of_the_near_end_alone(voice, echo_of, removed, floor):
     talk, near = voice(4, 10), voice(5, 10)
@@ -164,12 +229,28 @@ def test_a_far_end_that_stays_faint_is_still_followed(voice, echo_of, removed):
     assert removed(echo, EchoCanceller(RATE).process(far, echo + hiss(len(far)) / 30), 124) > 22
 
 
-@pytest.mark.parametrize("method", ["linear", "logarithmic"])
-def test_a_call_may_open_with_sweeps(voice, echo_of, removed, method):
-    sweep = 0.1 * signal.chirp(np.arange(RATE) / RATE, 100, 1, 7000, method)
-    far = np.append(np.tile(sweep, 5), voice(6, 2))
-    echo = echo_of(far, 0)
-    assert removed(echo, EchoCanceller(RATE).process(far, echo + hiss(len(far))), 5) > 13
+TIME = np.arange(5 * RATE) / RATE
+OPENINGS = {
+    "linear sweeps": signal.chirp(TIME % 1, 100, 1, 7000),
+    "logarithmic sweeps": signal.chirp(TIME % 1, 100, 1, 7000, "logarithmic"),
+    "a tone": np.sin(2000 * np.pi * TIME),
+    "ring-back": (np.sin(880 * np.pi * TIME) + np.sin(960 * np.pi * TIME)) * (TIME % 3 < 2),
+    "a key": (np.sin(1540 * np.pi * TIME) + np.sin(2672 * np.pi * TIME)) * (TIME % 0.2 < 0.1),
+    "a scale": signal.sawtooth(440 * np.pi * 2 ** (4 * TIME // 1 / 12) * TIME),
+}
+
+
+@pytest.mark.parametrize("opening", OPENINGS)
+@pytest.mark.parametrize("delay_ms", [0, 300])
+def test_a_call_may_open_with_any_sound(voice, echo_of, removed, opening, delay_ms):
+    def first_two_seconds(before):
+        far = np.pad(np.append(before, voice(6, 2)), (0, delay_ms * RATE // 1000))
+        echo = late(echo_of(far, 0), delay_ms)
+        cleaned = EchoCanceller(RATE).process(far, echo + hiss(len(far)))
+        return removed(echo[-2 * RATE :], cleaned[-2 * RATE :])
+
+    reduction = first_two_seconds(0.1 * OPENINGS[opening])
+    assert reduction > (13 if "sweeps" in opening else first_two_seconds([]))
 
 
 @pytest.mark.parametrize("rate", [8_000, 16_000, 48_000])

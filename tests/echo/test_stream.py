@@ -40,6 +40,12 @@ def test_agrees_with_the_reference_through_a_jump_and_a_click(call, suppress):
     assert np.linalg.norm(ours[-16_000:-8000]) < np.linalg.norm(mic[-16_000:-8000]) / 2
 
 
+def test_agrees_with_the_reference_through_an_offset_that_comes_late(call):
+    far, mic = call[0] + 50 * (np.arange(len(call[0])) > 1000), call[1] - 3
+    ours, theirs = EchoCanceller(16_000).process(far, mic), reference.cancel(far, mic, 16_000)
+    assert np.linalg.norm(ours - theirs) < 1e-3 * np.linalg.norm(mic - theirs)
+
+
 def test_suppression_and_the_search_do_not_depend_on_splits_pickles_or_levels(call):
     far, mic = call[0], np.pad(call[1], (5000, 0))[: len(call[1])]
     whole = EchoCanceller(16_000, suppress=True).process(far, mic)

@@ -35,7 +35,7 @@ def subtract(
 ) -> None:
     """Put `mic` minus `scale` times `echo` in `cleaned`, as far as the budget allows.
 
-    `echo` first passes through 1 / (1 - pole / z). `guard` is a `GUARD` record, `size` is B.
+    `echo` first passes through 1 / (1 - pole / z). `guard` is a `GUARD` record, and `size` is B.
     """
     zero, one, ratio, factor = np.float32(0), np.float32(1), np.float32(RATIO), 1 / scale
     mic_memory = np.float32(1 - 1 / (tuning.GUARD_MIC_BLOCKS * size))
@@ -51,6 +51,7 @@ def subtract(
         mic_energy = fma(mic_memory, mic_energy, heard)
         output_energy = fma(output_memory, output_energy, minimum(error, heard))
         level = fma(memory, level, heard)
+        # An output far under the microphone is residual echo, which clipping cannot harm.
         near_share = minimum(output_energy / fma(faint, level, np.float32(TINY)), one)
         credit = minimum(mic_energy, output_energy * near_share)
         credit = maximum(credit + credit + lowest, zero)

@@ -26,7 +26,7 @@ from fastinfer._kernels.core.simd import (
     store_partial,
 )
 from fastinfer._kernels.echo import fft, search, tuning, vectors
-from fastinfer._kernels.echo.state import MAX_SCALE, MIN_SCALE, PRECISION, KernelState, Signal, slot
+from fastinfer._kernels.echo.state import MAX_SCALE, KernelState, Signal, slot
 
 
 @borrowing
@@ -86,8 +86,10 @@ def _follow_range(level: Any, channels: Any, raw: NDArray[np.float64], trusted: 
     """Adjust one signal's offsets and peak. Return the block's spread from low to high.
 
     The peak may grow by OUTLIER_RATIO in a block. While no path is trusted, it also jumps to what
-    two samples have reached, and it is forgotten if it leaves the signal below rounding for long.
+    two samples have reached, and it is forgotten if the signal stays far below it.
     """
+    if level.quiet_blocks > tuning.REPLAY_BLOCKS:
+        level.peak, level.quiet_blocks = 0.0, 0
     limit, spread = _limit(level), 0.0
     for k in range(len(channels)):
         channel, samples = channels[k], raw[k][1:]
@@ -98,14 +100,13 @@ def _follow_range(level: Any, channels: Any, raw: NDArray[np.float64], trusted: 
             channel.offset, channel.blocks_averaged = nearest, 0
         peak = max(high - channel.offset, channel.offset - low)
         if peak > limit:
-            peak = limit if trusted else max(limit, _second_largest(samples, channel.offset))
+            settled = trusted and limit > 0
+            peak = limit if settled else max(limit, _second_largest(samples, channel.offset))
         level.peak = min(max(level.peak, peak), MAX_SCALE)
-    if trusted or spread > level.peak / PRECISION:
-        level.blocks_drowned = 0
+    if trusted or tuning.OUTLIER_RATIO * spread > level.peak:
+        level.quiet_blocks = 0
     elif spread > 0:
-        level.blocks_drowned += 1
-    if level.blocks_drowned > tuning.REPLAY_BLOCKS:
-        level.scale, level.peak = MIN_SCALE, 0.0
+        level.quiet_blocks += 1
     return spread
 
 

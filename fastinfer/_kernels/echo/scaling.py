@@ -18,7 +18,6 @@ from fastinfer._kernels.echo.state import (
     MAX_SCALE,
     MIN_SCALE,
     NOISE_PSD,
-    PRECISION,
     VARIANCE,
     WEIGHTS,
     KernelState,
@@ -27,6 +26,7 @@ from fastinfer._kernels.echo.state import (
     slot,
 )
 
+_PRECISION = 2.0**24  # of float32
 _HEADROOM = 2.0**8  # converting the history takes time, so a scale rises seldom and far
 
 
@@ -34,13 +34,12 @@ _HEADROOM = 2.0**8  # converting the history takes time, so a scale rises seldom
 def cover(state: KernelState) -> None:
     """Make the scales cover the signals' ranges, and convert the state to the new ones."""
     scalars, inputs = state.scalars, state.scalars.inputs
-    far_factor, mic_factor = _raise_scale(scalars.far), _raise_scale(scalars.mic)
+    far_factor, mic_factor = _rescale(scalars.far), _rescale(scalars.mic)
     if far_factor * mic_factor < 1:
         guard.convert(scalars.guard, mic_factor)
         for k in range(inputs + 1):
-            vectors.multiply(
-                state.search_rows[FRAMES + k], far_factor if k < inputs else mic_factor
-            )
+            factor = far_factor if k < inputs else mic_factor
+            vectors.multiply(state.search_rows[FRAMES + k], factor)
         history = len(state.mic_history)
         first = slot(min(scalars.block, history - 1), history)  # those before it are still empty
         vectors.multiply(reals(state.far_history[first * inputs :], 0), far_factor)
@@ -51,9 +50,11 @@ def cover(state: KernelState) -> None:
 
 
 @borrowing
-def _raise_scale(level: Any) -> float:
-    """Return the factor by which scaled samples change."""
+def _rescale(level: Any) -> float:
+    """Fit the scale to the range, and return the factor by which scaled samples change."""
     old, limit = level.scale, tuning.OUTLIER_RATIO * level.peak
+    if 0 < limit * _HEADROOM < old / _PRECISION:
+        old, level.scale = 0.0, MIN_SCALE  # a forgotten peak set it, and its history is worthless
     if limit > old:
         while level.scale < _HEADROOM * limit and level.scale < MAX_SCALE:
             level.scale *= 2
@@ -64,7 +65,7 @@ def _raise_scale(level: Any) -> float:
 def _convert_path(path: Path, far_factor: float, mic_factor: float) -> None:
     """Convert a path as if the two signals had been multiplied by these factors."""
     scalars, _, rows, filters, _, _ = path
-    gain, energy = mic_factor / max(far_factor, MIN_SCALE), 0.0
+    gain, energy = min(mic_factor / max(far_factor, MIN_SCALE), _PRECISION), 0.0
     scalars.far_energy *= far_factor * far_factor
     scalars.far_peak_energy *= far_factor * far_factor
     scalars.error_level *= mic_factor * mic_factor
@@ -75,6 +76,5 @@ def _convert_path(path: Path, far_factor: float, mic_factor: float) -> None:
         for row in range(FILTER_ROWS):
             vectors.multiply(filters[entry, row], gain * gain if row == VARIANCE else gain)
         energy += vectors.energy(filters[entry, WEIGHTS + FAST])
-    # Beyond these gains, one signal is lost in the other's rounding.
-    if not energy < PRECISION**2 or (scalars.trusted and energy < PRECISION**-2):
+    if scalars.trusted and energy < _PRECISION**-2:  # the echo is lost in the microphone's rounding
         block.clear(path)

@@ -69,7 +69,8 @@ def advance(state: KernelState, path: Any) -> int:
     hop, step = divmod(scalars.block, _HOP_BLOCKS)
     if step == 0:
         scalars.searching = path.score < tuning.SURE_SCORE
-        scalars.scanning = not path.trusted or hop % tuning.SCAN_PERIOD == 0
+        unsettled = not path.trusted or path.fast_advantage > tuning.FAST_MARGIN
+        scalars.scanning = unsettled or hop % tuning.SCAN_PERIOD == 0
         for channel in range(inputs + scalars.searching):
             newest = far_spectra + slot(hop, hops) * inputs + channel
             _whiten(

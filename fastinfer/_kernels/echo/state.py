@@ -25,7 +25,6 @@ Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 
 SLOW, FAST = 0, 1
 MIN_SCALE, MAX_SCALE = 2.0**-1000, 2.0**1020
-PRECISION = 2.0**24  # of float32
 TINY = 1e-28  # keeps 0 / 0 out of silence; float32 can still divide by it
 
 # The rows of `Path.rows`, grouped by unit for `scaling`. "a | b" gives the two halves.
@@ -66,7 +65,7 @@ LEVEL = np.dtype(
     [
         ("scale", np.float64),  # the power of two by which the signal is divided
         ("peak", np.float64),  # the greatest distance from the offset so far, without outliers
-        ("blocks_drowned", np.int64),  # for which the signal has been below the peak's rounding
+        ("quiet_blocks", np.int64),  # for which the signal has stayed far below the peak
     ]
 )
 CHANNEL = np.dtype([("offset", np.float64), ("blocks_averaged", np.int64)])

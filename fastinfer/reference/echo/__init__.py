@@ -19,7 +19,7 @@ class _Range:
     """The offsets and the peak of the far end, or of the microphone. A row is a channel."""
 
     def __init__(self, channels: int, *, clip: bool) -> None:
-        self.clip, self.peak, self.blocks_drowned = clip, 0.0, 0
+        self.clip, self.peak, self.quiet_blocks = clip, 0.0, 0
         self.last, self.offset, self.count = np.zeros((3, channels, 1))
 
     def take(self, block: Array, pre_emphasis: float, *, trusted: bool, muted: bool) -> Array:
@@ -38,16 +38,16 @@ class _Range:
         return np.asarray(x)
 
     def _follow(self, block: Array, trusted: bool) -> None:
+        if self.quiet_blocks > 192:
+            self.peak, self.quiet_blocks = 0.0, 0
         limit, spread = 4 * self.peak, np.ptp(block, axis=1).max()
         nearest = self.offset.clip(block.min(axis=1)[:, None], block.max(axis=1)[:, None])
         lost = abs(nearest - self.offset) > limit
         self.offset[lost], self.count[lost] = nearest[lost], 0
         second, first = np.sort(abs(block - self.offset))[:, -2:].max(axis=0)
-        self.peak = max(self.peak, min(first, limit), 0 if trusted else second)
-        drowned = not trusted and spread <= self.peak / 2**24
-        self.blocks_drowned = self.blocks_drowned + (spread > 0) if drowned else 0
-        if self.blocks_drowned > 192:
-            self.peak = 0.0
+        self.peak = max(self.peak, min(first, limit), 0 if trusted and limit else second)
+        quiet = not trusted and 4 * spread <= self.peak
+        self.quiet_blocks = self.quiet_blocks + (spread > 0) if quiet else 0
 
 
 def cancel(

@@ -33,7 +33,8 @@ class Search:
             self.lag = None
             if path.score < 1:
                 self.cross = (1 - _HOP_BLOCKS / 192) * self.cross + spectra[-1] * self.far.conj()
-                self.lag = self._scan() if not path.trusted or hop % 4 == 0 else None
+                unsettled = not path.trusted or path.fast_advantage > 0.1
+                self.lag = self._scan() if unsettled or hop % 4 == 0 else None
         return self.lag if step == self.report_step else None
 
     def _scan(self) -> int | None:
