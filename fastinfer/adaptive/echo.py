@@ -315,10 +315,10 @@ def _bind_kernels(
     dtype: np.dtype[Any],
 ) -> _Run:
     """Return `stream.cancel_kernel` on this state, followed by any suppressor."""
-    cancel = functools.partial(stream.cancel_kernel(dtype), *state)
+    cancel = functools.partial(stream.cancel_kernel(dtype), state)
     if residual_state is None:
         return cancel
-    suppress = functools.partial(suppressor.suppress_kernel(dtype), *residual_state)
+    suppress = functools.partial(suppressor.suppress_kernel(dtype), residual_state)
 
     def cancel_and_suppress(far: Array, mic: Array, cleaned: Array) -> bool:
         finite = cancel(far, mic, cleaned)

@@ -7,9 +7,7 @@ from fastinfer._kernels.echo import alignment, fft, kalman, mixer, overlap_save,
 from fastinfer._kernels.echo.splice import spliced
 from fastinfer._kernels.echo.state import (
     ECHO_SPECTRUM,
-    FAST,
     RESIDUAL_PSD,
-    SLOW,
     TABLES,
     TAIL_ECHO,
     TINY,
@@ -68,6 +66,7 @@ def clear(path: Path) -> None:
     vectors.fill(reals(path.rows, 0)[(TABLES + 1) * path.rows.shape[1] :], 0.0)
     scalars.blocks_adapted = scalars.confirmed = scalars.trusted = 0
     scalars.fast_advantage = scalars.score = scalars.error_level = 0.0
+    scalars.far_energy = scalars.far_peak_energy = 0.0
     scalars.mix = scalars.mix_numerator = scalars.mix_denominator = 0.0
     scalars.drift, scalars.drift_variance = 0.0, tuning.DRIFT_PRIOR_VARIANCE
 
@@ -96,5 +95,4 @@ def _track_levels(path: Path, mic_energy: float, error_energy: float) -> None:
 @borrowing
 def _clear_sums(path: Path) -> None:
     vectors.fill(path.rows[RESIDUAL_PSD], 0.0)
-    vectors.fill(path.rows[ECHO_SPECTRUM + SLOW], 0.0)
-    vectors.fill(path.rows[ECHO_SPECTRUM + FAST], 0.0)
+    vectors.fill(reals(path.rows[ECHO_SPECTRUM : ECHO_SPECTRUM + 2], 0), 0.0)

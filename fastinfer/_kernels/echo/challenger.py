@@ -25,10 +25,9 @@ from fastinfer._kernels.echo.state import (
 def consider(state: KernelState, lag: int) -> None:
     """Start a challenger for an echo that comes `lag` blocks late, if there is a reason to."""
     scalars, path = state.scalars, path_of(state, state.scalars.in_use)
-    just_tried = (
-        abs(lag - scalars.tried_lag) <= alignment.lead(path) + 1
-        and scalars.block - scalars.tried_block < tuning.SCAN_PERIOD * tuning.SEARCH_HOP_BLOCKS
-    )
+    wait = tuning.SCAN_PERIOD * tuning.SEARCH_HOP_BLOCKS
+    same_lag = abs(lag - scalars.tried_lag) <= alignment.lead(path) + 1
+    just_tried = same_lag and scalars.block - scalars.tried_block < wait
     in_tail = 0 <= lag - path.scalars.delay < partition_count(path)
     path.scalars.confirmed |= in_tail
     changing = path.scalars.fast_advantage > tuning.FAST_MARGIN
@@ -52,7 +51,7 @@ def _start(state: KernelState, path: Path, lag: int) -> None:
     for age in range(count):
         far += block.far_block_energy(path, age)
         mic += vectors.energy(state.mic_history[slot(scalars.block - age, len(state.mic_history))])
-    scalars.far_energy, scalars.far_peak_energy = 0.0, far / count
+    scalars.far_peak_energy = far / count
 
     # The prior: the microphone may be all echo.
     share, decay = alignment.envelope(path)

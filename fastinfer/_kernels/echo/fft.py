@@ -74,9 +74,8 @@ def first_halves(packed: NDArray[Any]) -> NDArray[np.float64]:
 def make_plan(bins: int) -> NDArray[np.float32]:
     """Return, flat, four rows of scratch and then each stage's B / 2 cosines and B / 2 sines."""
     angles = np.array([np.resize(stage / 2, bins // 2) for stage in _angles(bins)[:-1]])
-    return np.append(np.zeros(8 * bins), np.hstack([np.cos(angles), np.sin(angles)])).astype(
-        np.float32
-    )
+    twiddles = np.hstack([np.cos(angles), np.sin(angles)])
+    return np.append(np.zeros(8 * bins), twiddles).astype(np.float32)
 
 
 @borrowing

@@ -16,15 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastinfer._kernels.core.jit import borrowing
-from fastinfer._kernels.core.simd import (
-    Lanes,
-    fma,
-    lanes,
-    load,
-    splat,
-    store,
-    total,
-)
+from fastinfer._kernels.core.simd import Lanes, fma, lanes, load, splat, store, total
 from fastinfer._kernels.echo import alignment, fft, overlap_save, tuning
 from fastinfer._kernels.echo.state import (
     ECHO_SPECTRUM,

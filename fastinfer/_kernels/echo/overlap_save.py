@@ -76,12 +76,10 @@ def add_echo(echo_spectrum: Row, k: int, x: Pair, w: Pair) -> None:
 @borrowing
 def add_residual(residual_psd: Row, k: int, x: Pair, variances: Pair) -> None:
     """Add V |X|^2 of both filters, for a vector of bins from k on."""
-    xr, xi = x
+    (xr, xi), (slow_v, fast_v) = x, variances
     power = fma(xr, xr, xi * xi)
     slow, fast = load_pair(residual_psd, k)
-    store_pair(
-        residual_psd, k, fma(variances[SLOW], power, slow), fma(variances[FAST], power, fast)
-    )
+    store_pair(residual_psd, k, fma(slow_v, power, slow), fma(fast_v, power, fast))
 
 
 @borrowing

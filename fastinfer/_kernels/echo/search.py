@@ -12,17 +12,7 @@ import numpy as np
 
 from fastinfer._kernels.core.jit import borrowing
 from fastinfer._kernels.core.shuffle import evens, odds
-from fastinfer._kernels.core.simd import (
-    any_lane,
-    fma,
-    lane,
-    lanes,
-    load,
-    splat,
-    sqrt,
-    store,
-    total,
-)
+from fastinfer._kernels.core.simd import any_lane, fma, lane, lanes, load, splat, sqrt, store, total
 from fastinfer._kernels.echo import fft, tuning, vectors
 from fastinfer._kernels.echo.state import (
     FRAMES,

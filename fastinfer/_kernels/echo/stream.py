@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastinfer._kernels.core import jit
 from fastinfer._kernels.core.jit import borrowing
@@ -26,55 +25,27 @@ from fastinfer._kernels.echo import (
     tuning,
 )
 from fastinfer._kernels.echo.splice import spliced
-from fastinfer._kernels.echo.state import (
-    CHANNEL,
-    MIXED_ECHO,
-    PATH,
-    STREAM,
-    KernelState,
-    Signal,
-    path_of,
-)
+from fastinfer._kernels.echo.state import MIXED_ECHO, KernelState, Signal, initial, path_of
 
 
 @functools.cache
 def cancel_kernel(dtype: np.dtype[Any]) -> Callable[..., bool]:
     """Return the kernel for signals of `dtype`. It trusts its arguments' types.
 
-    If a sample is not finite, the kernel returns False and changes nothing.
+    `far` is (N K,), with the loudspeakers interleaved, and `cleaned` is the output. If a sample is
+    not finite, the kernel returns False and changes nothing.
     """
-    records = [jit.array(record, writable=True) for record in (STREAM, CHANNEL, PATH)]
-    arrays = [jit.array(np.float64, 2, writable=True)]
-    arrays += [jit.array(np.float32, ndim, writable=True) for ndim in (1, 3, 4, 2, 2, 2, 1, 2)]
+    state_type = jit.type_of(initial(8_000, 1, 0, 1))
     signals = jit.array(dtype), jit.array(dtype), jit.array(dtype, writable=True)
 
-    @jit.kernel(*records, *arrays, *signals, borrows=True)
-    def cancel(
-        scalars: NDArray[np.void],  # this and the next eleven are the fields of `KernelState`
-        channels: NDArray[np.void],
-        path_scalars: NDArray[np.void],
-        raw: NDArray[np.float64],
-        fft_plan: NDArray[np.float32],
-        path_rows: NDArray[np.float32],
-        path_filters: NDArray[np.float32],
-        far_history: NDArray[np.float32],
-        far_spectra: NDArray[np.float32],
-        mic_history: NDArray[np.float32],
-        search_plan: NDArray[np.float32],
-        search_rows: NDArray[np.float32],
-        far: Signal,  # (N K,), with the loudspeakers interleaved
-        mic: Signal,  # (N,)
-        cleaned: Signal,  # (N,), the output
-    ) -> bool:
+    @jit.kernel(state_type, *signals, borrows=True)
+    def cancel(arrays: KernelState, far: Signal, mic: Signal, cleaned: Signal) -> bool:
         if not (_is_finite(far) and _is_finite(mic)):
             return False
         align_frame()
         mode = flush_subnormals()
-        state = KernelState(
-            scalars[0], channels, path_scalars, raw, fft_plan, path_rows, path_filters,
-            far_history, far_spectra, mic_history, search_plan, search_rows,
-        )  # fmt: skip
-        start, size = 0, mic_history.shape[1]
+        state = KernelState(arrays.scalars[0], *arrays[1:])
+        start, size = 0, state.mic_history.shape[1]
         while start < len(mic):
             stop = min(start + size - state.scalars.filled, len(mic))
             played = far[start * state.scalars.inputs :]

@@ -65,20 +65,11 @@ def initial(block_size: int) -> SuppressorState:
 @functools.cache
 def suppress_kernel(dtype: np.dtype[Any]) -> Callable[..., None]:
     """Return the kernel, which changes `cleaned` in place and delays it by a frame."""
-    arrays = (SCALARS, 1), (np.float64, 2), (np.float32, 2), (np.float32, 2), (np.float32, 1)
-    state_types = [jit.array(kind, ndim, writable=True) for kind, ndim in arrays]
+    signals = jit.array(dtype), jit.array(dtype, writable=True)
 
-    @jit.kernel(*state_types, jit.array(dtype), jit.array(dtype, writable=True), borrows=True)
-    def suppress(
-        records: NDArray[np.void],  # this and the next four are the fields of `SuppressorState`
-        samples: NDArray[np.float64],
-        powers: NDArray[np.float32],
-        spectra: NDArray[np.float32],
-        fft_plan: NDArray[np.float32],
-        mic: Signal,
-        cleaned: Signal,
-    ) -> None:
-        scalars, hop = records[0], powers.shape[1]
+    @jit.kernel(jit.type_of(initial(32)), *signals, borrows=True)
+    def suppress(state: SuppressorState, mic: Signal, cleaned: Signal) -> None:
+        scalars, samples, hop = state.scalars[0], state.samples, state.powers.shape[1]
         mode = flush_subnormals()
         for n in range(len(mic)):
             at = scalars.filled
@@ -87,21 +78,17 @@ def suppress_kernel(dtype: np.dtype[Any]) -> Callable[..., None]:
             scalars.filled = at + 1
             if at + 1 == hop:
                 scalars.filled = 0
-                _finish_hop(scalars, samples, powers, spectra, fft_plan)
+                _finish_hop(state)
         set_float_mode(mode)
 
     return jit.unchecked(suppress)
 
 
 @spliced
-def _finish_hop(
-    scalars: Any,
-    samples: NDArray[np.float64],
-    powers: NDArray[np.float32],
-    spectra: NDArray[np.float32],
-    fft_plan: NDArray[np.float32],
-) -> None:
+def _finish_hop(state: SuppressorState) -> None:
     """Turn the frame into the next hop of output. The unit follows the peak."""
+    records, samples, powers, spectra, fft_plan = state
+    scalars = records[0]
     hop, window, error, mic = powers.shape[1], samples[WINDOW], samples[ERROR], samples[MIC]
     unit = max(scalars.unit * math.sqrt(_MEMORY), MIN_SCALE)
     for n in range(2 * hop):
