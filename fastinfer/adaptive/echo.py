@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy import empty, ndarray  # each `np.` would cost a short block 30 ns
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastinfer import _checks, _parallel
@@ -192,7 +193,7 @@ class EchoCanceller(Stored):
         dtype = self._dtype
         # A short block of a live stream costs less to cancel than to put through the full checks.
         if not (
-            type(far) is type(mic) is np.ndarray
+            type(far) is type(mic) is ndarray
             and far.dtype is mic.dtype is dtype
             and far.strides == mic.strides == (mic.itemsize,)  # so 1-D, and contiguous
         ):
@@ -207,7 +208,7 @@ class EchoCanceller(Stored):
                 f"far must have a column for each of inputs={self._inputs} loudspeakers, "
                 f"not the shape {far.shape}"
             )
-        cleaned = np.empty(count, dtype) if out is None else _target(out, far, mic)
+        cleaned = empty(count, dtype) if out is None else _target(out, far, mic)
         state, residual_state = self._state, self._suppressor
         if count <= self._samples_per_call:
             run = self._run or _bind_kernels(state, residual_state, mic.dtype)
@@ -216,8 +217,9 @@ class EchoCanceller(Stored):
             state = kernel_state.copied(state)  # so that an error or Ctrl-C leaves no trace
             residual_state = residual_state and kernel_state.copied(residual_state)
             run = _bind_kernels(state, residual_state, mic.dtype)
-            spans = _parallel.spans(count, self._samples_per_call)
-            finite = all(run(far[s].ravel(), mic[s], cleaned[s]) for s in spans)
+            finite = True
+            for span in _parallel.spans(count, self._samples_per_call):
+                finite = finite and run(far[span].ravel(), mic[span], cleaned[span])
         if not finite:
             _checks.finite(far, "far")
             _checks.finite(mic, "mic")

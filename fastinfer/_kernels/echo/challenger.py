@@ -26,14 +26,13 @@ def consider(state: KernelState, lag: int) -> None:
     """Start a challenger for an echo that comes `lag` blocks late, if there is a reason to."""
     scalars, path = state.scalars, path_of(state, state.scalars.in_use)
     wait = tuning.SCAN_PERIOD * tuning.SEARCH_HOP_BLOCKS
-    same_lag = abs(lag - scalars.tried_lag) <= alignment.lead(path) + 1
-    just_tried = same_lag and scalars.block - scalars.tried_block < wait
+    just_tried = scalars.block - scalars.tried_block < wait
     in_tail = 0 <= lag - path.scalars.delay < partition_count(path)
     path.scalars.confirmed |= in_tail
     changing = path.scalars.fast_advantage > tuning.FAST_MARGIN
     explained = in_tail and path.scalars.trusted and not changing
     if not (scalars.challenging or just_tried or explained):
-        scalars.challenging, scalars.tried_lag, scalars.tried_block = 1, lag, scalars.block
+        scalars.challenging, scalars.tried_block = 1, scalars.block
         _start(state, path_of(state, 1 - scalars.in_use), lag)
 
 

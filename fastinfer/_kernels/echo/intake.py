@@ -40,7 +40,7 @@ def take(state: KernelState, far: Signal, mic: Signal) -> None:
             samples[np.uint64(n)] = signal[np.uint64(n * stride)]
 
 
-@outlined
+@borrowing
 def condition(state: KernelState, start: int, stop: int) -> None:
     """Put samples `start` to `stop` of this block in the history.
 

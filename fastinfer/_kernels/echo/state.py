@@ -100,7 +100,6 @@ STREAM = np.dtype(
         # See `challenger`.
         ("in_use", np.int64),  # which of the two paths
         ("challenging", np.int64),  # whether the other one is running
-        ("tried_lag", np.int64),
         ("tried_block", np.int64),
     ]
 )

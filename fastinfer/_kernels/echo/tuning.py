@@ -42,7 +42,7 @@ SURE_SCORE = 1.0  # chance gives up to 0.3. Less saves searching, and finds a ju
 SEARCH_BLOCK = 32  # samples kept of a block: the band up to 4 kHz, where speech is
 SEARCH_HOP_BLOCKS = 16  # longer frames whiten a voice's harmonics better, and report later
 PEAK_DEVIATIONS = 6.5  # chance gives 4 to 6; less finds a faint echo sooner, and wastes challengers
-SCAN_PERIOD = 4  # hops between scans in double talk, and between tries of one lag; more saves time
+SCAN_PERIOD = 4  # hops between scans in double talk, and between challengers; more saves time
 REPLAY_BLOCKS = 192  # and the search's memory; more learns more, and reaches back past a jump
 REPLAY_SPEED = 12  # blocks in one; more catches up sooner, and makes the slowest block slower
 

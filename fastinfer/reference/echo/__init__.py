@@ -73,7 +73,7 @@ def cancel(
     search = Search(inputs, max(max_delay, partitions))
     history = History(blocks, partitions, max_delay, inputs, size)
     path, challenger = Path(history), None
-    tried_lag, tried_block = 0, -64
+    tried_block = -64
     echo = np.zeros((blocks, size))
     for n in range(blocks):
         x, d = np.split(signals[:, n * size : (n + 1) * size], [inputs])
@@ -87,9 +87,8 @@ def cancel(
             in_tail = 0 <= lag - path.delay < partitions
             path.confirmed |= in_tail
             explained = in_tail and path.trusted and path.fast_advantage <= 0.1
-            just_tried = abs(lag - tried_lag) <= path.lead + 1 and n - tried_block < 64
-            if not (challenger or just_tried or explained):
-                challenger, tried_lag, tried_block = Path.starting_at(history, lag), lag, n
+            if not (challenger or explained or n - tried_block < 64):
+                challenger, tried_block = Path.starting_at(history, lag), n
         echo[n] = path.step()
         if challenger is not None:
             for _ in range(min(12, path.block - challenger.block)):
