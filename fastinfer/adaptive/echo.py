@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy import empty, ndarray  # each `np.` would cost a short block 30 ns
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastinfer import _checks, _parallel
@@ -140,7 +141,9 @@ class EchoCanceller(Stored):
     def delay_ms(self) -> float | None:
         """The delay of the echo's first strong arrival, or None while no echo is found."""
         start, taps = logical_state.tail(self._state)
-        powers = (taps**2).max(axis=1)
+        # Only the band of speech counts, since weights that no sound excites may be anything.
+        width = self._state.mic_history.shape[1] // tuning.SEARCH_BLOCK
+        powers = np.max([np.convolve(x, np.ones(width)) ** 2 for x in taps.T], axis=0)
         if not powers.any():
             return None
         first = int(np.argmax(powers >= tuning.ONSET_ENERGY * powers.max()))
@@ -151,7 +154,7 @@ class EchoCanceller(Stored):
         """The echo path in use, from lag 0 to the tail's end: (taps,), or (taps, K)."""
         start, taps = logical_state.tail(self._state)
         if taps.any():
-            taps *= self._state.scalars["mic_scale"] / self._state.scalars["far_scale"]
+            taps *= self._state.scalars["mic"]["scale"] / self._state.scalars["far"]["scale"]
         taps = np.pad(taps, ((start, 0), (0, 0)))
         return taps[:, 0] if self._inputs == 1 else taps
 
@@ -190,7 +193,7 @@ class EchoCanceller(Stored):
         dtype = self._dtype
         # A short block of a live stream costs less to cancel than to put through the full checks.
         if not (
-            type(far) is type(mic) is np.ndarray
+            type(far) is type(mic) is ndarray
             and far.dtype is mic.dtype is dtype
             and far.strides == mic.strides == (mic.itemsize,)  # so 1-D, and contiguous
         ):
@@ -205,7 +208,7 @@ class EchoCanceller(Stored):
                 f"far must have a column for each of inputs={self._inputs} loudspeakers, "
                 f"not the shape {far.shape}"
             )
-        cleaned = np.empty(count, dtype) if out is None else _target(out, far, mic)
+        cleaned = empty(count, dtype) if out is None else _target(out, far, mic)
         state, residual_state = self._state, self._suppressor
         if count <= self._samples_per_call:
             run = self._run or _bind_kernels(state, residual_state, mic.dtype)
@@ -214,8 +217,9 @@ class EchoCanceller(Stored):
             state = kernel_state.copied(state)  # so that an error or Ctrl-C leaves no trace
             residual_state = residual_state and kernel_state.copied(residual_state)
             run = _bind_kernels(state, residual_state, mic.dtype)
-            spans = _parallel.spans(count, self._samples_per_call)
-            finite = all(run(far[s].ravel(), mic[s], cleaned[s]) for s in spans)
+            finite = True
+            for span in _parallel.spans(count, self._samples_per_call):
+                finite = finite and run(far[span].ravel(), mic[span], cleaned[span])
         if not finite:
             _checks.finite(far, "far")
             _checks.finite(mic, "mic")
@@ -313,10 +317,10 @@ def _bind_kernels(
     dtype: np.dtype[Any],
 ) -> _Run:
     """Return `stream.cancel_kernel` on this state, followed by any suppressor."""
-    cancel = functools.partial(stream.cancel_kernel(dtype), *state)
+    cancel = functools.partial(stream.cancel_kernel(dtype), state)
     if residual_state is None:
         return cancel
-    suppress = functools.partial(suppressor.suppress_kernel(dtype), *residual_state)
+    suppress = functools.partial(suppressor.suppress_kernel(dtype), residual_state)
 
     def cancel_and_suppress(far: Array, mic: Array, cleaned: Array) -> bool:
         finite = cancel(far, mic, cleaned)

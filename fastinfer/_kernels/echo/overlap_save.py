@@ -76,32 +76,32 @@ def add_echo(echo_spectrum: Row, k: int, x: Pair, w: Pair) -> None:
 @borrowing
 def add_residual(residual_psd: Row, k: int, x: Pair, variances: Pair) -> None:
     """Add V |X|^2 of both filters, for a vector of bins from k on."""
-    xr, xi = x
+    (xr, xi), (slow_v, fast_v) = x, variances
     power = fma(xr, xr, xi * xi)
     slow, fast = load_pair(residual_psd, k)
-    store_pair(
-        residual_psd, k, fma(variances[SLOW], power, slow), fma(variances[FAST], power, fast)
-    )
+    store_pair(residual_psd, k, fma(slow_v, power, slow), fma(fast_v, power, fast))
 
 
 @borrowing
-def constrain(path: Path, which: int, all_partitions: bool) -> None:
-    """Cut partition 0 of a filter, or all partitions, to B taps, and renew its `HEAD_TAPS`."""
+def constrain(path: Path, all_partitions: bool) -> None:
+    """Cut partition 0 of both filters, or all partitions, to B taps, and renew `HEAD_TAPS`."""
     scalars, fft_plan, rows, filters, _, _ = path
     size, inputs, zero = block_size(path), scalars.inputs, splat(np.float32(0))
     entries = len(filters) if all_partitions else inputs
     for entry in range(entries):
-        weights = filters[entry, WEIGHTS + which]
+        weights = filters[entry][WEIGHTS : WEIGHTS + 2]
         fft.inverse(fft_plan, weights, weights)
     if all_partitions:
-        _fold_aliased_taps(path, which)
+        for which in range(2):
+            _fold_aliased_taps(path, which)
     for entry in range(entries):
-        weights = filters[entry, WEIGHTS + which]
+        weights = filters[entry][WEIGHTS : WEIGHTS + 2]
         for n in range(0, size, lanes(rows)):
-            taps = load(weights, n) * (1 / size)
-            store_pair(weights, n, taps, zero)
+            slow, fast = load(weights[SLOW], n) * (1 / size), load(weights[FAST], n) * (1 / size)
+            store_pair(weights[SLOW], n, slow, zero)
+            store_pair(weights[FAST], n, fast, zero)
             if entry < inputs:
-                store(rows[HEAD_TAPS + entry], which * size + n, taps)
+                store_pair(rows[HEAD_TAPS + entry], n, slow, fast)
         fft.forward(fft_plan, weights, weights)
 
 
