@@ -162,41 +162,44 @@ def _upgrade_filter(kind: str, old_state: tuple[Any, dict[str, Any]]) -> dict[st
     }
 
 
-_HISTORY_SYMBOLS = 64  # format 1 holds the samples of so many more symbols
+_ROLES, _FRONT, _TRUSTED = 6, 0, 4  # format 1 holds so many filters
 
 
-def _decode_equalizer(old: _EqualizerState, taps: int, hop: int, is_rls: bool) -> dict[str, Any]:
+def _decode_equalizer(old: _EqualizerState, taps: int, is_rls: bool) -> dict[str, Any]:
+    """Make the one filter of 0.2.0 the front, and also the trusted filter if it was trained."""
     reader = _RecordReader(old.record, np.dtype(old.held.dtype.char), taps)
-    slots = reader.slots(_RLS_SLOTS)
-    weights = reader.window(taps).ravel()
-    rls: dict[str, Any] | None = None
+    slots, status = reader.slots(_RLS_SLOTS), old.status[0]
+    arrays = {"weights": reader.window(taps).ravel()}
     if is_rls:
         reader.vectors(3)  # this and the next were scratch
         reader.window(taps)
-        rls = {name: float(value[0]) for name, value in slots.items()}
-        rls["u"] = reader.window(taps).ravel()
-        rls["Q"] = reader.matrix(taps)[::-1, ::-1, 0].copy()
-    status = old.status[0]
-    is_trained = bool(status["usual"])
-    scalars = {name: status[name].item() for name in ("warm", "age", "level")}
-    scalars |= {"gain": complex(status["turn"]), "trained": is_trained, "block_age": scalars["age"]}
-    if "calm" in status.dtype.names and status["calm"] >= 64:  # 0.1.0 lacks it
-        energy = float(status["calm_energy"])  # the mean of |v|^2
-        scalars |= {"low": energy / 4, "high": energy * 2, "mean": energy}
-    no_feedback = np.zeros(0, weights.dtype)
-    front = {"weights": weights, "feedback_weights": no_feedback, "decisions": no_feedback}
-    return {
-        "delay_line": np.pad(old.held[::-1], (0, _HISTORY_SYMBOLS * hop)),
+        arrays |= slots | {"u": reader.window(taps).ravel()}
+        arrays["Q"] = reader.matrix(taps)[::-1, ::-1, 0]
+    if not old.is_complex:  # real signals ran as complex ones
+        arrays = {name: values.real for name, values in arrays.items()}
+    # The mean of |v|^2 without impulses, and its symbols. 0.1.0 had only a plain mean.
+    level, age = ("calm_energy", "calm") if "calm" in status.dtype.names else ("level", "age")
+    is_warm = status["warm"] >= 64
+    scalars = {
+        "warm": status["warm"],
+        "spike_power": status["level"],
+        "level": status[level] * is_warm,
+        "last_energy": status[level],
+        "age": (status["age"] or status[age]) * is_warm,
+    }
+    arrays |= {f"filter_{name}": value for name, value in scalars.items()}
+
+    roles = np.arange(_ROLES)
+    is_kept = (roles == _FRONT) | ((roles == _TRUSTED) & (0 < status["usual"] < math.inf))
+    state = {name: np.multiply.outer(is_kept, values) for name, values in arrays.items()}
+    if is_kept[_TRUSTED]:
+        state["usual_error"] = status["usual"]
+    return state | {
+        "filter_active": is_kept | (roles == _ROLES - 1),
+        "filter_gain": np.where(is_kept, status["turn"], 1),
+        "delay_line": (old.held if old.is_complex else old.held.real)[::-1],
         "pending_training": old.known,
         "input_scale": old.unit,
-        "is_complex": old.is_complex,
-        "monitor": {
-            "trusted_age": int(is_trained and "mean" in scalars),
-            "usual_error": float(status["usual"]) or math.inf,
-        },
-        "filters": dict.fromkeys(
-            ("front", "checkpoint", "trusted"), front | {"scalars": scalars, "rls": rls}
-        ),
     }
 
 
@@ -207,9 +210,7 @@ def _upgrade_equalizer(_: object, old_state: dict[str, Any]) -> dict[str, Any]:
     running, is_rls = old.pop("_state"), old.pop("_recursive")
     del old["_signals"], old["_slice"]
     if running is not None:
-        running = _decode_equalizer(
-            running, settings["taps"], settings["samples_per_symbol"], is_rls
-        )
+        running = _decode_equalizer(running, settings["taps"], is_rls)
     return old | {"equalizer_settings": settings, "equalizer_state": running}
 
 

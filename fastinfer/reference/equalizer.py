@@ -1,237 +1,170 @@
 """The equaliser, for one call: the recovery around the filters of `equalizer_filter`.
 
-`_kernels.equalizer.recovery` gives the reason for each number.
+`evidence` and `recovery` in `_kernels.equalizer` give the reason for each number.
 """
 
-from typing import Any, TypeAlias
-
 import numpy as np
-from numpy.typing import NDArray
 
-from fastinfer.reference.equalizer_filter import BLOCK, JUMP, LEAD, WARM_UP, Filter, Link, Tally
+from fastinfer.reference.equalizer_filter import Array, Filter, Link
 
-Array: TypeAlias = NDArray[Any]
+BLOCK, LEAD, JUMP = 64, 0.6, 4.0
 
-PROBE_TURNS = 0, 0, 0, 0, 1 / 16, -1 / 16, 0, 1 / 8
+
+class _Verdict:
+    """What a block shows about a filter, which is brought up to date with it."""
+
+    def __init__(self, f: Filter, training: bool, is_repeated: bool) -> None:
+        link, count = f.link, len(f.block)
+        e, d, forward, energies, advances = map(np.array, zip(*f.block, strict=True))
+        self.error, power, self.energy = np.mean(abs(e) ** 2), np.mean(abs(d) ** 2), energies.mean()
+        self.listens = self.error < LEAD * power and JUMP * np.mean(abs(forward) ** 2) > power
+        self.frequency, f.block = advances.mean(), []
+        phase_error = np.mean((e * d.conj()).imag ** 2) / power if power else 0
+        f.misfit = max(max(self.error, 2 * phase_error) / link.chance_error, not self.listens)
+        f.fits = f.fits + 1 if f.misfit < 0.5 else 0
+        f.sound = f.fits > 0 or (training and self.listens)
+        f.idle = f.sound and is_repeated
+
+        knows_level = f.age > 2 * link.span
+        has_jumped = knows_level and not f.level / JUMP <= self.energy <= f.level * JUMP
+        f.stranded = f.stranded + count if has_jumped else 0
+        f.faint = has_jumped and self.energy < f.level and not f.sound
+        self.has_new_level = f.stranded > link.span + 2 * BLOCK
+        is_confirmed = self.has_new_level and (training or f.sound)
+        if is_typical := self.energy > 0 and not f.idle and (is_confirmed or not has_jumped):
+            f.age += count
+            earlier = f.last_energy if knows_level else self.energy
+            f.level += (earlier - f.level) * min(count / min(f.age, 256), 1)
+        f.last_energy = self.energy if is_typical else f.level
 
 
 class _Receiver:
-    """The front filter, with its checkpoint, the trusted filter and a challenger."""
+    """The front filter, its rivals, and the trusted filter."""
 
-    contest: str  # "decisions", "training", "step" or none
-    rival_fits: int
-    blocks: int
-    margin: float
-    usual_error: float
-
-    def __init__(self, link: Link) -> None:
-        self.link, self.recovers = link, link.step is None
-        self.front = Filter(link, np.zeros(link.feedback, complex))
-        self.checkpoint = self.trusted = self.challenger = self.front.copy()
-        self.windows: list[Array] = []
-        self.symbols = [0] * BLOCK  # the last ones, known or decided
-        self.progress = self.fits = self.failures = self.stranded = self.trusted_age = 0
-        self.training, self.usual_error, self.last_energy = False, np.inf, 0.0
-        self.frequency, self.frequency_count, self.untrained = 0.0, 0, 0
-        self._open_contest("", self.challenger)
+    def __init__(self, blank: Filter) -> None:
+        self.blank, self.front, self.link = blank, blank.copy(), blank.link
+        self.rivals: dict[str, Filter] = {}
+        self.trusted: Filter | None = None
+        self.symbols = [0] * BLOCK  # the last decisions
+        self.recovers, self.training, self.progress = blank.step is None, False, 0
+        self.usual_error, self.failures = self.link.es, 0
+        self.drift, self.frequency, self.frequency_count = 0.0, 0.0, 0
 
     def run(self, v: Array, symbol: int) -> tuple[complex, int]:
-        training = symbol >= 0
-        if self.windows and self.training and not training and self.contest == "training":
+        if (symbol >= 0) != self.training and 2 * self.progress >= BLOCK:
             self._end_block()
-        self.recovers |= not training and self.link.algorithm == "rls"
-        if not training and self.contest == "step":
-            self.contest = ""
-        if training and self.recovers and not (self.front.trained or self.trusted_age):
-            self.front = self._new_filter()
-            self._start_block()
-        elif training and self.untrained >= BLOCK:
-            self._start_block()
-        self.untrained = 0 if training else self.untrained + 1
-        y, index = self.front.run(v, symbol, self.fits)
-        if self.contest:
-            self.challenger.run(v, symbol, self.fits)
-        self.windows.append(v)
-        self.symbols = [*self.symbols[1:], symbol if training else index]
-        self.training, self.progress = training, self.progress + (4 if training else 1)
+        self.training = symbol >= 0
+        self.recovers |= self.blank.algorithm == "rls" and not self.training
+        for rival in self.rivals.values():
+            rival.run(v, symbol, self.recovers)
+        y, index = self.front.run(v, symbol, self.recovers)
+        self.symbols = [*self.symbols[1:], index]
+        self.progress += 4 if self.training else 1
         if self.progress >= BLOCK:
             self._end_block()
         return y, index
 
     def _end_block(self) -> None:
-        self.fits = self.fits + 1 if self.front.tally.fits(self.link) else 0
-        if self.recovers and self.front.warm == WARM_UP:
-            (self._judge_training if self.training else self._judge_decisions)()
-        self._start_block()
-
-    def _start_block(self) -> None:
-        self.trusted_age += len(self.windows) if self.trusted_age else 0
-        self.windows, self.progress = [], 0
-        for f in self.front, self.challenger:
-            f.tally, f.block_age = Tally(), f.age
-        self.checkpoint = self.front.copy()
-
-    def _judge_training(self) -> None:
-        link, tally, rival = self.link, self.front.tally, self.challenger.tally
-        error = tally.error / len(self.windows)
-        is_usual = error <= max(min(4 * self.usual_error, link.es), link.lock_error / 16)
-        is_idle = self.trusted_age and self._is_idle()
-        if is_usual and tally.error < LEAD * tally.power and not is_idle:
-            self._trust()
-        elif max(tally.energies) > self.front.high:
-            self.front.widen_range()
-        if is_usual:
-            self.usual_error = 0.75 * min(self.usual_error, link.es) + 0.25 * error
-            if link.algorithm == "rls":
-                self.contest = ""
-            else:
-                self._compare_steps()
-        elif self.contest != "training" or self._has_level_jumped():
-            if self.contest == "step" and self.front.slow:
-                self.front = self.challenger
-            self.front.slow = False
-            self._open_contest("training", self._new_filter())
-        elif self._count_lead():
-            is_stuck = link.algorithm == "rls" or not tally.error < LEAD * tally.power
-            is_clear = 16 * rival.error < tally.error or (is_stuck and self.leads > 2)
-            has_won = is_clear and rival.error < LEAD * rival.power
-            if has_won or (is_stuck and self._has_led_long()):
-                self._promote()
-
-    def _compare_steps(self) -> None:
-        front, other = self.front, self.challenger
-        other.low, other.high, other.mean = front.low, front.high, front.mean
-        if self.contest == "step":
-            fast, slow = (other, front) if front.slow else (front, other)
-            gain = (1 if front.slow else 0.9) * fast.tally.error - slow.tally.error
-            self.margin, self.blocks = self.margin * 7 / 8 + gain, self.blocks + 1
-            if not front.slow and self.blocks < 8:
-                return
-            self.front, self.challenger = (slow, fast) if self.margin > 0 else (fast, slow)
-            if self.front.slow:
-                return
-        self._open_contest("step", self.front.copy())
-        self.challenger.slow = not self.front.slow
-
-    def _judge_decisions(self) -> None:
-        front, tally, count = self.front, self.front.tally, len(self.windows)
-        if self.fits and self._is_idle():
-            front.w, front.p = self.checkpoint.w.copy(), self.checkpoint.p
-            if not self.link.bandwidth:
-                front.gain *= np.exp(1j * tally.correlation.imag / tally.forward_power)
-        elif self.fits > 1:
-            error = tally.error / count
-            self.usual_error = min(0.75 * self.usual_error + 0.25 * error, 2 * error)
-            self.contest, self.failures = "", 0
-            self._trust()
-        elif not self.trusted_age:
-            has_jumped = front.mean > 0 and _differ(tally.energy, front.mean)
-            is_within = min(tally.energies) <= front.mean <= max(tally.energies)
-            has_left = not is_within or 2 * tally.held > BLOCK
-            self.stranded = self.stranded + count if has_jumped and has_left else 0
-            if self.stranded > self.link.span + BLOCK:
-                self.front, self.stranded = self._new_filter(), 0
-            elif tally.energy and not has_jumped:
-                front.widen_range()
-        elif not self.fits and 2 * count >= BLOCK:
-            if JUMP * tally.energy < front.mean:
-                front.w, front.p = self.checkpoint.w.copy(), self.checkpoint.p
-                self._coast(front, self.checkpoint.gain, count)
-            if tally.energy:
-                self._challenge()
-
-    def _challenge(self) -> None:
-        link, front, trusted, count = self.link, self.front, self.trusted, len(self.windows)
-        self.failures = 1 if _differ(front.tally.energy, self.last_energy) else self.failures + 1
-        self.last_energy = front.tally.energy
-        level = front.tally.energy / trusted.mean * abs(trusted.gain / front.gain) ** 2
-        gain = trusted.gain * self._rotation(self.trusted_age - 1) / np.sqrt(level)
-        if self.contest and not self._has_level_jumped():
-            self.rival_fits = self.rival_fits + 1 if self.challenger.tally.fits(link) else 0
-            has_fitted = self.rival_fits >= 3 - link.axes
-            if self._count_lead() and (has_fitted or (level > 1 / 16 and self._has_led_long())):
-                self._promote()
-                return
-        elif link.algorithm == "cma":
-            self._open_contest("decisions", self._new_filter())
-        elif front.tally.held:
-            self._open_contest("decisions", self._coast(trusted.copy(), gain, count))
-        if self.failures <= len(PROBE_TURNS) or self.failures % 5 == 0:
-            self._probe(gain * np.exp(2j * np.pi * PROBE_TURNS[self.failures % len(PROBE_TURNS)]))
-
-    def _probe(self, gain: complex) -> None:
-        """Run the trusted filter over the block again, and fit its gain by least squares."""
-        for _ in range(3):
-            probe = self._coast(self.trusted.copy(), gain, 0)
-            probe.line = self.checkpoint.line
-            for v in self.windows:
-                probe.run(v, -1, self.fits, adapt=False)
-            gain *= 1 + probe.tally.correlation / (probe.tally.forward_power or np.inf)
-        if probe.tally.fits(self.link) and probe.tally.leads(self.front.tally):
-            self._open_contest("decisions", probe)
-            self.rival_fits = 1
-            if self.link.axes == 2:
-                self._promote()
+        self.progress, count = 0, len(self.front.block)
+        chance_of_silence = (self.link.priors @ (self.link.points == 0)) ** count
+        if chance_of_silence > 1e-6 and not any(d for _, d, *_ in self.front.block):
+            return
+        is_repeated = self.trusted is not None and self._is_idle()
+        verdict = _Verdict(self.front, self.training, is_repeated)
+        for role in "twin", "fresh", "probe":
+            if rival := self.rivals.get(role):
+                its_verdict = _Verdict(rival, self.training, is_repeated)
+                if self._wins(role, its_verdict, verdict, count):
+                    plain = self.rivals.get("twin") if self.front.variant else self.front
+                    self.rivals = {"twin": plain} if plain and rival.variant else {}
+                    self.front, verdict = rival, its_verdict
+                    if plain:
+                        plain.lead = 0.0
+        if self.blank.bandwidth:
+            self._review_carrier(verdict, count)
+        if self.recovers:
+            self._field_rivals(verdict, self._review_front(verdict))
 
     def _is_idle(self) -> bool:
         symbols, half = np.array(self.symbols), BLOCK // 2
-        allowed = int(BLOCK // 16 * (1 - self.link.priors @ self.link.priors))
+        allowed = int(half / 8 * (1 - self.link.priors @ self.link.priors))
         periods = range(half // 2 + 1, half + 1)
         return any(sum(symbols[k : k + half] != symbols[:half]) <= allowed for k in periods)
 
-    def _trust(self) -> None:
-        front, count = self.front, len(self.windows)
-        front.widen_range()
-        self.trusted, self.trusted_age = self.checkpoint, 1
-        self.trusted.low, self.trusted.high, self.trusted.mean = front.low, front.high, front.mean
-        if not self.link.bandwidth:
-            return
-        change = front.tally.turned / count - self.frequency
-        earlier = self.frequency_count if JUMP * abs(change) < self.link.bandwidth else 0
-        self.frequency_count = min(earlier + count, 8192)
-        self.frequency += change * min(4 * count / self.frequency_count, 1)
+    def _wins(self, role: str, its: _Verdict, fronts: _Verdict, count: int) -> bool:
+        rival, is_twin = self.rivals[role], role == "twin"
+        if self.training:
+            share, enough = (0.9, 4) if is_twin and rival.variant else (1 if is_twin else LEAD, 1)
+            saved = (share * fronts.error - its.error) * count
+            rival.lead, rival.trial = max(rival.lead + saved, 0), rival.trial + count
+            is_ready = its.listens and (is_twin or rival.age > len(rival.w))
+            return bool(is_ready and saved > 0 and rival.lead > enough * its.error * count)
+        is_audible = self.trusted is None or its.energy > self.trusted.level / 16
+        is_better = rival.misfit < LEAD * self.front.misfit
+        is_needed = fronts.has_new_level and is_audible and (is_better or self.trusted is None)
+        return bool(is_needed or (is_better and rival.fits))
 
-    def _open_contest(self, kind: str, challenger: Filter) -> None:
-        self.contest, self.challenger, self.contest_energy = kind, challenger, 0.0
-        self.rival_fits, self.leads, self.blocks, self.margin = 0, 0, 0, 0.0
-
-    def _has_level_jumped(self) -> bool:
-        tally = self.challenger.tally
-        if not tally.power:
-            return False
-        self.contest_energy = self.contest_energy or tally.energy
-        return _differ(tally.energy, self.contest_energy)
-
-    def _count_lead(self) -> bool:
-        self.leads = self.leads + 1 if self.challenger.tally.leads(self.front.tally) else 0
-        return self.leads > 0
-
-    def _has_led_long(self) -> bool:
-        return (self.leads - 8) * len(self.windows) >= self.link.span
-
-    def _promote(self) -> None:
-        self.front, self.challenger = self.challenger, self.front
-        self.front.widen_range()
-        self.usual_error = self.front.tally.error / len(self.windows)
-        self.contest, self.failures, self.fits = "", 0, 0
-
-    def _new_filter(self) -> Filter:
-        return Filter(self.link, self.front.line, self.frequency)
-
-    def _coast(self, f: Filter, gain: complex, symbols: int) -> Filter:
-        f.gain, f.frequency, f.advance = (
-            gain * self._rotation(symbols),
-            self.frequency,
-            self.frequency,
+    def _review_carrier(self, verdict: _Verdict, count: int) -> None:
+        front, change = self.front, verdict.frequency - self.frequency
+        self.drift += 2 * np.arctan((self.frequency + change * front.sound) / 2) * count
+        has_strayed = abs(front.frequency - self.frequency) > max(
+            self.link.pitch / 2, front.bandwidth
         )
-        return f
+        if front.sound:
+            earlier = self.frequency_count if 4 * abs(change) < front.bandwidth else 0
+            self.frequency_count = min(earlier + count, 8192)
+            self.frequency += change * min(4 * count / self.frequency_count, 1)
+        elif not self.training and (front.faint or has_strayed):
+            front.frequency = front.advance = self.frequency
 
-    def _rotation(self, symbols: int) -> Any:
-        return np.exp(2j * np.arctan(self.frequency / 2) * symbols)
+    def _review_front(self, verdict: _Verdict) -> bool:
+        front, chance_error = self.front, self.link.chance_error
+        if self.training:
+            is_good = front.sound and verdict.error < max(4 * self.usual_error, chance_error / 32)
+            has_failed = not is_good
+            self.usual_error *= 1.05 if has_failed and front.sound else 1
+        else:
+            is_good, is_worse = (
+                front.fits > 1,
+                LEAD * front.misfit * chance_error > self.usual_error,
+            )
+            has_failed = not front.fits and (is_worse or front.stranded > 0 or not verdict.listens)
+        if is_good and not front.idle:
+            self.usual_error = min(
+                0.75 * self.usual_error + 0.25 * verdict.error, 2 * verdict.error
+            )
+            self.trusted, self.drift = front.copy(), 0.0
+        self.failures = self.failures + 1 if has_failed else 0
+        return bool(has_failed)
+
+    def _field_rivals(self, verdict: _Verdict, has_failed: bool) -> None:
+        link, front, trusted, algorithm = self.link, self.front, self.trusted, self.blank.algorithm
+        twin, fresh, self.rivals = self.rivals.get("twin"), self.rivals.get("fresh"), {}
+        start = {"line": front.line, "frequency": self.frequency, "advance": self.frequency}
+        front.variant &= self.training
+        if self.training and algorithm != "rls" and not front.variant and _is_due(twin):
+            twin = front.copy(variant=True, lead=0.0, trial=0)
+        if self.training and twin:
+            self.rivals["twin"] = twin
+        if has_failed and (self.training or algorithm == "cma" or not trusted):
+            if not fresh or _is_due(fresh) or (fresh.stranded and not fresh.sound):
+                fresh = self.blank.copy(**start, variant=algorithm == "rls")
+            self.rivals["fresh"] = fresh
+
+        has_rings = link.axes == 2 and min(abs(link.points)) < 0.99 * max(abs(link.points))
+        blocks = self.failures if link.moments or link.mean else front.fits
+        turns = blocks // 4 if has_rings and blocks % 4 == 0 else 0
+        if (has_failed or turns) and trusted and verdict.energy and not self.training:
+            level = verdict.energy if has_failed else trusted.level
+            angle = self.drift + (turns * link.pitch + np.pi / 4) % (np.pi / 2) - np.pi / 4
+            start["gain"] = trusted.gain * np.sqrt(trusted.level / level) * np.exp(1j * angle)
+            self.rivals["probe"] = trusted.copy(
+                **start, level=level, last_energy=level, fits=0, variant=False
+            )
 
 
-def _differ(energy: float, other: float) -> bool:
-    return energy > JUMP * other or other > JUMP * energy
+def _is_due(rival: Filter | None) -> bool:
+    return not rival or (rival.trial > 8 * len(rival.w) + BLOCK and not rival.lead)
 
 
 def equalize(
@@ -249,12 +182,11 @@ def equalize(
     step: float | None = None,
 ) -> tuple[Array, Array]:
     """Return (soft, indices). RLS takes `step` as its forgetting."""
-    hop = samples_per_symbol
     priors = np.full(len(points), 1 / len(points)) if priors is None else priors
-    shape = taps, feedback, min((delay + 1) * hop, taps) - 1, taps // hop + 1
-    receiver = _Receiver(Link(points + 0j, priors, *shape, algorithm, step, 2 * np.pi * carrier))
+    link = Link(points + 0j, priors, taps, samples_per_symbol, delay)
+    receiver = _Receiver(Filter(link, feedback, carrier, algorithm, step))
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(z, (taps - 1, 0)), taps)
-    windows = windows[hop - 1 :: hop, ::-1]
+    windows = windows[samples_per_symbol - 1 :: samples_per_symbol, ::-1]
     soft, indices = np.zeros(len(windows), complex), np.full(len(windows), np.argmin(abs(points)))
     for n in range(delay, len(windows)):
         symbol = training[n - delay] if n - delay < len(training) else -1

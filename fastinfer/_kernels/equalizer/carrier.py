@@ -3,16 +3,25 @@
 import math
 from typing import Any
 
-from fastinfer._kernels.core.jit import borrowing, inline
+from fastinfer._kernels.core.jit import borrowing
 from fastinfer._kernels.core.simd import fma, maximum, minimum
+from fastinfer._kernels.equalizer.layout import BLOCK
 
-CMA_PHASE_GAIN = 0.008  # without a carrier loop; small, since the fourth power is noisy
+PHASE_GAIN = 0.008  # without a carrier loop; small, since the fourth power of CMA is noisy
+PULL_IN = 8.0  # radians of bandwidth, times the filter's age; a line fit to the phase has 2.5
+FREQUENCY_MEMORY = 8192  # symbols
 
 
-@inline
-def loop_gains(bandwidth: float, tracking: bool) -> tuple[float, float]:
-    """Return the proportional and integral gains: of a loop damped by 1 / sqrt(2), or of CMA's."""
-    return (math.sqrt(2) * bandwidth, bandwidth * bandwidth) if tracking else (CMA_PHASE_GAIN, 0.0)
+@borrowing
+def loop_gains(status: Any, f: Any) -> tuple[float, float]:
+    """Return the proportional and integral gains of a loop that is damped by 1 / sqrt(2).
+
+    It starts wide on training, or the weights would follow the offset and hide it from the loop.
+    """
+    if not status.bandwidth:
+        return PHASE_GAIN, 0.0
+    bandwidth = max(status.bandwidth, PULL_IN / (f.age + BLOCK) if status.training else 0)
+    return math.sqrt(2) * bandwidth, bandwidth * bandwidth
 
 
 @borrowing
@@ -34,17 +43,23 @@ def steer(f: Any, lag: float, gains: tuple[float, float]) -> None:
 
 
 @borrowing
-def coast(status: Any, f: Any, gain: complex, symbols: int) -> None:
-    """Set a filter's gain to what `gain` becomes after so many symbols at the mean frequency."""
-    f.gain = gain * rotation(mean_turn(status, symbols))
+def coast(status: Any, f: Any) -> None:
+    """Set a filter's loop to the mean frequency. Its own is too noisy to bridge a dropout."""
     f.frequency = f.advance = status.mean_frequency
 
 
 @borrowing
-def mean_turn(status: Any, symbols: int) -> float:
-    return 2 * math.atan(status.mean_frequency / 2) * symbols
-
-
-@borrowing
-def rotation(angle: float) -> complex:
-    return complex(math.cos(angle), math.sin(angle))
+def review_carrier(status: Any, front: Any) -> None:
+    """After a block, follow the carrier by the front's loop if that was sound, or else coast."""
+    frequency = front.turned / status.count if front.sound else status.mean_frequency
+    status.drift += 2 * math.atan(frequency / 2) * status.count
+    # Decisions cannot tell a frequency from one that moves each signal on to its neighbour.
+    has_strayed = abs(front.frequency - status.mean_frequency) > status.pull_range
+    if front.sound:
+        change = frequency - status.mean_frequency
+        earlier = status.frequency_count if 4 * abs(change) < status.bandwidth else 0
+        status.frequency_count = min(earlier + status.count, FREQUENCY_MEMORY)
+        # Four times the weight of a plain mean, so that the loop's pull-in is soon forgotten.
+        status.mean_frequency += change * min(4 * status.count / status.frequency_count, 1)
+    elif not status.training and (front.faint or has_strayed):
+        coast(status, front)

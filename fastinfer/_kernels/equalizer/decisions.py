@@ -11,56 +11,68 @@ from fastinfer._kernels.core.complex_lanes import (
     filled,
     multiply_add,
     multiply_conj_add,
+    parts,
     power,
 )
-from fastinfer._kernels.core.jit import borrowing
-from fastinfer._kernels.core.simd import Lanes, fma, lane, maximum, select
+from fastinfer._kernels.core.jit import borrowing, inline
+from fastinfer._kernels.core.machine import reals
+from fastinfer._kernels.core.simd import Lanes, fma, lane, maximum, select, total
 
-# The complex entries of `constants`: four for a grid, the centre, the mean under the priors, the
-# phase moment, then the signals.
-CORNER, SPACING, SCALE, LAST, CENTRE, MEAN, MOMENT, POINTS = range(8)
+# The entries of `constants`: five for a grid, the centre, the mean under the priors, the phase
+# moment, then the signals.
+CORNER, SPACING, SCALE, LAST, STRIDES, CENTRE, MEAN, MOMENT, POINTS = range(9)
 ON_A_LINE = 1  # as `order`; the moment is then the line's direction
 OFF_CENTRE = -1  # as `order`; the mean then fixes the phase
 
 
 class Tables(NamedTuple):
-    constants: Any  # as reals
+    constants: Any  # real or complex, as the signal is
     plane: Any  # for `nearest_in_plane`, about the centre
     clearances: Any  # for each signal, a squared distance within which it is surely the nearest
     labels: Any  # of the signal nearest to each node of the grid, row by row
 
 
 @borrowing
-def decide_on_grid(y: Lanes, columns: int, tables: Tables, rounder: Any) -> tuple[Any, Lanes]:
+def constant(like: Lanes, tables: Tables, index: Any) -> Lanes:
+    return fetch(like, reals(tables.constants, 0), parts(like) * index)
+
+
+@inline
+def imag(y: Lanes) -> Any:
+    """Return the imaginary part of an item, which is 0 if it is real."""
+    return lane(select(below(y, 1), 0, y), parts(y) - 1)
+
+
+@borrowing
+def decide_on_grid(y: Lanes, tables: Tables, rounder: Any) -> tuple[Any, Lanes]:
     """Return the label of the nearest node, and the way from y to that node."""
-    constants = tables.constants
-    offset, base = y - fetch(y, constants, 2 * CORNER), filled(y, rounder)
-    scale, last = fetch(y, constants, 2 * SCALE), fetch(y, constants, 2 * LAST)
+    offset, base = y - constant(y, tables, CORNER), filled(y, rounder)
+    scale, last = constant(y, tables, SCALE), constant(y, tables, LAST)
     place = nearest_level(offset, scale, base, base, last + base) - base
-    index = tables.labels[np.uint32(lane(place, 1) * columns + lane(place, 0))]
-    return index, fma(place, fetch(y, constants, 2 * SPACING), -offset)
+    index = tables.labels[np.uint32(total(place * constant(y, tables, STRIDES)))]
+    return index, fma(place, constant(y, tables, SPACING), -offset)
 
 
 @borrowing
 def decide_off_grid(y: Lanes, guess: Any, tables: Tables) -> tuple[Any, Lanes]:
     """Return the index of the nearest signal, and the way to it. Search only if `guess` may err."""
-    error = fetch(y, tables.constants, 2 * (POINTS + guess)) - y
+    error = constant(y, tables, POINTS + guess) - y
     if lane(power(error), 0) < tables.clearances[np.uint64(guess)]:
         return guess, error
-    offset = y - fetch(y, tables.constants, 2 * CENTRE)
-    index = np.int64(nearest_in_plane(lane(offset, 0), lane(offset, 1), tables.plane, False, 0))
-    return index, fetch(y, tables.constants, 2 * (POINTS + index)) - y
+    offset = y - constant(y, tables, CENTRE)
+    index = np.int64(nearest_in_plane(lane(offset, 0), imag(offset), tables.plane, False, 0))
+    return index, constant(y, tables, POINTS + index) - y
 
 
 @borrowing
-def modulus_error(status: Any, constants: Any, y: Lanes) -> Lanes:
+def modulus_error(status: Any, tables: Tables, y: Lanes) -> Lanes:
     """Return y (R - |y|^2); by default over R, and bounded, so that no outlier blows it up.
 
     Signals on a line would be mixed with their neighbours at right angles, which makes a rounder
     cloud. There the modulus is measured along the line, and what lies across it is all error.
     """
-    zero, line = filled(y, 0), fetch(y, constants, 2 * MOMENT)
-    y = y - fetch(y, constants, 2 * MEAN)
+    zero, line = filled(y, 0), constant(y, tables, MOMENT)
+    y = y - constant(y, tables, MEAN)
     shortfall = status.modulus - power(y)
     if status.order == ON_A_LINE:
         y = multiply_conj_add(y, line, zero)
@@ -70,7 +82,7 @@ def modulus_error(status: Any, constants: Any, y: Lanes) -> Lanes:
 
 
 @borrowing
-def blind_phase_error(status: Any, constants: Any, y: Lanes, decision_error: float) -> float:
+def blind_phase_error(status: Any, tables: Tables, y: Lanes, decision_error: float) -> float:
     """Return how far the output of CMA, which is blind to phase, lags the constellation.
 
     Decisions would lock at a wrong angle on a dense one, so use the mean of y^order if it has one.
@@ -83,4 +95,4 @@ def blind_phase_error(status: Any, constants: Any, y: Lanes, decision_error: flo
     raised = multiply_add(y, y, zero) * (1 / status.energy)
     if status.order == 4:
         raised = multiply_add(raised, raised, zero)
-    return -0.25 * float(lane(multiply_add(raised, fetch(y, constants, 2 * MOMENT), zero), 1))
+    return -0.25 * float(imag(multiply_add(raised, constant(y, tables, MOMENT), zero)))

@@ -1,17 +1,20 @@
 """One symbol, laid out as `rls.recursion` reads it."""
 
-import math
 from typing import Any, NamedTuple
 
+from fastinfer._kernels.adaptive import rls
 from fastinfer._kernels.adaptive.memory_layout import SLOTS
-from fastinfer._kernels.core.complex_lanes import fetch, filled, first, multiply_add, width
-from fastinfer._kernels.core.jit import borrowing, inline
+from fastinfer._kernels.core.complex_lanes import fetch, filled, first, multiply_add, parts, width
+from fastinfer._kernels.core.jit import borrowing
 from fastinfer._kernels.core.machine import reals
 from fastinfer._kernels.core.simd import Lanes, store
+from fastinfer._kernels.equalizer.layout import Memory
+
+_recursion = rls.recursion(False)
 
 
-class _Step(NamedTuple):
-    """One symbol, as the chunk, the layout and the parameters that `rls.recursion` reads."""
+class _Symbol(NamedTuple):
+    """Stands in for the chunk, the layout and the parameters."""
 
     record: Any
     x: Any
@@ -32,31 +35,27 @@ class _Step(NamedTuple):
     recent_decay: float
 
 
-@inline
-def stage(
-    zero: Lanes, status: Any, record: Any, window: Any, x: Any, gain: Lanes, line: Any, d: Lanes
-) -> _Step:
-    """Lay out a symbol for RLS. `window` is d, y and a 1 in one vector each, v, then scratch."""
-    lanes, size = width(zero), 2 * (status.taps + status.feedback)
-    padded = (size + lanes - 1) // lanes * lanes
-    active = reals(window, 2 * lanes)
-    store(window, 0, d)
-    store(active, 0, filled(d, 1))
-    for k in range(0, 2 * status.taps, lanes):  # v is gain x, and then the past decisions
-        store(active, lanes + k, multiply_add(first(zero, gain), fetch(zero, x, k), zero))
-    for k in range(0, 2 * status.feedback, 2):
-        store(active, lanes + 2 * status.taps + k, fetch(gain, line, k))
-    y, scratch = reals(window, lanes), reals(active, lanes + padded)
-    layout = 1, 2, False, size, 1, SLOTS * lanes, SLOTS * lanes + padded
-    tuning = 0.0, status.step, status.max_inflation, status.recent_decay
-    return _Step(record, active, window, y, active, scratch, *layout, *tuning)
-
-
 @borrowing
-def match_feedback_level(status: Any, f: Any, x: Any, size: int) -> None:
-    """Bring the first window's power to Es, since RLS starts from one P for all of its taps."""
-    energy = 0.0
-    for k in range(size):
-        energy += x[k] * x[k]
-    if energy > 0:
-        f.gain = math.sqrt(status.taps * status.energy / energy)
+def rls_step(
+    zero: Lanes, status: Any, memory: Memory, role: int, v: Any, gain: Lanes, d: Lanes
+) -> Lanes:
+    """Teach a filter d for the input (gain v, its past symbols). Return the output that RLS had.
+
+    The scratch holds d and a 1, in a vector each, then that input, then RLS's own scratch.
+    """
+    lanes, item, line = width(zero), parts(zero), memory.lines[role]
+    size = item * status.taps + len(line)
+    padded = (size + lanes - 1) // lanes * lanes
+    io, x = reals(memory.scratch, 0), reals(memory.scratch, lanes)
+    store(io, 0, d)
+    store(x, 0, filled(d, 1))
+    for k in range(0, item * status.taps, lanes):
+        store(x, lanes + k, multiply_add(first(zero, gain), fetch(zero, v, k), zero))
+    for k in range(0, len(line), item):
+        store(x, lanes + item * status.taps + k, fetch(d, line, k))
+    arrays = memory.records[role], x, io, io, x, reals(x, lanes + padded)
+    layout = 1, item, False, size, 1, SLOTS * lanes, SLOTS * lanes + padded
+    parameters = 0.0, status.step, status.max_inflation, status.recent_decay
+    symbol: Any = _Symbol(*arrays, *layout, *parameters)
+    _recursion(zero, filled(d, 0), symbol, symbol, symbol)
+    return fetch(d, io, 0)

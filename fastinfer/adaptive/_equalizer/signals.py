@@ -1,6 +1,7 @@
 """A constellation as the equaliser's kernel takes it."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,25 +13,23 @@ from fastinfer.constellations.constellation import cached_per_constellation
 from fastinfer.constellations.geometry import geometry, plane_table
 
 _FAINTEST_MOMENT = 0.1
+_CHANCE = 1e-6  # a run of symbols that is less likely than this is a fault
 _NODES_PER_SPACING, _MAX_NODES = 8, 128  # along an axis of the grid that guesses the decisions
 _CLEARANCE = 0.49  # of the distance to the next signal: a half, less room for rounding
 
 
 class Signals(NamedTuple):
-    constants: Array  # see `kernel.POINTS`
-    table: Array  # for `nearest_in_plane`, about the centre
-    labels: Array  # of the signal nearest to each node of an upright grid, row by row
-    clearances: Array  # see `kernel.Tables`
-    columns: int  # of that grid
-    is_grid: bool  # whether its nodes are the signals themselves
-    order: int  # the power whose mean shows the phase, or 0 to use the decisions
-    energy: float  # Es
-    crest: float  # the greatest |s|^2 over Es
-    modulus: float  # E|s|^4 / E|s|^2, about the mean
-    detector_gain: float  # turns Im(e conj(y)) into a phase error
-    lock_error: float  # a mean |e|^2 that only right decisions reach
-    lock_blocks: int  # so many blocks under it are not chance
-    idle_changes: int  # in half a block, the most departures from a pattern that noise explains
+    facts: dict[str, float]  # the constellation's part of `layout.SETTINGS`
+    constants: Array  # this and the rest are as in `kernel.Tables`
+    plane: Array
+    clearances: Array
+    labels: Array
+
+    def tables(self, dtype: np.dtype[Any]) -> kernel.Tables:
+        constants = self.constants if dtype.kind == "c" else self.constants.real
+        real = np.finfo(dtype).dtype
+        plane, clearances = self.plane.astype(real), self.clearances.astype(real)
+        return kernel.Tables(constants.astype(dtype), plane, clearances, self.labels)
 
 
 class _Grid(NamedTuple):
@@ -57,6 +56,7 @@ def describe(c: Constellation) -> Signals:
     scale = np.divide(1, spacing, out=np.zeros(2), where=last > 0)
     constants[kernel.CORNER], constants[kernel.LAST] = corner, complex(*last)
     constants[kernel.SPACING], constants[kernel.SCALE] = complex(*spacing), complex(*scale)
+    constants[kernel.STRIDES] = complex(1, labels.shape[1])
 
     # About the origin, the roundest cloud that one-sided signals can make is their mean alone.
     mean = c.priors @ points
@@ -73,27 +73,24 @@ def describe(c: Constellation) -> Signals:
         order, constants[kernel.MOMENT] = kernel.ON_A_LINE, np.sqrt(moment)
     elif off_centre:
         order = kernel.OFF_CENTRE
-    modulus = variance * float(c.priors @ abs(unit) ** 4)
-    crest = float(abs(points).max()) ** 2 / c.energy
-    # Outputs that have nothing to do with the signals miss by spacing^2 / 12 along each axis.
-    axes = 1 if order == kernel.ON_A_LINE else 2
-    return Signals(
-        constants,
-        table,
-        labels.astype(np.int64).ravel(),
-        (_CLEARANCE * spacings) ** 2,
-        labels.shape[1],
-        grid is not None,
-        order,
-        c.energy,
-        crest,
-        modulus,
-        # A rare, large signal must not kick the loop much harder than the corner of QAM does.
-        detector_gain=1 / (c.energy * max(crest / 3, 1)),
-        lock_error=0.5 * axes * float(c.priors @ spacings**2) / 12,
-        lock_blocks=3 - axes,
-        idle_changes=int(BLOCK // 2 * (1 - c.priors @ c.priors) / 8),
-    )
+    sizes, axes = abs(points), 1 if order == kernel.ON_A_LINE else 2
+    outermost, silent = np.argmax(sizes), float(c.priors @ (sizes == 0))
+    facts = {
+        "is_grid": grid is not None,
+        "nearest_to_zero": np.argmin(sizes),
+        "order": order,
+        "energy": c.energy,
+        "crest": sizes[outermost] ** 2 / c.energy,
+        "modulus": variance * (c.priors @ abs(unit) ** 4),
+        "pitch": 2 * math.asin(min(spacings[outermost] / sizes[outermost] / 2, 1)),
+        "has_rings": axes == 2 and sizes.min() < 0.99 * sizes[outermost],
+        # Outputs that have nothing to do with the signals miss by spacing^2 / 12 along each axis.
+        "chance_error": axes * (c.priors @ spacings**2) / 12,
+        "idle_changes": int(BLOCK // 2 * (1 - c.priors @ c.priors) / 8),
+        "max_silence": int(math.log(_CHANCE, silent)) if 0 < silent < 1 else 0,
+    }
+    clearances = (_CLEARANCE * spacings) ** 2
+    return Signals(facts, constants, table, clearances, labels.astype(np.int64).ravel())
 
 
 def _own_grid(c: Constellation, points: Array) -> _Grid | None:

@@ -1,0 +1,91 @@
+"""What a block of symbols shows: whether a filter fits, whether they are idle, and their level."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastinfer._kernels.core.jit import borrowing
+from fastinfer._kernels.core.loops import keep_rolled
+from fastinfer._kernels.core.machine import retyped
+from fastinfer._kernels.core.simd import load, select, total
+from fastinfer._kernels.equalizer.layout import BLOCK
+
+FIT = 0.5  # a misfit that chance gives once in a million blocks, and an error rate of a few percent
+LEAD = 0.6  # this share of another error is clearly less, which chance seldom gives
+JUMP = 4.0  # a ratio of mean energies that data alone does not give
+PEAKS = 16.0  # a window has room for three times the level and so many of the largest signal
+LEVEL_MEMORY = 256  # symbols
+
+
+@borrowing
+def assess(status: Any, f: Any, is_repeated: bool, adapting: bool) -> None:
+    """Record how a filter did on the block, and let its level follow the input's."""
+    energy = f.energy / status.count
+    f.misfit = _misfit(status, f)
+    f.fits = f.fits + 1 if f.misfit < FIT else 0
+    f.sound = f.fits > 0 or (status.training and listens(f))
+    f.idle = f.sound and is_repeated
+    has_jumped = _knows_level(status, f) and not f.level / JUMP <= energy <= f.level * JUMP
+    f.stranded = f.stranded + status.count if has_jumped else 0
+    f.faint = has_jumped and energy < f.level and not f.sound
+    is_confirmed = has_new_level(status, f) and (status.training or f.sound)
+    is_typical = adapting and energy > 0 and not f.idle and (is_confirmed or not has_jumped)
+    if is_typical:
+        # A block counts only after the next, since its last windows may hold the start of a jump.
+        earlier = f.last_energy if _knows_level(status, f) else energy
+        f.age += status.count
+        f.level += (earlier - f.level) * min(status.count / min(f.age, LEVEL_MEMORY), 1)
+    f.last_energy = energy if is_typical else f.level
+
+
+@borrowing
+def listens(f: Any) -> bool:
+    """Tell whether a filter beat zero weights, and by its input: feedback can sustain itself."""
+    return bool(f.error < LEAD * f.power and JUMP * f.forward_power > f.power)
+
+
+@borrowing
+def _misfit(status: Any, f: Any) -> float:
+    """Return the error over that of outputs that have nothing to do with the signals.
+
+    Outputs that spin on a ring miss in phase alone, so the phase is also judged by itself.
+    """
+    chance = status.chance_error
+    misfit = max(f.error / status.count, 2 * f.phase_error / f.power if f.power else 0) / chance
+    return float(misfit if listens(f) else max(misfit, 1))
+
+
+@borrowing
+def has_new_level(status: Any, f: Any) -> bool:
+    """Tell whether a filter has been stranded for longer than an impulse lasts."""
+    return bool(f.stranded > status.span + 2 * BLOCK)
+
+
+@borrowing
+def is_idle(status: Any) -> bool:
+    """Tell whether the last symbols repeat a short pattern, which excites only a few directions."""
+    symbols = retyped(status.symbols, 0, np.int16)
+    earlier = load(symbols, 0)  # half a block
+    for period in range(BLOCK // 4 + 1, BLOCK // 2 + 1):  # each shorter period divides one of these
+        keep_rolled(earlier)
+        has_changed = load(symbols, period) != earlier
+        if total(select(has_changed, np.int16(1), np.int16(0))) <= status.idle_changes:
+            return True
+    return False
+
+
+@borrowing
+def energy_range(status: Any, f: Any) -> tuple[float, float]:
+    """Return the energies between which a window is neither a dropout nor an impulse."""
+    if not (status.recovers and _knows_level(status, f)):
+        return 0.0, math.inf
+    ratio = 3 + PEAKS * status.crest * status.hop / status.taps
+    floor = 0.0 if status.training else math.inf if f.faint else f.level / ratio
+    return floor, f.level * ratio
+
+
+@borrowing
+def _knows_level(status: Any, f: Any) -> bool:
+    """Tell whether the level is past the time in which the first window fills."""
+    return bool(f.age > 2 * status.span)
