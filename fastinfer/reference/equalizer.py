@@ -119,16 +119,11 @@ class _Receiver:
 
     def _review_front(self, verdict: _Verdict) -> bool:
         front, chance_error = self.front, self.link.chance_error
-        if self.training:
-            is_good = front.sound and verdict.error < max(4 * self.usual_error, chance_error / 32)
-            has_failed = not is_good
-            self.usual_error *= 1.05 if has_failed and front.sound else 1
-        else:
-            is_good, is_worse = (
-                front.fits > 1,
-                LEAD * front.misfit * chance_error > self.usual_error,
-            )
-            has_failed = not front.fits and (is_worse or front.stranded > 0 or not verdict.listens)
+        is_usual = verdict.error < max(4 * self.usual_error, chance_error / 32)
+        self.usual_error *= 1.05 if front.sound and not is_usual else 1
+        is_good = is_usual and (front.sound if self.training else front.fits > 1)
+        is_worse = LEAD * front.misfit * chance_error > self.usual_error or not verdict.listens
+        has_failed = not is_good if self.training else not front.fits and (is_worse or front.stranded)
         if is_good and not front.idle:
             self.usual_error = min(
                 0.75 * self.usual_error + 0.25 * verdict.error, 2 * verdict.error

@@ -101,8 +101,7 @@ class Filter:
         if in_range and not resting and self.algorithm == "rls":
             self._least_squares(u, d - y)
         elif in_range and not resting and self.warm == WARM_UP:
-            if self._descend(u, y, d, training, blind):
-                y = forward = 0j
+            y, forward = (0j, 0j) if self._descend(u, y, d, training, blind) else (y, forward)
         self.line = np.append(d, self.line)[:-1]
         self.block.append((d - y, d, forward, energy, self.advance))
 

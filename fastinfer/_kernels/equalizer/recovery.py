@@ -28,8 +28,8 @@ from fastinfer._kernels.equalizer.carrier import coast, review_carrier
 from fastinfer._kernels.equalizer.evidence import LEAD, assess, has_new_level, is_idle, listens
 from fastinfer._kernels.equalizer.layout import BLOCK, FRESH, FRONT, PROBE, TRUSTED, TWIN, Memory
 
-ALARM = 4.0  # a training error this many times the usual is a failure
-CREEP = 1.05  # the usual error grows so much in each, in case the noise has risen for good
+ALARM = 4.0  # an error this many times the usual is not to be trusted
+CREEP = 1.05  # the usual error then grows so much a block, in case the noise has risen for good
 # The small step must beat this share of the front's error, by so many blocks' error in all, since
 # its lag takes time to show.
 SLOW_SHARE, SLOW_SAVING = 0.9, 4.0
@@ -105,13 +105,16 @@ def _review_front(status: Any, memory: Memory) -> bool:
     """Trust the front if it did well. Tell whether it did much worse than usual."""
     front, trusted = memory.filters[FRONT], memory.filters[TRUSTED]
     error = front.error / status.count
-    if status.training:  # errors far under those of the lock are not worth an alarm
-        is_good = front.sound and error < max(ALARM * status.usual_error, status.chance_error / 32)
+    # Errors far under those of chance are not worth an alarm.
+    is_usual = error < max(ALARM * status.usual_error, status.chance_error / 32)
+    if front.sound and not is_usual:
+        status.usual_error *= CREEP
+    if status.training:
+        is_good = is_usual and front.sound
         has_failed = not is_good
-        status.usual_error *= CREEP if has_failed and front.sound else 1
-        trusted.doubt = max(trusted.doubt, front.doubt)
+        trusted.doubt = max(trusted.doubt, front.doubt)  # what contradicts one contradicts both
     else:
-        is_good = front.fits > 1
+        is_good = is_usual and front.fits > 1
         is_worse = LEAD * front.misfit * status.chance_error > status.usual_error
         has_failed = not front.fits and (is_worse or front.stranded > 0 or not listens(front))
     if is_good and not front.idle:
@@ -152,7 +155,7 @@ def _field_rivals(status: Any, memory: Memory, has_failed: bool) -> None:
 
 @borrowing
 def _is_due(status: Any, rival: Any) -> bool:
-    """Tell whether a rival is to start: it is not running, or has had its time and saved nothing."""
+    """Tell whether a rival is to start: it is not running, or has long saved nothing."""
     has_had_time = rival.trial > TRIAL * (status.taps + status.feedback) + BLOCK
     return not rival.active or (has_had_time and not rival.lead)
 
