@@ -15,10 +15,6 @@ RECORDS = pickle.loads(
 )
 
 
-# These took other steps in 0.2.0. They keep their weights, and then make the same decisions.
-NEW_STEPS = "Equalizer nlms", "Equalizer cma"
-
-
 def assert_same(actual, expected):
     if isinstance(expected, tuple):
         for pair in zip(actual, expected, strict=True):
@@ -43,7 +39,9 @@ def test_released_pickle_goes_on_where_it_stopped(name, saved_again):
         subject = pickle.loads(pickle.dumps(subject))
     for how, expected in uses:
         actual = use(subject, how)
-        if name in NEW_STEPS and how[0] == "process":
+        if name == "Equalizer cma" and how[0] == "process":
+            # Its phase loop now acts a symbol later.
+            assert_allclose(actual[0], expected[0], atol=5e-4)
             assert_same(actual[1], expected[1])
         elif name.startswith("EchoCanceller") and how[0] == "process":
             # Its recursion has changed since. It has the same weights, and cancels as well.

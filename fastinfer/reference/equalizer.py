@@ -17,10 +17,11 @@ class _Verdict:
         link, count = f.link, len(f.block)
         e, d, forward, energies, advances = map(np.array, zip(*f.block, strict=True))
         self.error, power, self.energy = np.mean(abs(e) ** 2), np.mean(abs(d) ** 2), energies.mean()
-        self.listens = self.error < LEAD * power and JUMP * np.mean(abs(forward) ** 2) > power
         self.frequency, f.block = advances.mean(), []
-        phase_error = np.mean((e * d.conj()).imag ** 2) / power if power else 0
-        f.misfit = max(max(self.error, 2 * phase_error) / link.chance_error, not self.listens)
+        across, forward_power = (e * forward.conj()).imag, np.mean(abs(forward) ** 2)
+        self.listens = self.error < LEAD * power and JUMP * forward_power > power
+        other = 2 * np.mean(across**2) / forward_power if self.listens else link.chance_error
+        f.misfit = max(self.error, other) / link.chance_error
         f.fits = f.fits + 1 if f.misfit < 0.5 else 0
         f.sound = f.fits > 0 or (training and self.listens)
         f.idle = f.sound and is_repeated
@@ -100,21 +101,18 @@ class _Receiver:
             is_ready = its.listens and (is_twin or rival.age > len(rival.w))
             return bool(is_ready and saved > 0 and rival.lead > enough * its.error * count)
         is_audible = self.trusted is None or its.energy > self.trusted.level / 16
-        is_better = rival.misfit < LEAD * self.front.misfit
+        is_better = rival.misfit < (0.7 if self.front.fits else LEAD) * self.front.misfit
         is_needed = fronts.has_new_level and is_audible and (is_better or self.trusted is None)
         return bool(is_needed or (is_better and rival.fits))
 
     def _review_carrier(self, verdict: _Verdict, count: int) -> None:
         front, change = self.front, verdict.frequency - self.frequency
         self.drift += 2 * np.arctan((self.frequency + change * front.sound) / 2) * count
-        has_strayed = abs(front.frequency - self.frequency) > max(
-            self.link.pitch / 2, front.bandwidth
-        )
         if front.sound:
             earlier = self.frequency_count if 4 * abs(change) < front.bandwidth else 0
             self.frequency_count = min(earlier + count, 8192)
             self.frequency += change * min(4 * count / self.frequency_count, 1)
-        elif not self.training and (front.faint or has_strayed):
+        elif front.faint and not self.training:
             front.frequency = front.advance = self.frequency
 
     def _review_front(self, verdict: _Verdict) -> bool:
@@ -123,7 +121,9 @@ class _Receiver:
         self.usual_error *= 1.05 if front.sound and not is_usual else 1
         is_good = is_usual and (front.sound if self.training else front.fits > 1)
         is_worse = LEAD * front.misfit * chance_error > self.usual_error or not verdict.listens
-        has_failed = not is_good if self.training else not front.fits and (is_worse or front.stranded)
+        has_failed = (
+            not is_good if self.training else not front.fits and (is_worse or front.stranded)
+        )
         if is_good and not front.idle:
             self.usual_error = min(
                 0.75 * self.usual_error + 0.25 * verdict.error, 2 * verdict.error
@@ -147,11 +147,12 @@ class _Receiver:
             self.rivals["fresh"] = fresh
 
         has_rings = link.axes == 2 and min(abs(link.points)) < 0.99 * max(abs(link.points))
-        blocks = self.failures if link.moments or link.mean else front.fits
+        blocks = self.failures if link.moments or link.mean else 0 if front.idle else front.fits
         turns = blocks // 4 if has_rings and blocks % 4 == 0 else 0
         if (has_failed or turns) and trusted and verdict.energy and not self.training:
             level = verdict.energy if has_failed else trusted.level
-            angle = self.drift + (turns * link.pitch + np.pi / 4) % (np.pi / 2) - np.pi / 4
+            pitches = (turns + 1) // 2 * (1 if turns % 2 else -1)
+            angle = self.drift + (pitches * link.pitch + np.pi / 4) % (np.pi / 2) - np.pi / 4
             start["gain"] = trusted.gain * np.sqrt(trusted.level / level) * np.exp(1j * angle)
             self.rivals["probe"] = trusted.copy(
                 **start, level=level, last_energy=level, fits=0, variant=False

@@ -135,6 +135,21 @@ def test_rls_tracks_once_a_loud_offset_or_tone_has_ended(frequency, phase, white
     assert run(RLS(16), x, d)[41_000:].std() < 0.0105
 
 
+@pytest.mark.parametrize("frequency", [0, 0.3])
+@pytest.mark.parametrize("delta", [None, 1e-3])
+def test_rls_forgets_a_loud_offset_or_tone_as_least_squares_does(frequency, delta, white):
+    n = np.arange(25_000)
+    x = white(len(n)) + 1000 * np.cos(frequency * n) * (n < 5000)
+    before, after = white((2, 16)) / 4
+    d = np.where(n < 5000, lfilter(before, 1, x), lfilter(after, 1, x)) + 1e-4 * white(len(n))
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, (15, 0)), 16)[:, ::-1]
+    roots = np.sqrt(0.999) ** n[::-1]
+    exact = np.linalg.lstsq(windows * roots[:, None], d * roots)[0]
+    f = RLS(16, delta=delta)
+    f.process(x, d)
+    assert np.linalg.norm(f.weights - exact) < 0.01 * np.linalg.norm(exact - after)
+
+
 def respond(h, x):
     return sum(lfilter(taps, 1, signal) for taps, signal in zip(h.T, x.T, strict=True))
 

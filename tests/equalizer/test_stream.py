@@ -225,3 +225,23 @@ def test_plot_shows_the_error_in_each_window():
     soft = np.repeat([1.1, -0.99], 60)
     (line,) = plot.equalizer_error(pam(2), soft, window=30, label="$5").get_lines()
     np.testing.assert_allclose(line.get_ydata(), [-20, -20, -40, -40])
+
+
+@pytest.mark.parametrize("algorithm", STEPS)
+def test_a_real_stream_goes_on_as_a_complex_one(link, algorithm):
+    sent, z = link(pam(4), symbols=1500)
+    mixed, whole = (Equalizer(pam(4), 11, feedback=2, algorithm=algorithm) for _ in range(2))
+    first, _ = mixed.process(z[:200], training=sent[:400])
+    expected, _ = whole.process(z + 0j, training=sent[:400])
+    np.testing.assert_allclose(
+        np.append(first, mixed.process(z[200:] + 0j)[0]), expected, atol=1e-8
+    )
+
+
+def test_idle_symbols_do_not_move_a_frozen_equaliser(link):
+    sent, z = link(qam(4), [1])
+    eq = Equalizer(qam(4), 5)
+    eq.process(z, training=sent[:300])
+    weights = eq.weights
+    eq.process(np.full(1000, qam(4).points[0] * np.exp(0.1j)), adapt=False)
+    np.testing.assert_array_equal(eq.weights, weights)

@@ -53,13 +53,11 @@ def review_carrier(status: Any, front: Any) -> None:
     """After a block, follow the carrier by the front's loop if that was sound, or else coast."""
     frequency = front.turned / status.count if front.sound else status.mean_frequency
     status.drift += 2 * math.atan(frequency / 2) * status.count
-    # Decisions cannot tell a frequency from one that moves each signal on to its neighbour.
-    has_strayed = abs(front.frequency - status.mean_frequency) > status.pull_range
     if front.sound:
         change = frequency - status.mean_frequency
         earlier = status.frequency_count if 4 * abs(change) < status.bandwidth else 0
         status.frequency_count = min(earlier + status.count, FREQUENCY_MEMORY)
         # Four times the weight of a plain mean, so that the loop's pull-in is soon forgotten.
         status.mean_frequency += change * min(4 * status.count / status.frequency_count, 1)
-    elif not status.training and (front.faint or has_strayed):
+    elif front.faint and not status.training:
         coast(status, front)

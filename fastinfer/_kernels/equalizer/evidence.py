@@ -51,9 +51,10 @@ def _misfit(status: Any, f: Any) -> float:
 
     Outputs that spin on a ring miss in phase alone, so the phase is also judged by itself.
     """
-    chance = status.chance_error
-    misfit = max(f.error / status.count, 2 * f.phase_error / f.power if f.power else 0) / chance
-    return float(misfit if listens(f) else max(misfit, 1))
+    if not listens(f):
+        return float(max(f.error / status.count / status.chance_error, 1))
+    error = max(f.error / status.count, 2 * f.phase_error / f.forward_power)
+    return float(error / status.chance_error)
 
 
 @borrowing

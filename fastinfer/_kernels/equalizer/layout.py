@@ -28,7 +28,6 @@ SETTINGS = [
     ("recent_decay", float),  # see `levels`
     ("max_inflation", float),  # see `rls_matrix`
     ("bandwidth", float),  # the carrier loop's natural frequency, in radians a symbol
-    ("pull_range", float),  # how far decisions may take its frequency from the mean
     # The rest describe the constellation.
     ("is_grid", int),  # whether the nodes of the grid in `Tables` are the signals themselves
     ("nearest_to_zero", int),
@@ -81,14 +80,14 @@ FILTER = np.dtype(
         ("idle", int),  # whether that was sound, and repeated a short pattern
         ("stranded", int),  # symbols for which it has been far from its level
         ("faint", int),  # whether it was under it, and unsound
-        ("doubt", float),  # the share of the last training symbols that it got wrong
+        ("doubt", float),  # the share of the last training symbols that it missed
         ("lead", float),  # as a rival on training, the error that it would have saved
         ("trial", int),  # and the symbols since it began
-        # Sums over this block. d is the desired value.
+        # Sums over this block. d is the desired value, and f the output without the feedback.
         ("error", float),  # of |e|^2
-        ("phase_error", float),  # of Im(e conj(d))^2
+        ("phase_error", float),  # of Im(e conj(f))^2
         ("power", float),  # of |d|^2
-        ("forward_power", float),  # of the output's power without the feedback
+        ("forward_power", float),  # of |f|^2
         ("energy", float),
         ("turned", float),  # of the advance
     ]

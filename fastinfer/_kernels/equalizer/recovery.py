@@ -33,6 +33,7 @@ CREEP = 1.05  # the usual error then grows so much a block, in case the noise ha
 # The small step must beat this share of the front's error, by so many blocks' error in all, since
 # its lag takes time to show.
 SLOW_SHARE, SLOW_SAVING = 0.9, 4.0
+EDGE = 0.7  # of the error of a front that fits; a false phase on APSK adds little to the noise
 TRIAL = 8  # symbols a tap, after which a rival that has saved nothing starts again
 DROPOUT = 1 / 16  # of the trusted level; below it only a fit shows that there is a signal
 TURN_INTERVAL = 4  # blocks from one probe at another phase to the next
@@ -85,7 +86,8 @@ def _wins_on_decisions(status: Any, front: Any, rival: Any, trusted: Any) -> boo
         return True
     # A link may be too noisy for any filter to fit, and still change its level.
     is_audible = rival.energy > DROPOUT * trusted.level * status.count
-    return bool(rival.misfit < LEAD * front.misfit and (rival.fits or (is_outdated and is_audible)))
+    is_better = rival.misfit < (EDGE if front.fits else LEAD) * front.misfit
+    return bool(is_better and (rival.fits or (is_outdated and is_audible)))
 
 
 @borrowing
@@ -112,11 +114,11 @@ def _review_front(status: Any, memory: Memory) -> bool:
     if status.training:
         is_good = is_usual and front.sound
         has_failed = not is_good
-        trusted.doubt = max(trusted.doubt, front.doubt)  # what contradicts one contradicts both
     else:
         is_good = is_usual and front.fits > 1
         is_worse = LEAD * front.misfit * status.chance_error > status.usual_error
         has_failed = not front.fits and (is_worse or front.stranded > 0 or not listens(front))
+    trusted.doubt = max(trusted.doubt, front.doubt)  # training that contradicts one does both
     if is_good and not front.idle:
         status.usual_error = min(0.75 * status.usual_error + 0.25 * error, 2 * error)
         _copy(memory, FRONT, TRUSTED)
@@ -146,7 +148,7 @@ def _field_rivals(status: Any, memory: Memory, has_failed: bool) -> None:
         fresh.variant = is_rls
 
     # A wrong phase can hold the decisions. With several rings it can even fit, by the outer one.
-    blocks = status.failures if status.order else front.fits
+    blocks = status.failures if status.order else 0 if front.idle else front.fits
     turns = blocks // TURN_INTERVAL if status.has_rings and blocks % TURN_INTERVAL == 0 else 0
     filters[PROBE].active = False
     if (has_failed or turns) and trusted.active and front.energy > 0 and not status.training:
@@ -162,12 +164,13 @@ def _is_due(status: Any, rival: Any) -> bool:
 
 @borrowing
 def _start_probe(status: Any, memory: Memory, turns: int) -> None:
-    """Start the probe, so many pitches from the trusted phase, less any quarter turns."""
+    """Start the probe, 0, 1, -1, 2, ... pitches from the trusted phase, less any quarter turns."""
     front, probe = memory.filters[FRONT], memory.filters[PROBE]
     _copy(memory, TRUSTED, PROBE)
     coast(status, probe)
     level = front.energy / status.count if status.failures else probe.level
-    angle = (turns * status.pitch + math.pi / 4) % (math.pi / 2) - math.pi / 4
+    pitches = (turns + 1) // 2 * (1 if turns % 2 else -1)
+    angle = (pitches * status.pitch + math.pi / 4) % (math.pi / 2) - math.pi / 4
     probe.gain *= cmath.rect(math.sqrt(probe.level / level), status.drift + angle)
     probe.level, probe.last_energy, probe.fits, probe.variant = level, level, 0, False
 

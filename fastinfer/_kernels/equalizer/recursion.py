@@ -18,12 +18,10 @@ import numpy as np
 from fastinfer._kernels.adaptive.levels import Peaks, is_runaway, update_peaks, usual_energy
 from fastinfer._kernels.adaptive.memory_layout import DIVISOR, SLOTS
 from fastinfer._kernels.adaptive.update_rules import EPS_SHARE, lms_gain, nlms_gain
-from fastinfer._kernels.adaptive.windows import load_window
 from fastinfer._kernels.constellations.nearest import ROUNDER32, ROUNDER64
 from fastinfer._kernels.core import complex_lanes as cl
-from fastinfer._kernels.core.complex_lanes import fetch, filled, multiply_add, multiply_conj_add
+from fastinfer._kernels.core.complex_lanes import fetch, filled, multiply_add
 from fastinfer._kernels.core.jit import borrowing, inline, specialised
-from fastinfer._kernels.core.loops import keep_rolled
 from fastinfer._kernels.core.machine import align_frame, reals
 from fastinfer._kernels.core.outline import outlined
 from fastinfer._kernels.core.simd import (
@@ -40,6 +38,7 @@ from fastinfer._kernels.equalizer import carrier, decisions
 from fastinfer._kernels.equalizer.decisions import POINTS, Tables
 from fastinfer._kernels.equalizer.evidence import energy_range
 from fastinfer._kernels.equalizer.layout import CMA, NLMS, Memory
+from fastinfer._kernels.equalizer.products import feed_back, feed_forward
 from fastinfer._kernels.equalizer.rls_step import rls_step
 
 # On training the default step is that of `NLMS`, or FLOOR; see `recovery`. Otherwise it is
@@ -103,7 +102,7 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
         peaks = Peaks(cell + f.peaks[0], cell + f.peaks[1], cell + f.peaks[2])
         errors, powers, forward_powers, phase_errors, energies = cell, cell, cell, 0.0, 0.0
         pending, previous, is_warm = cell, 0, f.warm == WARM_UP or not adapting
-        echoes, line_energy = _feed_back(feedback_weights, line, cell, cell, False)
+        echoes, line_energy = feed_back(feedback_weights, line, cell, cell, False)
         align_frame()
 
         for n in range(len(soft)):
@@ -112,7 +111,9 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
                 heard = lane(cl.power(fetch(cell, x, start + item * status.spike)), 0)
                 weights[item * status.spike] = _warm_up(status, f, heard, training)
                 is_warm = f.warm == WARM_UP
-            product, overlap, energy = _sweep(zero, weights, x, start, previous, size, pending)
+            product, overlap, energy = feed_forward(
+                zero, weights, x, start, previous, size, pending
+            )
             forward = multiply_add(gain, multiply_add(overlap, pending, product), cell)
             y, pending, previous = forward + echoes, cell, start
             if recursive and len(line) and adapting and energy > 0 and not record[DIVISOR * lanes]:
@@ -157,10 +158,11 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
                 pending = multiply_add(cl.conj(gain) * rate, lesson, cell)
                 update = cell if blind else error * (rate * balance)
             if len(line):
-                echoes, line_energy = _feed_back(feedback_weights, line, update, desired, True)
+                echoes, line_energy = feed_back(feedback_weights, line, update, desired, True)
 
+            across = _cross(error, forward)
             if turning:
-                lag = _cross(error, forward * detector_gain)
+                lag = across * detector_gain
                 if blind_phase:
                     lag = decisions.blind_phase_error(status, tables, y, lag)
                 carrier.steer(f, lag if in_range else 0.0, gains)
@@ -169,11 +171,11 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
             indices[np.uint64(n)] = index
             errors, powers = fma(error, error, errors), fma(desired, desired, powers)
             forward_powers = fma(forward, forward, forward_powers)
-            phase_errors += _cross(error, desired) ** 2
+            phase_errors += across * across
             energies += energy
 
         if not recursive:
-            _sweep(zero, weights, x, previous, previous, size, pending)
+            feed_forward(zero, weights, x, previous, previous, size, pending)
         for k, peak in enumerate(peaks):
             f.peaks[k] = lane(peak, 0)
         f.error += total(errors)
@@ -185,50 +187,6 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
         return math.isfinite(energies) and not has_diverged
 
     return run
-
-
-@borrowing
-def _sweep(
-    zero: Lanes, weights: Any, x: Any, start: int, previous: int, size: int, pending: Lanes
-) -> tuple[Lanes, Lanes, Any]:
-    """Return w . v, conj(old) . v and |v|^2 for the windows at `start` and at `previous` (old).
-
-    Then do w <- w + pending conj(old).
-    """
-    spread, product, overlap, energy = cl.first(zero, pending), zero, zero, zero
-    for k in range(0, size, cl.width(zero)):
-        keep_rolled(zero)
-        w = fetch(zero, weights, k)
-        new = load_window(zero, pending, x, start, k, size)
-        old = load_window(zero, pending, x, previous, k, size)
-        product, overlap = multiply_add(new, w, product), multiply_conj_add(new, old, overlap)
-        energy = fma(new, new, energy)
-        store(weights, k, multiply_conj_add(spread, old, w))
-    product, overlap = cl.sum_items(product), cl.sum_items(overlap)
-    return cl.first(pending, product), cl.first(pending, overlap), total(energy)
-
-
-@borrowing
-def _feed_back(
-    weights: Any, line: Any, update: Lanes, newest: Lanes, moving: bool
-) -> tuple[Lanes, Lanes]:
-    """Return the past symbols' part of the next output, and their energy.
-
-    If `moving`, first do weights <- weights + update conj(line), and take in the `newest` symbol.
-    The taps go an item at a time, since a vector load would stall on the symbol just stored.
-    """
-    product = energy = filled(update, 0)
-    item = cl.parts(update)
-    for k in range(len(line) - item, -1, -item):
-        keep_rolled(update)
-        past, w = fetch(update, line, k), fetch(update, weights, k)
-        if moving:
-            w = multiply_conj_add(update, past, w)
-            past, newest = newest, past
-            store(weights, k, w)
-            store(line, k, past)
-        product, energy = multiply_add(past, w, product), fma(past, past, energy)
-    return product, cl.add_parts(energy)
 
 
 @borrowing

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastinfer._kernels.core import jit
+from fastinfer._kernels.core.complex_lanes import power
 from fastinfer._kernels.core.machine import flush_subnormals, reals, set_float_mode
 from fastinfer._kernels.equalizer.decisions import POINTS, Tables
 from fastinfer._kernels.equalizer.layout import BLOCK, FILTER, FRONT, PROBE, STATUS, UNSENT, Memory
@@ -63,7 +64,7 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
                     f.active = f.active and (adapting or role == FRONT)
                     if f.active:
                         ok = run(status, memory, role, tables, x, symbols, *results, adapting)
-                        _compare(f, tables.constants[POINTS:], symbols, results[1])
+                        _compare(f, tables, symbols, results[0])
                 if not ok:
                     break
                 _remember(status.symbols, results[1])
@@ -79,7 +80,7 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
         set_float_mode(mode)
         return n
 
-    return equalize
+    return jit.unchecked(equalize)
 
 
 @jit.borrowing
@@ -92,10 +93,11 @@ def _run_length(known: Any, start: int, stop: int, training: bool) -> int:
 
 
 @jit.borrowing
-def _compare(f: Any, points: Any, known: Any, decided: Any) -> None:
-    """Follow the share of a filter's decisions that training contradicts."""
+def _compare(f: Any, tables: Tables, known: Any, soft: Any) -> None:
+    """Follow the share of the training symbols that a filter's outputs miss."""
     for k in range(0 if f.idle else len(known)):
-        f.doubt += ((points[known[k]] != points[decided[k]]) - f.doubt) / DOUBT_MEMORY
+        miss = power(soft[k] - tables.constants[POINTS + known[k]])
+        f.doubt += ((miss > tables.clearances[known[k]]) - f.doubt) / DOUBT_MEMORY
 
 
 @jit.borrowing

@@ -39,7 +39,7 @@ def with_training(c: Constellation, known: Array, training: ArrayLike, delay: in
         at = _checks.first_index(bad)
         raise ValueError(f"{wanted}: index {at} is {symbols[at]}")
     stop = delay + len(symbols)
-    merged = np.full(max(stop, len(known)), layout.UNKNOWN)
+    merged = np.full(max(stop, len(known)), layout.UNKNOWN, np.int64)
     merged[: len(known)] = known
     merged[delay:stop] = symbols
     return merged

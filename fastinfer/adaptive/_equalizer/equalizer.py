@@ -56,7 +56,7 @@ class Equalizer(Stored):
         The number of past decisions that are fed back. They undo a channel with a deep notch.
     carrier : float, default 0
         The natural frequency of a second-order phase loop, in cycles a symbol, or 0 for none.
-        0.005 suits most links, and takes up a frequency offset of that size.
+        0.005 suits most links. Training takes up a frequency offset of a few times that.
     delay : int, optional
         The decision delay, in symbols. The default is ``taps // (2 * samples_per_symbol)``.
     samples_per_symbol : int, default 1
@@ -160,7 +160,7 @@ class Equalizer(Stored):
     def locked(self) -> bool:
         """Whether the last 128 or so outputs lay close enough to the signals to be trusted.
 
-        It is false while most of the last few training symbols were decided wrongly. Decisions
+        It is false if they missed most of the last few training symbols. Decisions
         alone cannot show a rotation that maps the constellation onto itself.
         """
         if (receiver := self._receiver) is None:

@@ -10,7 +10,6 @@ from fastinfer._checks import Array
 from fastinfer._kernels.adaptive.levels import recent_decay
 from fastinfer._kernels.adaptive.memory_layout import SLOTS
 from fastinfer._kernels.adaptive.rls_matrix import max_inflation
-from fastinfer._kernels.core import jit
 from fastinfer._kernels.core.simd import VECTOR_BITS
 from fastinfer._kernels.core.workspace import aligned_zeros
 from fastinfer._kernels.equalizer import layout
@@ -48,7 +47,7 @@ class Receiver:
             raise ValueError(f"c has the energy {c.energy:g}, which needs z in float64")
         self.settings, self.dtype = settings, dtype
         self.held = np.zeros(max(taps - hop, 0), dtype)  # the samples of later windows, over `unit`
-        self.known = np.full(delay, layout.UNSENT)  # the symbols that the next outputs estimate
+        self.known = np.full(delay, layout.UNSENT, np.int64)  # what the next outputs estimate
         self.unit = 0.0  # a power of two; 0 until there has been a signal
 
         self._vector = vector = VECTOR_BITS // (8 * dtype.itemsize)  # this and the rest in items
@@ -61,8 +60,8 @@ class Receiver:
         self.filters["gain"], self.filters["active"][[FRONT, BLANK]] = 1, True
         scratch = np.zeros(2 * (vector + self._padded) * recursive, dtype)
 
-        facts, tables = describe(c).facts, describe(c).tables(dtype)
-        step = step or 0.0
+        signals, step = describe(c), step or 0.0
+        facts = signals.facts
         values = facts | {
             "algorithm": layout.ALGORITHMS.index(algorithm),
             "taps": taps,
@@ -76,7 +75,6 @@ class Receiver:
             "recent_decay": recent_decay(taps + feedback),
             "max_inflation": max_inflation(dtype),
             "bandwidth": math.tau * carrier,
-            "pull_range": max(facts["pitch"] / 2, math.tau * carrier),
             "recovers": not step,
             "usual_error": c.energy,
         }
@@ -84,8 +82,8 @@ class Receiver:
         self.status = np.array([row], layout.STATUS)
         self._changing = self.status, self.filters, self.records, self.lines
         reals = (array.view(real) for array in (self.records, self.lines, scratch))
-        self._arguments = self.status, Memory(self.filters, *reals), tables
-        self._kernel = jit.unchecked(equalizer(dtype, recursive))
+        self._arguments = self.status, Memory(self.filters, *reals), signals.tables(dtype)
+        self._kernel = equalizer(dtype, recursive)
         work = (taps + feedback) ** (1 + recursive) + (0 if facts["is_grid"] else len(c))
         self._slice = hop * max(1, min(_SLICE_PRODUCTS // work, _SLICE_SAMPLES // hop))
 
