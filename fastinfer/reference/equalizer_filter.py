@@ -125,7 +125,8 @@ class Filter:
         link, level, has_run_away = self.link, self.level * abs(self.gain) ** 2, False
         balance = np.ones(len(u))
         balance[link.taps :] = 1 if self.step else level / (link.taps * link.es)
-        energy, mean = balance @ abs(u) ** 2, level + balance[link.taps :].sum() * link.es
+        energy = float(balance @ abs(u) ** 2)
+        mean = level + float(balance[link.taps :].sum()) * link.es
         youth = len(u) / (self.age + 1)
         step = min(max(10 * youth, 0.005), 0.06) if blind else min(max(20 * youth, 0.1), 0.2)
         step = self.step or ((0.1 if self.variant else 0.5) if training else step)
@@ -136,7 +137,7 @@ class Filter:
             self.peaks = np.maximum(self.peaks * decays, [energy, abs(d) ** 2, abs(d) ** 2])
             peak, slow, recent = self.peaks
             step /= energy + _EPS_SHARE * peak * (min(1000 * recent / slow, 1) if slow else 1)
-            if has_run_away := training and abs(y) ** 2 > 16 * slow:
+            if has_run_away := training and bool(abs(y) ** 2 > 16 * slow):
                 self.w[:] = y = 0
         else:
             step /= energy + _EPS_SHARE * max(mean, self.peaks[0])

@@ -95,7 +95,7 @@ class Receiver:
             self.held, self.known, self.unit = held, known[len(soft) :], unit
         except BaseException:
             for array, saved in zip(self._changing, before, strict=True):
-                array.flat = np.frombuffer(saved, array.dtype)
+                array[...] = np.frombuffer(saved, array.dtype).reshape(array.shape)
             raise
         return soft, indices
 
@@ -153,7 +153,7 @@ class Receiver:
         """
         taps, feedback = self.settings.taps, self.settings.feedback
         arrays = self.records[:, SLOTS * self._vector :]
-        views = {name: self.status[name] for name, *_ in layout.MONITOR}
+        views = {name: self.status[name] for name in np.dtype(layout.MONITOR).names or ()}
         views |= {f"filter_{name}": self.filters[name] for name in layout.FILTER.names or ()}
         views["weights"] = arrays[:, :taps][:, ::-1]
         views["feedback_weights"] = arrays[:, self._feedback_at :][:, :feedback][:, ::-1]
