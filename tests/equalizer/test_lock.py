@@ -91,3 +91,11 @@ def test_noise_does_not_walk_the_loop_to_an_alias(link):
         eq.process(z, training=sent[:500])
         assert eq.locked
         assert abs(eq.frequency) < 1e-3, seed
+
+
+def test_decisions_that_finish_a_short_training_are_locked(link):
+    for seed in range(20):
+        sent, z = link(qam(16), [1, 0.4, -0.2], snr_db=28, symbols=4000, seed=seed)
+        eq = Equalizer(qam(16), 11)
+        assert is_right(sent, eq.process(z, training=sent[:70])[1])
+        assert eq.locked, seed

@@ -38,10 +38,7 @@ SETTINGS = [
     ("pitch", float),  # the angle that takes the outermost signal to its neighbour
     ("has_rings", int),  # whether signals in a plane differ in size, so that phase can lock falsely
     ("chance_error", float),  # the mean |e|^2 of outputs that have nothing to do with them
-    (
-        "idle_changes",
-        int,
-    ),  # in half a block, the most departures from a pattern that noise explains
+    ("idle_changes", int),  # in half a block, the most breaks of a pattern that noise explains
     ("max_silence", int),  # more signals of size 0 in a row than this are not chance
 ]
 MONITOR = [
@@ -69,10 +66,7 @@ FILTER = np.dtype(
         ("level", float),  # the mean energy that it knows
         ("last_energy", float),  # the mean of the last block, which is yet to join that
         ("age", int),  # the symbols in that mean
-        (
-            "variant",
-            int,
-        ),  # whether it differs from the plain filter: by the small step, or RLS anew
+        ("variant", int),  # whether it is not the plain filter: it has the small step, or a new P
         ("peaks", float, 3),  # the `levels.Peaks` of NLMS
         ("misfit", float),  # its error in the last block, over `chance_error`
         ("fits", int),  # blocks in a row that it has fitted

@@ -64,7 +64,7 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
                     f.active = f.active and (adapting or role == FRONT)
                     if f.active:
                         ok = run(status, memory, role, tables, x, symbols, *results, adapting)
-                        _compare(f, tables, symbols, results[0])
+                        _compare(status, f, tables, symbols, results[0])
                 if not ok:
                     break
                 _remember(status.symbols, results[1])
@@ -93,11 +93,16 @@ def _run_length(known: Any, start: int, stop: int, training: bool) -> int:
 
 
 @jit.borrowing
-def _compare(f: Any, tables: Tables, known: Any, soft: Any) -> None:
-    """Follow the share of the training symbols that a filter's outputs miss."""
+def _compare(status: Any, f: Any, tables: Tables, known: Any, soft: Any) -> None:
+    """Follow the share of the training symbols that a filter's outputs miss.
+
+    Where a moment shows the phase, a false lock is a quarter turn away or more. There a near miss
+    does not count, since decisions take an unfinished filter the rest of the way.
+    """
     for k in range(0 if f.idle else len(known)):
-        miss = power(soft[k] - tables.constants[POINTS + known[k]])
-        f.doubt += ((miss > tables.clearances[known[k]]) - f.doubt) / DOUBT_MEMORY
+        signal = tables.constants[POINTS + known[k]]
+        reach = max(tables.clearances[known[k]], power(signal) / 4 if status.order else 0)
+        f.doubt += ((power(soft[k] - signal) > reach) - f.doubt) / DOUBT_MEMORY
 
 
 @jit.borrowing
