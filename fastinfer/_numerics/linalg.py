@@ -185,14 +185,6 @@ def updated_qr(top: Array, rows: Array, height: int | None = None) -> Array:
     return np.asarray(np.triu(stack[: height or len(top)]))
 
 
-def nonnegative_least_squares(matrix: Array, target: Array) -> Array:
-    """Return the x >= 0 that minimises ``|matrix @ x - target|`` (Lawson and Hanson, 1974)."""
-    from scipy.optimize import nnls
-
-    n = matrix.shape[1]
-    return np.asarray(nnls(matrix, target, maxiter=100 * n)[0])  # holds the GIL: Ctrl-C must wait
-
-
 def pairwise_distances(points: Array) -> Array:
     """Return the Euclidean distance between each pair of rows."""
     from scipy.spatial.distance import pdist

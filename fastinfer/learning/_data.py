@@ -53,10 +53,7 @@ def polynomial_features(x: ArrayLike, degree: int, *, include_bias: bool = False
             f"from 1 to {MAX_TERMS:,} columns and at most {MAX_ITEMS:,} entries"
         )
     result = _monomials(np.ascontiguousarray(values.T), degree, terms + 1 - bias)
-    # No product overflows unless the highest power of its largest factor does.
-    with np.errstate(over="ignore"):
-        overflows = ~np.isfinite(np.abs(values).max(initial=0) ** degree)
-    if overflows:
+    if not np.isfinite(result).all():
         row = int(np.isfinite(result).all(axis=0).argmin())
         raise ValueError(f"degree {degree} overflows {values.dtype} in row {row}; rescale x")
     return result[1 - bias :].T
@@ -113,7 +110,8 @@ def split(
     if ((sizes == 0) & (shares > 0)).any():
         raise ValueError(f"{len(data)} rows are too few for the fractions {shares.tolist()}")
     parts = np.split(_checks.generator(rng).permutation(len(data)), np.cumsum(sizes)[:-1])
-    return tuple((_take(data, rows), _take(targets, rows)) for rows in parts)
+    data, targets = (getattr(values, "iloc", values) for values in (data, targets))
+    return tuple((data[rows], targets[rows]) for rows in parts)
 
 
 def _rows_of(values: ArrayLike, name: str) -> Any:
@@ -123,9 +121,3 @@ def _rows_of(values: ArrayLike, name: str) -> Any:
     if array.dtype.kind in "fc":
         _checks.finite(array, name)
     return values if hasattr(values, "iloc") else array
-
-
-def _take(values: Any, rows: Array) -> Any:
-    if hasattr(values, "iloc"):
-        return values.iloc[rows]
-    return values.take(rows, axis=0) if values.flags.c_contiguous else values[rows]

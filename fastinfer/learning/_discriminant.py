@@ -1,5 +1,6 @@
 """Fisher's linear discriminant."""
 
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -18,10 +19,7 @@ from fastinfer.learning._decomposition.fisher import (
     ledoit_wolf,
     whitening_matrix,
 )
-from fastinfer.learning._decomposition.projection import (
-    Projection,
-    require_short_side,
-)
+from fastinfer.learning._decomposition.projection import Projection, require_short_side
 from fastinfer.learning._linear_model import SoftmaxClassifier, rounded_model
 
 MAX_CLASSES = 8192
@@ -29,6 +27,7 @@ _MAX_FLOAT32_SCORE = 1e4  # float32 rounds a larger term of a score by more than
 _MAX_RESOLUTION = 1e-2  # of a column's deviation: coarser steps are data, not rounding
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
     """The Bayes rule for Gaussian classes that share a covariance, and Fisher's projection.
 
@@ -95,31 +94,13 @@ class LinearDiscriminantAnalysis(SoftmaxClassifier, Projection):
     array([0, 0, 0, 1, 1, 1])
     """
 
-    means_: Array
-    priors_: Array
-    xbar_: Array
-    scalings_: Array
-    explained_variance_ratio_: Array
-    covariance_: Array
-
-    def __init__(
-        self,
-        *,
-        solver: str = "svd",
-        shrinkage: float | str | None = None,
-        priors: ArrayLike | None = None,
-        n_components: int | None = None,
-        store_covariance: bool = False,
-        tol: float = 0.0,
-        workers: int | None = None,
-    ) -> None:
-        self.solver = solver
-        self.shrinkage = shrinkage
-        self.priors = priors
-        self.n_components = n_components
-        self.store_covariance = store_covariance
-        self.tol = tol
-        self.workers = workers
+    solver: str = "svd"
+    shrinkage: float | str | None = None
+    priors: ArrayLike | None = None
+    n_components: int | None = None
+    store_covariance: bool = False
+    tol: float = 0.0
+    workers: int | None = None
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Estimate the class means and their shared covariance.

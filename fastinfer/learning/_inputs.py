@@ -1,14 +1,13 @@
 """Check what estimators are given. Some phrases are those that scikit-learn's checks look for."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse
-from sklearn.exceptions import DataConversionWarning
+from sklearn.utils import column_or_1d
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
@@ -76,7 +75,7 @@ def features(X: Any, *, scan: bool = True, any_order: bool = False, sparse: bool
         result = _checks.array(result, "X", scan=False)
     elif not (result.flags.c_contiguous or any_order):
         result = np.ascontiguousarray(result)
-    if scan and not all(map(is_finite, blocks(stored_values(result)))):
+    if scan and not is_finite(stored_values(result)):
         require_finite(result)
     return result
 
@@ -116,10 +115,6 @@ def row_spans(X: Array, items: int = CACHED_ITEMS, least: int = 64) -> list[slic
     return _parallel.spans(len(X), max(items // X.shape[1], least))
 
 
-def blocks(X: Array) -> list[Array]:
-    return [X] if X.size <= CACHED_ITEMS else [X[span] for span in row_spans(X)]
-
-
 def is_finite(values: Array) -> bool:
     """Tell quickly that all values are finite. It is also False if their squares overflow."""
     flat = values.ravel("K")
@@ -149,19 +144,13 @@ def targets(y: ArrayLike | None, rows: int) -> Array:
 
 def without_column_axis(y: Array) -> Array:
     """Flatten a `y` of shape (rows, 1), with the warning that scikit-learn gives."""
-    if y.shape[1:] != (1,):
-        return y
-    message = "A column-vector y was passed when a 1d array was expected; pass y.ravel()"
-    warnings.warn(message, DataConversionWarning, stacklevel=4)
-    return y[:, 0]
+    return column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
 
 def labels(y: ArrayLike | None, rows: int) -> Array:
     """Return one class label for each row."""
-    result = without_column_axis(_required_y(y, rows))
-    if result.ndim != 1:
-        raise ValueError(f"y must be 1-D, one label for each row, not of shape {result.shape}")
-    return result
+    result = _required_y(y, rows)
+    return result if result.ndim == 1 else column_or_1d(result, warn=True)
 
 
 def encode(y: Array, name: str = "y") -> tuple[Array, Array]:
@@ -175,12 +164,11 @@ def encode(y: Array, name: str = "y") -> tuple[Array, Array]:
                 raise ValueError(f"{name} mixes strings with {y[at]!r}, at index {at}")
             _require_whole_numbers(_checks.array(y, name), name)
         classes = np.array(sorted(distinct), dtype=object)
-        index = {label: k for k, label in enumerate(classes)}
-        codes = np.fromiter(map(index.__getitem__, y.tolist()), np.intp, len(y))
-    elif y.dtype.kind in "biuf":
-        classes, codes = _encode_numbers(y, name)
+        codes = class_indices(y, classes).astype(np.intp)
     else:
-        classes, codes = np.unique(y, return_inverse=True)
+        if y.dtype.kind == "f":
+            _require_whole_numbers(y, name)
+        classes, codes = _unique(y)
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"{name} may hold at most {MAX_CLASSES:,} classes, not {len(classes):,}")
     if len(classes) < 2:
@@ -213,18 +201,12 @@ def _require_whole_numbers(y: Array, name: str) -> None:
         raise ValueError(f"{name} must hold class labels, not continuous values: {y[at]} at {at}")
 
 
-def _encode_numbers(y: Array, name: str) -> tuple[Array, Array]:
-    if y.dtype.kind == "f":
-        _require_whole_numbers(y, name)
-    low, high = int(y.min()), int(y.max())
-    if high - low > len(y) or max(-low, high) > 2**53:
-        return np.unique(y, return_inverse=True)
-    codes = y.astype(np.intp, copy=False)  # counting is quicker than sorting
-    codes = codes - low if low else codes
-    if high - low == 1:
-        return np.array([low, high], y.dtype), codes
-    present = np.bincount(codes) > 0
-    classes = (np.flatnonzero(present) + low).astype(y.dtype)
+def _unique(y: Array) -> tuple[Array, Array]:
+    """Like `numpy.unique` with the inverse. Small whole numbers are counted, which is quicker."""
+    if not (y.dtype.kind in "biuf" and y.min() >= 0 and y.max() <= len(y)):
+        return (classes := np.unique(y)), classes.searchsorted(y)
+    present = np.bincount(codes := y.astype(np.intp, copy=False)) > 0
+    classes = np.flatnonzero(present).astype(y.dtype)
     return classes, codes if present.all() else (np.cumsum(present) - 1)[codes]
 
 

@@ -1,5 +1,6 @@
 """The estimators that least squares solves in closed form."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,39 +10,13 @@ from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._numerics.linalg import householder_qr, singular_values
 from fastinfer.learning import _inputs
-from fastinfer.learning._iterative_model import IterativeModel
-from fastinfer.learning._linear_model import LinearClassifier, LinearRegressor, rounded_model
-from fastinfer.learning._losses import Penalty
-from fastinfer.learning._samples import Samples
-from fastinfer.learning._solvers.iterative import Problem
-from fastinfer.learning._solvers.least_squares import MAX_POSITIVE, LeastSquares
+from fastinfer.learning._iterative_model import SquaredLossModel
+from fastinfer.learning._linear_model import LinearClassifier, rounded_model
+from fastinfer.learning._solvers.least_squares import LeastSquares
 
 
-class _Regression(IterativeModel, LinearRegressor):
-    positive: bool
-
-    def _checked(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None) -> Any:
-        """Return X, Y, the weights, and the index that shapes results as `y` asks."""
-        self._check_parameters()
-        data = _inputs.features(X, scan=False, any_order=True, sparse=self._accepts_sparse)
-        rows = data.shape[0]
-        targets, weights = _inputs.targets(y, rows), _inputs.sample_weights(sample_weight, rows)
-        return data, targets.reshape(rows, -1), weights, 0 if targets.ndim == 1 else slice(None)
-
-    def _solve(self, X: Any, Y: Array, weights: Array, alpha: float) -> Any:
-        """Return the coefficients, the intercepts, the steps, and the `LeastSquares` if direct."""
-        positive = _inputs.flag(self.positive, "positive")
-        if isinstance(X, np.ndarray) and not (positive and X.shape[1] > MAX_POSITIVE):
-            direct = LeastSquares(X, Y, weights, self.fit_intercept)
-            found = direct.positive(alpha) if positive else direct.solve(alpha)
-            return *rounded_model(X, Y, *found, direct.centre), 1, direct
-        samples = Samples.of(_inputs.features(X, scan=False, sparse=True), Y, weights)
-        penalty = Penalty(l2=alpha / float(weights.sum() or len(Y)))
-        problem = Problem(samples, "squared_error", penalty, self.fit_intercept, positive=positive)
-        return *self._minimise(problem, Y.shape[1]), None
-
-
-class LinearRegression(_Regression):
+@dataclass(eq=False, repr=False, kw_only=True)
+class LinearRegression(SquaredLossModel):
     """Least squares: minimise sum_i s_i (y_i - w'x_i - b)^2, for scalar or vector targets.
 
     The units of the columns do not matter. If the columns are dependent, `coef_` is the
@@ -54,7 +29,7 @@ class LinearRegression(_Regression):
     positive : bool, default False
         Keep every coefficient at zero or above.
     tol : float, default 1e-6
-        As in `Lasso`, for over 500 `positive` coefficients. Other problems are solved directly.
+        As in `Lasso`, for `positive` coefficients. Other problems are solved directly.
     copy_X, n_jobs
         Accepted for compatibility with scikit-learn. They are without effect.
 
@@ -85,20 +60,13 @@ class LinearRegression(_Regression):
     array([1.e-07, 2.e+00])
     """
 
-    _keeps_column_axis = True
-    rank_: int
-    _factor: Array
+    fit_intercept: bool = True
+    positive: bool = False
+    copy_X: bool = True
+    tol: float = 1e-6
+    n_jobs: int | None = None
 
-    def __init__(
-        self,
-        *,
-        fit_intercept: bool = True,
-        positive: bool = False,
-        copy_X: bool = True,
-        tol: float = 1e-6,
-        n_jobs: int | None = None,
-    ) -> None:
-        self._store(locals())
+    _keeps_column_axis = True
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model.
@@ -118,7 +86,7 @@ class LinearRegression(_Regression):
             The fitted estimator.
         """
         data, Y, weights, shape = self._checked(X, y, sample_weight)
-        coef, intercept, _, problem = self._solve(data, Y, weights, 0.0)
+        coef, intercept, _, problem = self._solve(data, Y, weights)
         if problem is None:  # the rank still needs a factor
             problem = LeastSquares(data, Y, weights, self.fit_intercept)
             problem.solve(0)
@@ -135,7 +103,8 @@ class LinearRegression(_Regression):
         return singular_values(self._factor)
 
 
-class Ridge(_Regression):
+@dataclass(eq=False, repr=False)
+class Ridge(SquaredLossModel):
     """Ridge regression: minimise sum_i s_i (y_i - w'x_i - b)^2 + alpha |w|^2.
 
     It is the MAP estimate under a Gaussian prior, with alpha = noise variance / prior variance.
@@ -149,8 +118,8 @@ class Ridge(_Regression):
     positive : bool, default False
         Keep every coefficient at zero or above.
     max_iter : int, optional
-        The most steps, by default 1,000, on sparse data or over 500 `positive` coefficients.
-        Other problems are solved directly.
+        The most steps, by default 1,000, on sparse data or with `positive` coefficients. Other
+        problems are solved directly.
     tol : float, default 1e-4
         Those steps end as `Lasso`'s do, proved within a share `tol` of the optimum.
     copy_X, solver, random_state
@@ -181,22 +150,17 @@ class Ridge(_Regression):
     array([0.5])
     """
 
-    _accepts_sparse = True
-    alpha: ArrayLike
+    alpha: ArrayLike = 1.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    positive: bool = False
+    copy_X: bool = True
+    max_iter: int | None = None
+    tol: float = 1e-4
+    solver: str = "auto"
+    random_state: Any = None
 
-    def __init__(
-        self,
-        alpha: ArrayLike = 1.0,
-        *,
-        fit_intercept: bool = True,
-        positive: bool = False,
-        copy_X: bool = True,
-        max_iter: int | None = None,
-        tol: float = 1e-4,
-        solver: str = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self._store(locals())
+    _accepts_sparse = True
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model.
@@ -224,15 +188,16 @@ class Ridge(_Regression):
                 f"not {self.alpha!r}"
             )
         if (alphas == alphas[0]).all():
-            coef, intercept, steps, _ = self._solve(data, Y, weights, float(alphas[0]))
+            coef, intercept, steps, _ = self._solve(data, Y, weights, l2=float(alphas[0]))
         else:
-            fits = [self._solve(data, Y[:, [k]], weights, alpha) for k, alpha in enumerate(alphas)]
+            fits = [self._solve(data, Y[:, [k]], weights, l2=a) for k, a in enumerate(alphas)]
             coefs, intercepts, counts, _ = zip(*fits, strict=True)
             coef, intercept, steps = np.vstack(coefs), np.hstack(intercepts), max(counts)
         model = {"coef_": coef[shape], "intercept_": intercept[shape]}
         return self._fitted(X, coef.shape[1], **model, n_iter_=steps)
 
 
+@dataclass(eq=False, repr=False)
 class LeastSquaresClassifier(LinearClassifier):
     """Minimise sum_i s_i (t_i - w'x_i - b)^2 + alpha |w|^2, for targets t of -1 and +1.
 
@@ -273,14 +238,12 @@ class LeastSquaresClassifier(LinearClassifier):
     array([-1,  1])
     """
 
-    _zero_is_positive = True
+    alpha: float = 0.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    class_weight: Any = None
 
-    def __init__(
-        self, alpha: float = 0.0, *, fit_intercept: bool = True, class_weight: Any = None
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
+    _zero_is_positive = True
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model.

@@ -18,11 +18,12 @@ from fastinfer.learning._base import ConvergenceWarning, Estimator
 _FLOAT32_NOISE = 16 * float(np.finfo(np.float32).eps)  # of a sum in which nothing cancels
 _MAX_ROUNDING_SHARE = 0.01  # of the residual, or of a classifier's unit of score
 _CHECKED_ROWS = 128
-# scikit-learn's options that cannot change the optimum. They are checked, and then ignored.
+# Options, most of them scikit-learn's, that cannot change the optimum.
 _IGNORED_CHOICES: dict[str, tuple[Any, ...]] = {
     "copy_X": (True, False),
     "dual": (True, False),
     "precompute": (True, False, "auto"),
+    "progress": (None, True, False),
     "selection": ("cyclic", "random"),
     "solver": (
         *("auto", "cholesky", "lbfgs", "liblinear", "lsqr", "newton-cg", "newton-cholesky"),
@@ -44,15 +45,12 @@ class LinearModel(Estimator):
         for name in _IGNORED_CHOICES.keys() & given.keys():
             _checks.choice(given[name], name, _IGNORED_CHOICES[name])
         for name, least in ("n_jobs", -(2**31)), ("max_iter", 1), ("verbose", 0):
-            if given.get(name) not in (None, True, False):
+            if not isinstance(given.get(name), bool | None):
                 _checks.integer(given[name], name, least)
-        if given.get("tol") is not None:
-            _checks.number(given["tol"], "tol", at_least=0)
 
     def _progress(self) -> Progress:
-        shown = _checks.choice(self.progress, "progress", (None, True, False))
-        verbose = shown is None and vars(self).get("verbose")
-        return Progress(True if verbose else shown, type(self).__name__)
+        verbose = self.progress is None and vars(self).get("verbose")
+        return Progress(True if verbose else self.progress, type(self).__name__)
 
     def _scores(self, X: ArrayLike) -> Array:
         data = self._features(X, scan=False, any_order=True)
@@ -83,11 +81,8 @@ def rounded_model(X: Array, Y: Array | None, coef: Array, intercept: Array, cent
         offset = (intercept + (coef - rounded) @ centre).astype(X.dtype)
         scores = X[checked] @ coef.T + intercept
         error = X[checked] @ rounded.T + offset - scores
-        residual: Any
-        if Y is None:  # judge each score by its own size, so that those near the boundary count
-            residual, size = 1, abs(scores)
-        else:
-            residual, size = _rms(Y[checked] - scores), _rms(scores)
+        # A classifier's scores are judged one by one, so that those near the boundary count.
+        residual, size = (1, abs(scores)) if Y is None else map(_rms, (Y[checked] - scores, scores))
         allowed = _MAX_ROUNDING_SHARE * residual + _FLOAT32_NOISE * size
         if (_rms(error / np.maximum(allowed, 1e-300)) <= 1).all():
             return rounded, offset
@@ -200,15 +195,7 @@ class SoftmaxClassifier(LinearClassifier):
         ndarray of shape (n_samples, n_classes)
             The columns are in the order of `classes_`.
         """
-        scores = self.decision_function(X)
-        if scores.ndim == 1:
-            odds = np.empty((len(scores), 2), scores.dtype)  # against each class
-            odds[:, 0], odds[:, 1] = scores, -scores
-            with np.errstate(over="ignore"):
-                np.exp(odds, out=odds)
-            odds += 1
-            return np.asarray(np.reciprocal(odds, out=odds))
-        odds = np.exp(self._log_odds(scores))
+        odds = np.exp(self._log_odds(self.decision_function(X)))
         return np.ascontiguousarray((odds / odds.sum(axis=0)).T)
 
     def predict_log_proba(self, X: ArrayLike) -> Array:

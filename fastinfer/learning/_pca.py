@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self, TypeGuard
 
 import numpy as np
@@ -19,6 +20,7 @@ from fastinfer.learning._decomposition.spectrum import minka_rank, spectrum
 _SOLVERS = "auto", "full", "covariance_eigh", "arpack", "randomized"
 
 
+@dataclass(eq=False, repr=False)
 class PCA(Projection):
     """Principal component analysis: K = E L E' for the sample covariance K (divided by N - 1).
 
@@ -71,38 +73,17 @@ class PCA(Projection):
     array([0.8, 0.2])
     """
 
-    n_components: float | str | None
-    whiten: bool
-    svd_solver: str
-    tol: float
-    workers: int | None
-
-    components_: Array
-    explained_variance_: Array
-    explained_variance_ratio_: Array
-    singular_values_: Array
-    mean_: Array
-    noise_variance_: float
-    n_components_: int
-    n_samples_: int
-    _inverse_axes: Array
-    _whitened: bool
-
-    def __init__(
-        self,
-        n_components: float | str | None = None,
-        *,
-        copy: bool = True,
-        whiten: bool = False,
-        svd_solver: str = "auto",
-        tol: float = 0.0,
-        iterated_power: int | str = "auto",
-        n_oversamples: int = 10,
-        power_iteration_normalizer: str = "auto",
-        random_state: Any = None,
-        workers: int | None = None,
-    ) -> None:
-        self._store(locals())
+    n_components: float | str | None = None
+    _: KW_ONLY
+    copy: bool = True
+    whiten: bool = False
+    svd_solver: str = "auto"
+    tol: float = 0.0
+    iterated_power: int | str = "auto"
+    n_oversamples: int = 10
+    power_iteration_normalizer: str = "auto"
+    random_state: Any = None
+    workers: int | None = None
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Find the principal axes.

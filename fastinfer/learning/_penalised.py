@@ -1,25 +1,23 @@
 """The estimators that the iterative solvers take to the optimum."""
 
 import math
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastinfer import _checks
-from fastinfer._checks import Array
 from fastinfer.learning import _inputs
-from fastinfer.learning._iterative_model import IterativeModel
-from fastinfer.learning._linear_model import LinearRegressor, SoftmaxClassifier, rounded_model
+from fastinfer.learning._iterative_model import IterativeModel, SquaredLossModel
+from fastinfer.learning._linear_model import SoftmaxClassifier
 from fastinfer.learning._losses import Penalty, loss_for_outputs, output_count
 from fastinfer.learning._samples import Samples
 from fastinfer.learning._solvers.iterative import Problem
-from fastinfer.learning._solvers.least_squares import MAX_POSITIVE, LeastSquares
-
-_MAX_GRAM_COLUMNS = 300  # past which a working set beats the whole Gram matrix
 
 
-class Lasso(IterativeModel, LinearRegressor):
+@dataclass(eq=False, repr=False)
+class Lasso(SquaredLossModel):
     """The lasso: minimise the weighted mean of (y_i - w'x_i - b)^2 / 2, plus alpha |w|_1.
 
     It is the MAP estimate under a Laplace prior, and its zeros are exact.
@@ -71,28 +69,20 @@ class Lasso(IterativeModel, LinearRegressor):
     array([2., 0.])
     """
 
-    _accepts_sparse = True
-    alpha: float
-    positive: bool
-    max_iter: int
-    n_iter_: int
+    alpha: float = 1.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    max_iter: int = 1000
+    tol: float = 1e-4
+    warm_start: bool = False
+    random_state: Any = None
+    progress: bool | None = None
+    positive: bool = False
+    copy_X: bool = True
+    precompute: bool | str = False
+    selection: str = "cyclic"
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-        warm_start: bool = False,
-        random_state: Any = None,
-        progress: bool | None = None,
-        positive: bool = False,
-        copy_X: bool = True,
-        precompute: bool | str = False,
-        selection: str = "cyclic",
-    ) -> None:
-        self._store(locals())
+    _accepts_sparse = True
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model.
@@ -111,35 +101,15 @@ class Lasso(IterativeModel, LinearRegressor):
         self
             The fitted estimator.
         """
-        positive = _inputs.flag(self.positive, "positive")
         alpha = _checks.number(self.alpha, "alpha", at_least=0)
-        self._check_parameters()
-        _checks.integer(self.max_iter, "max_iter", 1)
-        data = _inputs.features(X, scan=False, any_order=True, sparse=True)
-        rows, d = data.shape
-        targets, weights = _inputs.targets(y, rows), _inputs.sample_weights(sample_weight, rows)
-        Y, found, steps = targets.reshape(rows, -1), None, 1
-        is_small = d <= (MAX_POSITIVE if positive else min(rows / 2, _MAX_GRAM_COLUMNS))
-        if isinstance(data, np.ndarray) and (is_small or not (alpha or positive)):
-            direct = LeastSquares(data, Y, weights, self.fit_intercept)
-            strength = alpha * (weights.sum() or rows)
-            if positive:
-                found = direct.positive(0, strength)
-            else:
-                found = direct.lasso(strength, self.tol**2) if alpha else direct.solve(0)
-        if found:
-            coef, intercept = rounded_model(data, Y, *found, direct.centre)
-        else:
-            samples = Samples.of(_inputs.features(data, scan=False, sparse=True), Y, weights)
-            problem = Problem(
-                samples, "squared_error", Penalty(alpha), self.fit_intercept, positive=positive
-            )
-            coef, intercept, steps = self._minimise(problem, Y.shape[1])
-        if targets.ndim == 1:
-            coef, intercept = coef[0], intercept[0]
-        return self._fitted(X, data.shape[1], coef_=coef, intercept_=intercept, n_iter_=steps)
+        data, Y, weights, shape = self._checked(X, y, sample_weight)
+        l1 = alpha * float(weights.sum() or len(Y))
+        coef, intercept, steps, _ = self._solve(data, Y, weights, l1=l1)
+        model = {"coef_": coef[shape], "intercept_": intercept[shape]}
+        return self._fitted(X, data.shape[1], **model, n_iter_=steps)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LogisticRegression(IterativeModel, SoftmaxClassifier):
     """Minimise C sum_i s_i (-ln P(y_i | x_i)) + l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2.
 
@@ -202,31 +172,21 @@ class LogisticRegression(IterativeModel, SoftmaxClassifier):
            [0.25, 0.75]])
     """
 
-    _accepts_sparse = True
-    C: float
-    l1_ratio: float
-    class_weight: Any
-    max_iter: int
-    n_iter_: Array
+    C: float = 1.0
+    l1_ratio: float = 0.0
+    fit_intercept: bool = True
+    class_weight: Any = None
+    max_iter: int = 1000
+    tol: float = 1e-4
+    warm_start: bool = False
+    random_state: Any = None
+    progress: bool | None = None
+    verbose: int = 0
+    solver: str = "lbfgs"
+    dual: bool = False
+    n_jobs: int | None = None
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        l1_ratio: float = 0.0,
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-        warm_start: bool = False,
-        random_state: Any = None,
-        progress: bool | None = None,
-        verbose: int = 0,
-        solver: str = "lbfgs",
-        dual: bool = False,
-        n_jobs: int | None = None,
-    ) -> None:
-        self._store(locals())
+    _accepts_sparse = True
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model.
@@ -249,7 +209,6 @@ class LogisticRegression(IterativeModel, SoftmaxClassifier):
         strength = 0.0 if unpenalised else 1 / _checks.number(self.C, "C", above=0)
         l1_ratio = _checks.number(self.l1_ratio, "l1_ratio", at_least=0, at_most=1)
         self._check_parameters()
-        _checks.integer(self.max_iter, "max_iter", 1)
         data = _inputs.features(X, scan=False, sparse=True)
         rows, d = data.shape
         classes, codes = _inputs.encode(_inputs.labels(y, rows))

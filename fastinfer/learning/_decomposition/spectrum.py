@@ -9,15 +9,11 @@ from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
 from fastinfer._numerics.covariance import EPS
 from fastinfer._numerics.eigenpairs import leading_eigenpairs, oriented, principal_axes
-from fastinfer._numerics.linalg import eigh, gram, pivoted_qr, product, qr
-from fastinfer._numerics.precision import machine_epsilon
-from fastinfer._numerics.rows import NO_OFFSET, affine, centred_blocks
+from fastinfer._numerics.linalg import gram, pivoted_qr, product, qr
+from fastinfer._numerics.rows import NO_OFFSET, affine
 from fastinfer._numerics.scatter import scatter
 from fastinfer.learning._decomposition import truncated_svd
 from fastinfer.learning._decomposition.projection import LEAST_DEVIATION, underflow
-
-_MIN_FLOAT32_COLUMNS = 48  # columns; with fewer, memory sets the pace and double precision is free
-_COLUMNS_PER_CORRECTED_AXIS = 12  # with more such axes, starting again in float64 is quicker
 
 
 class Spectrum(NamedTuple):
@@ -35,12 +31,7 @@ def spectrum(X: Array, kept: int, workers: int) -> Spectrum:
     wanted = min(kept + 1, *X.shape)
     if (found := _by_truncated_svd(X, kept)) is not None:
         return found
-    if len(X) < X.shape[1]:
-        found = _of_wide_data(X, wanted, workers)
-    elif X.dtype == np.float32 and X.shape[1] >= _MIN_FLOAT32_COLUMNS:
-        found = _by_float32_covariance(X, wanted, workers) or _by_covariance(X, wanted, workers)
-    else:
-        found = _by_covariance(X, wanted, workers)
+    found = (_of_wide_data if len(X) < X.shape[1] else _by_covariance)(X, wanted, workers)
     if found.total < LEAST_DEVIATION**2 and np.ptp(X, axis=0).any():
         raise underflow("X")
     return found
@@ -74,11 +65,6 @@ def _centre(X: Array, out: Array) -> Array:
     return np.asarray(first + offset)
 
 
-def _moments(X: Array, workers: int, *, single: bool = False) -> tuple[Array, Array]:
-    found = scatter(X, workers=workers, single=single)
-    return found.mean, found.matrix / (len(X) - 1)
-
-
 def _uncorrelated_variances(cov: Array, axes: Array) -> Array:
     """Return the variance that each axis would have if its columns were uncorrelated.
 
@@ -99,65 +85,22 @@ def _sorted_spectrum(mean: Array, variances: Array, axes: Array, total: float) -
 
 def _by_covariance(X: Array, wanted: int, workers: int) -> Spectrum:
     """Diagonalise the covariance, and then that of the data's projection on any inexact axes."""
-    mean, cov = _moments(X, workers)
+    moments = scatter(X, workers=workers)
+    mean, cov = moments.mean, moments.matrix / (len(X) - 1)
     variances, axes = principal_axes(cov, wanted)
     if (variances >= 1e-7 * _uncorrelated_variances(cov, axes))[:wanted].all():
         return Spectrum(mean, variances, axes, float(cov.trace()))
     if len(variances) < len(cov):
         variances, axes = principal_axes(cov, len(cov))
     inexact = variances < 1e-7 * _uncorrelated_variances(cov, axes)
-    _, minor_cov = _moments(affine(X, "X", mean, axes[:, inexact], NO_OFFSET), workers)
-    variances[inexact], rotation = principal_axes(minor_cov, len(minor_cov))
+    minor = scatter(affine(X, "X", mean, axes[:, inexact], NO_OFFSET), workers=workers).matrix
+    variances[inexact], rotation = principal_axes(minor / (len(X) - 1), len(minor))
     axes[:, inexact] = product(axes[:, inexact], rotation)
     uncorrelated, largest = _uncorrelated_variances(cov, axes), variances.max()
     leakage = (16 * EPS) ** 2 * largest * (largest / variances[~inexact & (variances > 0)].min())
     noise = _noise_floor(uncorrelated, np.minimum(leakage, 1e-16 * uncorrelated), mean, axes)
     variances[inexact & (variances < noise)] = 0
     return _sorted_spectrum(mean, variances, axes, float(cov.trace()))
-
-
-def _by_float32_covariance(X: Array, wanted: int, workers: int) -> Spectrum | None:
-    """Multiply in float32, or return None where that cannot be made right.
-
-    A few inexact axes, far below the rest, get a first-order correction in float64. With C the
-    covariance in the basis (major, minor), they move by -C11^-1 C12, and their variances are the
-    eigenvalues of the Schur complement C22 - C21 C11^-1 C12.
-    """
-    mean, cov = _moments(X, workers, single=True)
-    variances, axes = principal_axes(cov, wanted, machine_epsilon(X))
-    uncorrelated = _uncorrelated_variances(cov, axes)
-    inexact = variances < 1e-3 * uncorrelated
-    if not inexact[:wanted].any():
-        return Spectrum(mean, variances, axes, float(cov.trace()))
-    exact = ~inexact & (variances > 0)
-    if (
-        len(variances) < len(cov)
-        or inexact.sum() * _COLUMNS_PER_CORRECTED_AXIS > len(cov)
-        or (variances + machine_epsilon(X) * uncorrelated)[inexact].max()
-        > 1e-3 * variances[exact].min()
-    ):
-        return None
-    minor, major = axes[:, inexact], axes[:, exact]
-    image = _covariance_times(X, mean, minor)
-    cross_covariance = product(major.T, image)
-    regression = cross_covariance / variances[exact, None]
-    residual_variances, rotation = eigh(minor.T @ image - cross_covariance.T @ regression)
-    axes[:, inexact] = (minor - product(major, regression)) @ rotation
-    axes[:, exact] = major + product(minor, regression.T)
-    leakage = (
-        16 * machine_epsilon(X) * uncorrelated[exact] @ np.square(regression @ rotation)
-        + 16 * EPS * residual_variances.max()
-    )
-    noise = _noise_floor(uncorrelated[inexact], leakage, mean, axes[:, inexact])
-    variances[inexact] = np.where(residual_variances > noise, residual_variances, 0)
-    return _sorted_spectrum(mean, variances, axes, float(cov.trace()))
-
-
-def _covariance_times(X: Array, mean: Array, axes: Array) -> Array:
-    """Return the sample covariance times `axes`, without the rounding of forming that matrix."""
-    axes = np.ascontiguousarray(axes)
-    images = (block.T @ (block @ axes) for _, block in centred_blocks(X, mean))
-    return np.asarray(sum(images) / (len(X) - 1))
 
 
 def _of_wide_data(X: Array, wanted: int, workers: int) -> Spectrum:

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from fastinfer._checks import Array
 from fastinfer._numerics.linalg import eigenvalues, gram
@@ -59,8 +60,6 @@ def leading_axes(A: Array, total: float, count: int, steps: int) -> tuple[Array,
 
     `total` is the sum of them all. Return None if about twice `steps` Lanczos steps do not do.
     """
-    from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
-
     blocks = [A[span] for span in row_spans(A, _BLOCK_BYTES // A.itemsize, least=16)]
 
     def gram_times(v: Array) -> Array:

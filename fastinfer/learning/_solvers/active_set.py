@@ -1,15 +1,11 @@
 """Newton's step under an L1 penalty or a sign constraint, from the Hessian's matrix."""
 
 import numpy as np
+from scipy.linalg import lapack, qr_delete
 
 from fastinfer._checks import Array
 from fastinfer._kernels.learning.solvers.coordinates import matrix_sweeps
-from fastinfer.learning._solvers.cholesky import (
-    DAMPING,
-    damped_cholesky,
-    solve_triangle,
-    unit_diagonal,
-)
+from fastinfer.learning._solvers.cholesky import DAMPING, Cholesky, solve_triangle, unit_diagonal
 from fastinfer.learning._solvers.hessian import Hessian
 from fastinfer.learning._solvers.objective import Objective, Point
 
@@ -45,10 +41,8 @@ def _pivot(
 
     One that reaches zero is dropped, and otherwise the worst violator of optimality joins.
     """
-    from scipy.linalg import lapack, qr_delete
-
     free, signs = np.flatnonzero((x != 0) | (below == 0)), np.sign(x)
-    R = damped_cholesky(hessian[np.ix_(free, free)])
+    R = Cholesky(hessian[np.ix_(free, free)]).R
     for _ in range(_MAX_CHANGES * len(x)):
         step = -(slope + above * signs)[free]
         step = lapack.dpotrs(R, step)[0] if len(free) else step

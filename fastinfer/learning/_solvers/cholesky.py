@@ -1,6 +1,7 @@
 """Cholesky factors of matrices that are scaled to a unit diagonal, so that units do not matter."""
 
 import numpy as np
+from scipy.linalg import lapack
 
 from fastinfer._checks import Array
 from fastinfer._numerics.linalg import cholesky, solve_triangular
@@ -17,47 +18,26 @@ def unit_diagonal(matrix: Array) -> tuple[Array, Array]:
     return unit, scale
 
 
-def damped_cholesky(unit: Array) -> Array:
-    """Factor a matrix with a unit diagonal, which is raised in place until that succeeds."""
-    for damping in DAMPING * 30.0 ** np.arange(11):
-        unit.flat[:: len(unit) + 1] = 1 + damping
-        if (factor := cholesky(unit)) is not None:
-            return factor
-    raise FloatingPointError("the curvature of the loss overflows float64")
+class Cholesky:
+    """The factor R'R of a positive semidefinite matrix, which is damped as little as will do."""
 
-
-def _condition(R: Array, unit: Array) -> float:
-    from scipy.linalg import lapack
-
-    return float(1 / max(lapack.dpocon(R, lapack.dlange("1", unit.T))[0], 1e-300))
-
-
-def conditioned_cholesky(matrix: Array, max_condition: float) -> tuple[Array, float] | None:
-    """Return R with R'R = `matrix`, and the scaled condition number; None if too large."""
-    unit, scale = unit_diagonal(matrix)
-    R = cholesky(unit) if matrix.diagonal().min() > 1e-300 else None
-    if R is None or not (condition := _condition(R, unit)) < max_condition:
-        return None
-    return np.multiply(R, scale, out=R), condition
-
-
-class ScaledCholesky:
-    """The solver of a positive semidefinite system, which is damped as little as will do."""
-
-    def __init__(self, matrix: Array) -> None:
-        self._unit, self._scale = unit_diagonal(matrix)
-        self._R = damped_cholesky(self._unit)
+    def __init__(self, matrix: Array, damping: float = DAMPING) -> None:
+        self._unit, scale = unit_diagonal(matrix)
+        for added in damping, *DAMPING * 30.0 ** np.arange(1, 11):
+            self._unit.flat[:: len(matrix) + 1] = 1 + added
+            if (R := cholesky(self._unit)) is not None:
+                self._unit_R, self.R = R, R * scale
+                return
+        raise FloatingPointError("the curvature of the loss overflows float64")
 
     def condition(self) -> float:
-        return _condition(self._R, self._unit)
+        """Estimate the condition number of the scaled matrix."""
+        norm = lapack.dlange("1", self._unit.T)
+        return float(1 / max(lapack.dpocon(self._unit_R, norm)[0], 1e-300))
 
     def solve(self, right: Array) -> Array:
-        from scipy.linalg import lapack
-
-        if not right.size:
-            return right
-        solution = lapack.dpotrs(self._R, right.ravel() / self._scale)[0] / self._scale
-        return np.asarray(solution.reshape(right.shape))
+        """Solve for a vector, or for columns."""
+        return np.asarray(lapack.dpotrs(self.R, right)[0]) if right.size else right
 
 
 def solve_triangle(R: Array, right: Array, trans: str = "N") -> Array:

@@ -1,5 +1,6 @@
 """Newton's step under an L1 penalty or a sign constraint, by coordinate descent on X's columns."""
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 
@@ -11,7 +12,9 @@ from fastinfer._parallel import interruptibly
 from fastinfer.learning._solvers.hessian import Hessian
 from fastinfer.learning._solvers.objective import Goal, Point
 
-_HISTORY = 6  # sweeps for each extrapolation
+# Positive columns that no intercept centres have a common part, on which any fixed order crawls.
+# Others do best in their stored order.
+_SWEEPS_PER_SHUFFLE = 3
 _LEAST_FORCING = 0.03  # the columns in use are not worth solving further before they are checked
 
 
@@ -33,44 +36,23 @@ def coordinate_descent(
     enough = max(goal.proved * l1 / 3, under_l2 / 2)
     enough = max(enough, forcing * worst)
     limits = float(l1), np.inf if objective.positive else float(l1), float(l2)
-    history: list[tuple[Array, Array]] = []
-    while worst > enough:
-        if len(history) == _HISTORY:
-            theta[chosen], changes = _extrapolate(hessian, point, chosen, history)
-            history.clear()
-        (total, means, scatter), worst = hessian.moments, 0.0
+    totals = hessian.curvatures.sum(axis=1) * design.fit_intercept
+    means, scatter, rng = np.zeros(theta.shape), -np.ones(theta.shape), np.random.default_rng(0)
+    for count in itertools.count():
+        if not worst > enough:
+            return
+        columns, worst = design.by_column, 0.0
+        sweep = partial(column_sweep(columns[0].dtype, design.is_sparse), columns)
+        shuffles = count % _SWEEPS_PER_SHUFFLE == 0 and not design.fit_intercept
         for c in range(len(theta)):
+            if shuffles and columns[0].min(initial=0) >= 0:
+                rng.shuffle(listed[c])
             model = hessian.curvatures[c], means[c], scatter[c], point.gradient[c]
-            given, before = (listed[c], model, (*limits, total[c, 0])), changes[c].copy()
-            sweep = partial(column_sweep(design.is_sparse), design.by_column, *given)
-            worst = max(
-                worst, interruptibly(partial(sweep, theta[c], changes[c]), 20 * design.items)
-            )
+            given, before = (listed[c], model, (*limits, totals[c])), changes[c].copy()
+            moved = interruptibly(partial(sweep, *given, theta[c], changes[c]), 20 * design.items)
+            worst = max(worst, moved)
             if len(theta) > 1:  # what one class gains, the others lose in proportion
                 others = hessian.masses * (np.arange(len(theta)) != c)[:, None]
                 changes -= others * ((changes[c] - before) / (others.sum(axis=0) + 1e-300))
-        history.append((theta[chosen], changes.copy()))
         np.subtract(theta, point.theta, out=step)
         yield 0.3 + np.count_nonzero(chosen) / theta.size
-
-
-def _extrapolate(
-    hessian: Hessian, point: Point, chosen: Array, history: list[tuple[Array, Array]]
-) -> tuple[Array, Array]:
-    """Return Anderson's mix of the last sweeps if it is better (Bertrand and Massias, 2021)."""
-    thetas, changes = map(np.array, zip(*history, strict=True))
-    moves = np.diff(thetas, axis=0)
-    shares = np.linalg.lstsq(moves @ moves.T, np.ones(len(moves)), rcond=1e-14)[0]
-    shares /= shares.sum()
-    mixed = shares @ thetas[1:], np.tensordot(shares, changes[1:], 1)
-    is_coefficient = np.nonzero(chosen)[1] < chosen.shape[1] - 1
-
-    def model(state: tuple[Array, Array]) -> float:
-        theta, change = state
-        if hessian.objective.positive and (theta[is_coefficient] < 0).any():
-            return np.inf
-        bend = np.vdot(change, change / (hessian.masses + 1e-300)) / 2
-        penalty = hessian.objective.penalty(theta[is_coefficient])
-        return float(point.gradient[chosen] @ theta + bend + penalty)
-
-    return min(history[-1], mixed, key=model)

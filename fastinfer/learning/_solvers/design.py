@@ -11,104 +11,30 @@ import numpy as np
 from scipy import sparse
 
 from fastinfer._checks import Array
-from fastinfer._kernels.core.workspace import aligned_zeros, padded
+from fastinfer._kernels.core.workspace import LINE, aligned_zeros
 from fastinfer._kernels.learning.solvers import passes
 from fastinfer._numerics.linalg import qr
 from fastinfer._parallel import interruptibly, spans
 
 _CENTRE_ROWS = 15
 _BLOCK_ITEMS, _MAX_BASIS_ITEMS = 1 << 16, 1 << 27
-_NO_OUT = np.empty((0, 0, 0))
+_FLOAT32_DECADES = 12  # the squares of such lengths, and their weights, stay in range
+_NOTHING = np.empty(0)
+Rule = tuple[Array, Array, float, bool]  # of `passes.sweep`
 
 
-class Design:
+class _Design:
     """The listed `rows` of `X`. Without an intercept, the centre and the last column are zero."""
 
-    def __init__(self, X: Any, rows: Array, fit_intercept: bool, centre: Any = None) -> None:
-        self.is_sparse, self.fit_intercept, self.rows = sparse.issparse(X), fit_intercept, rows
-        self.used: Any = slice(None)  # the columns of X that are kept
-        if self.is_sparse:
-            X = X if len(rows) == X.shape[0] else X[rows]
-            columns = X.indices[: X.nnz].astype(np.uint32)
-            numbers, used = np.zeros((2, X.shape[1]), np.uint32)
-            count = interruptibly(lambda: passes.renumber()(columns, numbers, used), 50 * X.nnz)
-            self.used, values = used[: max(count, 1)], np.ascontiguousarray(X.data[: X.nnz])
-            X = sparse.csr_array(
-                (values, columns.view(np.int32), X.indptr), (len(rows), count or 1)
-            )
-            self.centre, self.items = np.zeros(X.shape[1]), X.nnz
-            storage = values, columns, X.indptr.astype(np.int64), np.full(1, -float(fit_intercept))
-        else:
-            if centre is None:  # it only saves digits, and a median is safe from outliers
-                some = np.sort(X[rows[:: -(-len(rows) // _CENTRE_ROWS)]], axis=0)
-                centre = some[len(some) // 2] * np.float64(fit_intercept)
-            self.centre, self.items = centre, len(rows) * X.shape[1]
-            frame = aligned_zeros(padded(len(centre) + 1))
-            frame[: len(centre)], frame[len(centre)] = centre, -float(fit_intercept)
-            storage = X.ravel(), rows[:0], np.empty(0, np.int64), frame
-        self.X, self.size = X, X.shape[1] + 1
-        self._matrix = *storage, X.shape[1]
-
-    def sweep(
-        self,
-        targets: Array,
-        factors: Array,
-        theta: Array | None = None,
-        *,
-        loss: str | None = None,
-        epsilon: float = 0.0,
-        squared: bool = False,
-        out: Array = _NO_OUT,
-    ) -> tuple[float, Array]:
-        """Run `passes.sweep`, and return its sum of losses and its total, shaped like theta."""
-        outputs = len(targets)
-        if self.is_sparse:
-            width = outputs + (-outputs % passes.LANES if outputs > 1 else 0)
-            flat = aligned_zeros(2 * self.size * width)
-            total, pair = flat[width:], flat.reshape(-1, 2, width).transpose(1, 2, 0)[:, :outputs]
-        else:
-            flat = aligned_zeros(2 * outputs * padded(self.size))
-            total, pair = flat[len(flat) // 2 :], flat.reshape(2, outputs, -1)[:, :, : self.size]
-        if theta is not None:
-            pair[0] = theta
-        kernel = passes.sweep(self.X.dtype, self.is_sparse, outputs == 1, loss)
-        model = flat[:0] if theta is None else flat
-        given = self._matrix, self.rows, (targets, factors, epsilon, squared), model, total, out
-        return interruptibly(lambda: kernel(*given), 20 * self.items * outputs), pair[1].copy()
-
-    def sums(self, factors: Array, squared: bool = False) -> Array:
-        """Return sum_i factors_i x_i, or factors_i x_i^2, for each output."""
-        if not factors.any():
-            return np.zeros((len(factors), self.size))
-        return self.sweep(factors, factors, squared=squared)[1]
+    def __init__(self, X: Any, rows: Array, fit_intercept: bool, centre: Array, used: Any) -> None:
+        self.X, self.rows, self.fit_intercept, self.centre = X, rows, fit_intercept, centre
+        self.used = used  # the caller's columns that are kept
+        self.is_sparse, self.size = sparse.issparse(X), len(centre) + 1
+        self.items: int = X.nnz if self.is_sparse else len(rows) * len(centre)
 
     def spans(self, width: int, rows: int) -> list[slice]:
         """Cut `rows` into blocks that are tall enough for BLAS when `width` columns are dense."""
         return spans(rows, max(_BLOCK_ITEMS // width, min(2 * width, 1024)))
-
-    def block(self, picked: Any, scales: Array, columns: Any = None) -> Any:
-        """Return some rows, scaled, with the listed `columns` or all and then the intercept's."""
-        if self.is_sparse:
-            X = self.X[picked] if columns is None else self.X[:, columns][picked]
-            ones = sparse.csr_array(np.full((X.shape[0], 1), float(self.fit_intercept)))
-            return sparse.hstack([X, ones], "csr") * scales[:, None]
-        columns = np.arange(self.size - 1) if columns is None else columns
-        block = np.empty((len(scales), len(columns) + 1))
-        passes.gather(self.X.dtype)(self.X, self.rows[picked], columns, self.centre, scales, block)
-        block[:, -1] = self.fit_intercept * scales
-        return block
-
-    @functools.cached_property
-    def by_column(self) -> tuple[Array, Array, Array]:
-        """The values, rows and starts of CSC. Dense columns list no rows."""
-        if self.is_sparse:
-            X = interruptibly(self.X.tocsc, 100 * self.items)
-            rows = X.indices.view(np.uint32) if X.indices.itemsize == 4 else X.indices.astype("u4")
-            return np.asarray(X.data, float), rows, X.indptr.astype(np.int64)
-        values = np.empty((self.size - 1, len(self.rows)))
-        for span in spans(len(self.rows), 64):
-            np.subtract(self.X[self.rows[span]].T, self.centre[:, None], out=values[:, span])
-        return values.ravel(), self.rows[:0], np.arange(self.size) * len(self.rows)
 
     @property
     def is_wide(self) -> bool:
@@ -119,9 +45,119 @@ class Design:
     @functools.cached_property
     def row_space(self) -> Array:
         """Orthonormal columns that span the rows' coefficients, and then the intercept."""
-        rows = self.block(slice(None), np.ones(len(self.rows)))
-        rows = (rows.toarray() if self.is_sparse else rows)[:, :-1]
+        rows = self.X.toarray()[:, :-1] if self.is_sparse else self.X[self.rows] - self.centre
         falling = np.argsort(-np.abs(rows).max(axis=0))  # QR keeps small columns' digits if last
         basis = np.zeros((self.size, len(rows) + 1))
         basis[falling, :-1], basis[-1, -1] = qr(rows[:, falling].T)[0], 1
         return basis
+
+
+class DenseDesign(_Design):
+    """The rows are read in place, and centred on the way."""
+
+    def __init__(self, X: Array, rows: Array, fit_intercept: bool, centre: Any = None) -> None:
+        if centre is None:  # it only saves digits, and a median is safe from outliers
+            some = np.sort(X[rows[:: -(-len(rows) // _CENTRE_ROWS)]], axis=0)
+            centre = some[len(some) // 2] * np.float64(fit_intercept)
+        super().__init__(X, rows, fit_intercept, centre, slice(None))
+        self._frame = aligned_zeros(self.size + -self.size % (LINE // X.itemsize))
+        self._frame[: self.size] = np.append(centre, -float(fit_intercept))
+
+    def _sweep(self, rule: Rule, theta: Any, terms: Array, loss: str | None, adds: bool) -> Any:
+        outputs = len(rule[0])
+        model, total = aligned_zeros(2 * outputs * len(self._frame)).reshape(2, outputs, -1)
+        model[:, : self.size] = 0 if theta is None else theta
+        kernel = passes.sweep(self.X.dtype, outputs == 1, loss)
+        arrays = _NOTHING if theta is None else model.ravel(), total.ravel() if adds else _NOTHING
+        run = functools.partial(kernel, (self.X, self._frame), self.rows, rule, *arrays, terms)
+        return interruptibly(run, 20 * self.items * outputs), total[:, : self.size]
+
+    def evaluate(self, loss: str, rule: Rule, theta: Array, with_terms: bool) -> Any:
+        """Return the mean loss, its gradient, and the terms of `passes.sweep` if asked."""
+        terms = np.empty((3 * with_terms, *rule[0].shape))
+        return *self._sweep(rule, theta, terms, loss, True), terms
+
+    def scores(self, theta: Array) -> Array:
+        scores = np.empty((len(theta), len(self.rows)))
+        self._sweep((scores, scores, 0.0, False), theta, scores[None], None, False)
+        return scores
+
+    def sums(self, factors: Array, squared: bool = False) -> Any:
+        """Return sum_i factors_i x_i, or factors_i x_i^2, for each output."""
+        return self._sweep((factors, factors, 0.0, squared), None, factors[None], None, True)[1]
+
+    def block(self, picked: Any, scales: Array, columns: Any = None) -> Any:
+        """Return some rows, scaled, with the listed `columns` or all and then the intercept's."""
+        columns = slice(None) if columns is None else columns
+        X = self.X.take(self.rows[picked], axis=0)[:, columns]
+        block = np.full((len(X), X.shape[1] + 1), float(self.fit_intercept))
+        np.subtract(X, self.centre[columns], out=block[:, :-1])
+        return np.multiply(block, scales[:, None], out=block)
+
+    def _rough_copy(self, order: Any) -> Array:
+        """Copy the matrix for the steps that need few digits: in float32, if its range allows."""
+        sizes = np.sqrt(self.sums(np.ones((1, len(self.rows))), squared=True))
+        fits = ((sizes == 0) | (abs(np.log10(sizes)) < _FLOAT32_DECADES)).all()
+        copy = np.empty((len(self.rows), self.size), np.float32 if fits else np.float64, order)
+        copy[:, -1] = self.fit_intercept
+        for span in spans(len(copy), 64):
+            copy[span, :-1] = self.X[self.rows[span]] - self.centre
+        return copy
+
+    @functools.cached_property
+    def by_row(self) -> Array:
+        return self._rough_copy("C")
+
+    @functools.cached_property
+    def by_column(self) -> tuple[Array, Array, Array]:
+        """The values, rows and starts of CSC, with no rows listed."""
+        starts = np.arange(self.size) * len(self.rows)
+        return self._rough_copy("F").ravel("F"), self.rows[:0], starts
+
+
+class SparseDesign(_Design):
+    """The columns in use, and an empty one for the intercept. They are never centred."""
+
+    def __init__(self, X: Any, rows: Array, fit_intercept: bool) -> None:
+        X = X if len(rows) == X.shape[0] else X[rows]
+        columns, (numbers, used) = X.indices.astype(np.uint32), np.zeros((2, X.shape[1]), np.uint32)
+        count = interruptibly(lambda: passes.renumber()(columns, numbers, used), 50 * X.nnz) or 1
+        parts = np.asarray(X.data, np.float64), columns.view(np.int32), X.indptr
+        X = sparse.csr_array(parts, (len(rows), count + 1))
+        super().__init__(X, rows, fit_intercept, np.zeros(count), used[:count].astype(np.intp))
+        self._transpose = X.T
+
+    @functools.cached_property
+    def _squares(self) -> Any:
+        return sparse.csr_array((self.X.data**2, self.X.indices, self.X.indptr), self.X.shape).T
+
+    def _product(self, matrix: Any, factors: Array) -> Array:
+        result = interruptibly(lambda: matrix @ factors.T, 50 * self.items * len(factors))
+        return np.ascontiguousarray(result.T)
+
+    def evaluate(self, loss: str, rule: Rule, theta: Array, with_terms: bool) -> Any:
+        terms = np.empty((3, *rule[0].shape))
+        terms[0], kernel = self.scores(theta), passes.sweep(self.X.dtype, len(theta) == 1, loss)
+        value = kernel((_NOTHING[None], _NOTHING), self.rows, rule, _NOTHING, _NOTHING, terms)
+        return value, self.sums(terms[1] * rule[1]), terms[: 3 * with_terms]
+
+    def scores(self, theta: Array) -> Array:
+        return np.asarray(self._product(self.X, theta) + theta[:, -1:] * self.fit_intercept)
+
+    def sums(self, factors: Array, squared: bool = False) -> Any:
+        total = self._product(self._squares if squared else self._transpose, factors)
+        total[:, -1] = factors.sum(axis=1) * self.fit_intercept
+        return total
+
+    def block(self, picked: Any, scales: Array, columns: Any = None) -> Any:
+        X = self.X[:, slice(-1) if columns is None else columns][picked]
+        ones = sparse.csr_array(np.full((len(scales), 1), float(self.fit_intercept)))
+        return sparse.hstack([X, ones], "csr") * scales[:, None]
+
+    @functools.cached_property
+    def by_column(self) -> tuple[Array, Array, Array]:
+        X = interruptibly(self.X.tocsc, 100 * self.items)
+        return X.data, X.indices.astype(np.uint32), X.indptr.astype(np.int64)
+
+
+Design = DenseDesign | SparseDesign

@@ -5,7 +5,7 @@ import numpy as np
 from fastinfer._checks import Array
 from fastinfer._numerics.covariance import EPS
 from fastinfer._numerics.linalg import pivoted_qr, product, updated_qr
-from fastinfer.learning._solvers.cholesky import ScaledCholesky, solve_triangle
+from fastinfer.learning._solvers.cholesky import Cholesky, solve_triangle
 from fastinfer.learning._solvers.hessian import Hessian
 from fastinfer.learning._solvers.objective import Point
 
@@ -35,7 +35,7 @@ class Factor:
             self._make_orthonormal()
             self._cholesky = self._factor()
 
-    def _factor(self) -> ScaledCholesky:
+    def _factor(self) -> Cholesky:
         matrix, l2 = self.hessian.matrix(basis=self._basis), self.hessian.objective.penalty.l2
         outputs, size = matrix.shape[:2]
         if self._basis is None:
@@ -43,12 +43,12 @@ class Factor:
         else:
             ridge = l2 * product(self._basis[:-1].T, self._basis[:-1])
         if outputs == 1:
-            return ScaledCholesky(matrix.reshape(size, size) + ridge)
+            return Cholesky(matrix.reshape(size, size) + ridge)
         # A softmax sees only differences, so one class is held and `step` centres the result.
         matrix += (np.eye(outputs) - 1 / outputs)[:, None, :, None] * ridge[:, None]
         held = self.hessian.curvatures.sum(axis=1).argmax()
         matrix[held, :, held] *= 2
-        return ScaledCholesky(matrix.reshape(outputs * size, -1))
+        return Cholesky(matrix.reshape(outputs * size, -1))
 
     def _make_orthonormal(self) -> None:
         """Turn the basis by a rank-revealing QR of the weighted rows."""
@@ -75,10 +75,9 @@ class Factor:
         gradient = self.hessian.objective.violation(point.theta, point.gradient)
         if len(gradient) > 1:
             gradient -= gradient.mean(axis=0)  # which is only rounding
-        if self._basis is None:
-            step = -self._cholesky.solve(gradient)
-        else:
-            step = -self._cholesky.solve(gradient @ self._basis) @ self._basis.T
+        slope = gradient if self._basis is None else gradient @ self._basis
+        step = -self._cholesky.solve(slope.ravel()).reshape(slope.shape)
+        step = step if self._basis is None else step @ self._basis.T
         if self._in_row_space:  # drop what no row sees, unless that is only rounding
             space = self.hessian.design.row_space
             outside = point.theta - point.theta @ space @ space.T

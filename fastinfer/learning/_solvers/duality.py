@@ -16,7 +16,7 @@ from scipy.linalg import norm  # which, unlike NumPy's, does not overflow
 from fastinfer._checks import Array
 from fastinfer._kernels.learning.losses import LOSSES
 from fastinfer._numerics.covariance import EPS
-from fastinfer.learning._solvers.cholesky import ScaledCholesky
+from fastinfer.learning._solvers.cholesky import Cholesky
 from fastinfer.learning._solvers.direct import Factor
 from fastinfer.learning._solvers.hessian import Hessian
 from fastinfer.learning._solvers.objective import Objective, Point
@@ -51,7 +51,7 @@ def duality_gap(
     dual, at_dual = conjugate(moved * (not loss.classifies or abs(moved) > _LOST * abs(slopes)))
     argument = scores if loss.classifies else scores - targets
     gap = np.vdot(weights, at_dual - at_own + ((own - dual) * argument).sum(axis=0))
-    v = point.gradient + design.sums(weights * (dual - slopes))
+    v = point.gradient + (design.sums(weights * (dual - slopes)) if (dual != slopes).any() else 0)
     squares = design.sums((weights * np.maximum(abs(dual), abs(slopes))) ** 2, squared=True)
     if loss.classifies and (abs(dual) <= _LOST * abs(slopes))[slopes != 0].any():
         # Where the step has cancelled a column's large terms, only their rounding is left in v.
@@ -79,16 +79,17 @@ def _hides(hessian: Hessian, theta: Array) -> bool:
 
 def _change_in_slopes(hessian: Hessian, factor: Factor | None, point: Point, step: Array) -> Array:
     """Return the change in the weighted slopes that `step` predicts, refined where it must be."""
-    change, out = np.zeros((2, 1, *hessian.masses.shape))
+    design, change = hessian.design, np.zeros_like(hessian.masses)
     for _ in range(_REFINEMENTS if factor and factor.condition > EPS**-0.5 else 1):
-        gradient = point.gradient + (hessian.times(step, out=out) if step.any() else 0)
-        point, change = point._replace(theta=point.theta + step, gradient=gradient), change + out
+        if step.any():
+            change += (more := hessian.change_in_slopes(design.scores(step)))
+            gradient = point.gradient + design.sums(more)
+            point = point._replace(theta=point.theta + step, gradient=gradient)
         step = factor.step(point) if factor else step
     if factor:
-        hessian.times(step, out=out)
-    else:
-        out[0] = hessian.shifted(-ScaledCholesky(hessian.of_intercepts()).solve(gradient[:, -1]))
-    return np.asarray((change + out)[0])
+        return change + hessian.change_in_slopes(design.scores(step))
+    intercepts = Cholesky(hessian.of_intercepts()).solve(point.gradient[:, -1:])
+    return change - hessian.change_in_slopes(intercepts)
 
 
 def _penalty_gap(objective: Objective, point: Point, v: Array) -> float:

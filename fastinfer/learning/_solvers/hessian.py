@@ -9,6 +9,7 @@ import numpy as np
 from fastinfer._checks import Array
 from fastinfer._numerics.linalg import product
 from fastinfer._parallel import interruptibly
+from fastinfer.learning._solvers.design import DenseDesign
 from fastinfer.learning._solvers.objective import Objective
 
 
@@ -23,26 +24,30 @@ class Hessian:
             others = np.where(own, (masses * (1 - own)).sum(axis=0), self._totals - masses)
             self.curvatures = masses * (others / self._totals)
 
-    def times(self, step: Array, **options: Any) -> Array:
-        """Return the product with `step`. With `out`, also give the change in each row's slope."""
-        return self.design.sweep(self.objective.targets, self.masses, step, **options)[1]
-
-    @functools.cached_property
-    def moments(self) -> tuple[Array, Array, Array]:
-        """Each output's total curvature, and under it each column's mean and scatter."""
-        sums = self.design.sums(self.curvatures * self.design.fit_intercept)
-        squares = self.design.sums(self.curvatures, squared=True)
-        total = sums[:, -1:]  # 0 without an intercept, and then so are the means
-        means = sums / np.where(total > 1e-300, total, np.inf)
-        return total, means, np.maximum(squares - means * sums, 1e-14 * squares)
-
-    def shifted(self, intercepts: Array) -> Array:
-        """Return the change in each row's weighted slopes if the intercepts alone move."""
-        shifts = intercepts[:, None]
+    def change_in_slopes(self, shifts: Array) -> Array:
+        """Return the change in each row's weighted slopes when its scores move by `shifts`."""
         if len(shifts) > 1:  # taking the true class's shift from all first keeps the digits
-            shifts = shifts - intercepts @ self.objective.targets
+            shifts = shifts - (shifts * self.objective.targets).sum(axis=0)
             shifts -= (self.masses * shifts).sum(axis=0) / self._totals
         return self.masses * shifts
+
+    def times(self, step: Array, roughly: bool = False) -> Array:
+        """Return the product with `step`. Dense data may give about six digits, for speed."""
+        design = self.design
+        if not (roughly and isinstance(design, DenseDesign)):
+            return np.asarray(design.sums(self.change_in_slopes(design.scores(step))))
+        Z, size = design.by_row, np.abs(step).max() or 1.0  # which keeps it in float32's range
+        changes = self.change_in_slopes(product((step / size).astype(Z.dtype), Z.T))
+        return np.asarray(product(changes.astype(Z.dtype), Z) * np.float64(size))
+
+    @functools.cached_property
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and variance of each column, under each output's curvature."""
+        shares = self.curvatures / (self.curvatures.sum(axis=1, keepdims=True) + 1e-300)
+        squares = self.design.sums(shares, squared=True)
+        means = self.design.sums(shares) if self.design.fit_intercept else np.zeros_like(squares)
+        means[:, -1] = 0  # the intercept's column is not centred
+        return means, np.maximum(squares - means**2, 1e-14 * squares)
 
     def of_intercepts(self) -> Array:
         """Return the matrix over the intercepts alone."""
@@ -60,9 +65,8 @@ class Hessian:
         for span in [slice(None)] if is_whole else design.spans(size, len(bent)):
             rows = bent[span]
             masses = self.masses.take(rows, axis=1)
-            Z = design.block(
-                rows, np.sqrt(masses[0]) if outputs == 1 else np.ones(len(rows)), columns
-            )
+            scales = np.sqrt(masses[0]) if outputs == 1 else np.ones(len(rows))
+            Z = design.block(rows, scales, columns)
             Z = Z if basis is None else Z @ basis
             for c, e in itertools.combinations_with_replacement(range(outputs), 2):
                 if c == e:

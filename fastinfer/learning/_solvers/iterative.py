@@ -1,7 +1,6 @@
 """The way into the iterative solvers, and the one test that stops them."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from fastinfer._numerics.covariance import EPS
 from fastinfer.learning import _inputs
 from fastinfer.learning._losses import Penalty
 from fastinfer.learning._samples import Samples
-from fastinfer.learning._solvers.design import Design
+from fastinfer.learning._solvers.design import DenseDesign, SparseDesign
 from fastinfer.learning._solvers.duality import duality_gap
 from fastinfer.learning._solvers.hessian import Hessian
 from fastinfer.learning._solvers.newton import first_guess, newton
@@ -59,43 +58,35 @@ class Estimate(NamedTuple):
     warning: str = ""  # why the last model is not proved to be within `tol` of an optimum
 
 
-def _objectives(problem: Problem, outputs: int) -> list[Objective]:
-    """Return an objective for each output, or one for all those of a softmax."""
+def _starts(problem: Problem, coef: Array, intercept: Array) -> list[tuple[Objective, Array]]:
+    """Return an objective and its theta for each output, or one for all those of a softmax."""
     (X, y, weights, rows), loss = problem.samples, problem.loss
-    y = y.reshape(X.shape[0], -1)
     if not weights.all():  # rows of no weight are dropped, and no pass would meet their NaN
-        if not _inputs.is_finite(_inputs.stored_values(X)):
-            problem.samples.raise_not_finite()
+        _inputs.require_finite(X)
         rows = rows[weights[rows] > 0]
-    kept = rows if len(rows) < len(y) else slice(None)
-    rows = rows if len(rows) < len(y) else np.arange(len(y), dtype=np.uint32)
-    weights = (
-        weights[kept] / weights[kept].sum() if len(weights) else np.full(len(rows), 1 / len(rows))
-    )
-    targets = y[kept].T
-    if LOSSES[loss].classifies and outputs > 1:
-        targets = targets == np.arange(outputs)[:, None]
+    kept = rows if len(rows) < X.shape[0] else slice(None)
+    rows = np.arange(X.shape[0], dtype=np.uint32)[kept]
+    weights = weights[kept] if len(weights) else np.ones(len(rows))
+    targets = y.reshape(X.shape[0], -1)[kept].T
+    if LOSSES[loss].classifies and len(coef) > 1:
+        targets = targets == np.arange(len(coef))[:, None]
     targets = np.ascontiguousarray(targets, np.float64)
-    design = Design(X, rows, problem.fit_intercept)
-    options = weights[None], loss, float(problem.epsilon), problem.penalty, problem.positive
-    parts = [targets] if loss == "softmax" else targets[:, None]
-    return [Objective(design, part, *options) for part in parts]
-
-
-def _thetas(objectives: list[Objective], coef: Array, intercept: Array) -> list[Array]:
-    design = objectives[0].design
+    kind = DenseDesign if isinstance(X, np.ndarray) else SparseDesign
+    design, shares = kind(X, rows, problem.fit_intercept), weights[None] / weights.sum()
+    options = shares, loss, float(problem.epsilon), problem.penalty, problem.positive
     coef = coef[:, design.used].astype(np.float64)
-    return np.split(np.column_stack([coef, intercept + coef @ design.centre]), len(objectives))
+    theta = np.column_stack([coef, intercept + coef @ design.centre])
+    parts = [slice(None)] if loss == "softmax" else [slice(c, c + 1) for c in range(len(coef))]
+    return [(Objective(design, targets[part], *options), theta[part]) for part in parts]
 
 
 def mean_loss(
     samples: Samples, loss: str, coef: Array, intercept: Array, epsilon: float = 0.1
 ) -> float:
     """Return the weighted mean loss of a model, without a penalty."""
-    objectives = _objectives(Problem(samples, loss, Penalty(), True, epsilon), len(coef))
-    pairs = zip(objectives, _thetas(objectives, coef, intercept), strict=True)
-    value = sum(objective(theta, with_terms=False).value for objective, theta in pairs)
-    if not math.isfinite(value):
+    starts = _starts(Problem(samples, loss, Penalty(), True, epsilon), coef, intercept)
+    value = sum(objective(theta, with_terms=False).value for objective, theta in starts)
+    if not np.isfinite(value):
         samples.raise_not_finite()
     return value
 
@@ -112,18 +103,18 @@ def descend(
 
     The steps end once the objective is estimated to be within a share `goal` of its optimum, and
     proved to be within `tol`. If rounding ends them with no such proof, the last has a warning.
+    Each step overwrites the array of coefficients that the last one gave.
     """
-    objectives = _objectives(problem, len(coef))
-    design, tol, goal = objectives[0].design, max(tol, _LEAST_TOL), max(goal, _LEAST_GOAL)
-    pairs = zip(objectives, _thetas(objectives, coef, intercept), strict=True)
-    runs = [_run(objective, theta, tol, goal, rng) for objective, theta in pairs]
+    starts, tol = _starts(problem, coef, intercept), max(tol, _LEAST_TOL)
+    runs = [_run(*start, tol, max(goal, _LEAST_GOAL), rng) for start in starts]
+    design, coef = starts[0][0].design, np.zeros(coef.shape)
     while True:
         try:
             with np.errstate(all="ignore"):
                 points, ended, warnings = zip(*map(next, runs), strict=True)
         except FloatingPointError:
             problem.samples.raise_not_finite()
-        theta, coef = np.vstack([point.theta for point in points]), np.zeros(coef.shape)
+        theta = np.vstack([point.theta for point in points])
         coef[:, design.used], value = theta[:, :-1], sum(point.value for point in points)
         intercept = theta[:, -1] - theta[:, :-1] @ design.centre
         yield Estimate(coef, intercept, value, all(ended), max(warnings))
@@ -137,7 +128,7 @@ def _run(
     ramp = loss.ramp and loss.ramp.given(objective.epsilon)
     goal = Goal(aim, max(aim, min(_SLACK * aim, tol)))
     if ramp and ramp.cap:
-        iterates = piecewise(objective, ramp, theta, aim)
+        iterates = piecewise(objective, ramp, theta, aim, tol)
     else:
         iterates = _smooth(objective, theta, goal, rng)
     may_separate = loss.classifies and not (ramp or is_penalised)

@@ -16,42 +16,33 @@ from fastinfer._checks import Array
 from fastinfer._kernels.core.workspace import padded
 from fastinfer._kernels.learning.solvers import double_double
 from fastinfer._numerics.covariance import EPS, MAX_DIMENSION
-from fastinfer._numerics.linalg import (
-    eigenvalues,
-    nonnegative_least_squares,
-    pivoted_qr,
-    product,
-    qr,
-    singular_values,
-    updated_qr,
-)
+from fastinfer._numerics.linalg import eigenvalues, pivoted_qr, product, qr, updated_qr
 from fastinfer._numerics.scatter import scatter
 from fastinfer.learning import _inputs
 from fastinfer.learning._solvers.active_set import minimise_l1
-from fastinfer.learning._solvers.cholesky import conditioned_cholesky, solve_triangle
-from fastinfer.learning._solvers.dual import DualLeastSquares
+from fastinfer.learning._solvers.cholesky import Cholesky, solve_triangle
 
 MAX_RANK = 20_000
-MAX_POSITIVE = 500  # columns, up to which `nnls` ends too soon to keep Ctrl-C waiting
-_FLOAT32_EPS = float(np.finfo(np.float32).eps)
 # The relative error of the normal equations' solution is about condition x epsilon. Refinement
 # multiplies the error by that, so it is limited: for a Gram matrix in the data's precision, ...
 _MAX_GRAM_ERROR = 1e-4
-_MAX_DOWNCAST_ERROR = 1e-2  # ... for one of float64 data that is formed in float32, ...
-_MAX_LASSO_ERROR = 0.1  # ... and, times sqrt(epsilon), for the lasso, which is not refined.
-_MIN_DOWNCAST_COLUMNS = 300  # for each target: from here float32 saves more than refinement costs
+_MAX_CORNERS_ERROR = 0.1  # ... and, times sqrt(epsilon), where no refinement follows.
+# Condition numbers of X X' up to which one refinement reaches full precision.
+_MAX_DUAL_CONDITION, _MAX_DUAL_RIDGE_CONDITION = 1e5, 1e9
 _MAX_UNREFINED_CONDITION = 50  # loses under two digits
 _MAX_RESIDUAL_GROWTH = 1e-3  # the share that the minimum-norm solution may add to the residual
 _FEW_ITEMS = 50_000  # up to which a copy and a needless refinement cost next to nothing
 _MAX_REFINEMENTS = 12
 
+Model = tuple[Array, Array]  # the coefficients, (targets, features), and the intercepts
 
-class _NormalEquations(NamedTuple):
+
+class _Normal(NamedTuple):
     """The normal equations of [1, X - centre]."""
 
     gram: Array
     cross: Array
-    R: Array
+    cholesky: Cholesky
     error: float  # of their solution, relative
     condition: float
 
@@ -85,104 +76,64 @@ class LeastSquares:
         return np.asarray(sample[0] + (sample - sample[0]).sum(0, np.float64) / len(sample))
 
     def _blocks(self, min_rows: int) -> Iterator[Array]:
-        """Yield the weighted rows of [1, X - centre, Y - level], reusing one buffer."""
+        """Yield the weighted rows of [1, X - centre, Y - level]."""
         d = self.X.shape[1]
-        spans = _inputs.row_spans(self.X, 1 << 16, min_rows)
         order: Any = "F" if self.X.flags.f_contiguous or d < 16 else "C"
-        buffer = np.empty((0, 0))
-        for span in spans:
-            if len(buffer) != span.stop - span.start:
-                buffer = np.empty((span.stop - span.start, 1 + d + self.Y.shape[1]), order=order)
-            buffer[:, 0] = self.fit_intercept
-            np.subtract(self.X[span], self.centre, out=buffer[:, 1 : d + 1], order=order)
-            np.subtract(self.Y[span], self.target_centre, out=buffer[:, d + 1 :])
+        for span in _inputs.row_spans(self.X, 1 << 16, min_rows):
+            block = np.empty((span.stop - span.start, 1 + d + self.Y.shape[1]), order=order)
+            block[:, 0], block[:, d + 1 :] = self.fit_intercept, self.Y[span] - self.target_centre
+            np.subtract(self.X[span], self.centre, out=block[:, 1 : d + 1], order=order)
             if len(self.weights):
-                buffer *= np.sqrt(self.weights[span, None])
-            yield buffer
+                block *= np.sqrt(self.weights[span, None])
+            yield block
 
-    def solve(self, alpha: float) -> tuple[Array, Array]:
-        """Return the coefficients, (targets, features), and the intercepts."""
+    def _target_squares(self) -> Array:
+        spread = (self.Y - self.target_centre) ** 2
+        return np.asarray(self.weights @ spread if len(self.weights) else spread.sum(axis=0))
+
+    @np.errstate(all="ignore")
+    def solve(self, alpha: float) -> Model:
+        """Return the minimum for a ridge penalty of `alpha`."""
         n, d = self.X.shape
-        with np.errstate(all="ignore"):
-            found = (
-                self._solve_by_cholesky(alpha)
-                if n > d
-                else self._solve_dual(alpha)
-                if d > n
-                else None
-            )
-            coef, intercept = found or self._solve_by_qr(alpha)
+        found = n != d and (self._solve_by_cholesky if n > d else self._solve_dual)(alpha)
+        coef, intercept = found or self._solve_by_qr(alpha)
         if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
             raise ValueError("the coefficients overflow float64; rescale X or y")
         return coef, intercept
 
-    def lasso(self, strength: float, tol: float) -> tuple[Array, Array] | None:
-        """Like `solve` for a penalty of 2 `strength` |w|_1.
+    @np.errstate(all="ignore")
+    def with_corners(self, l1: float, alpha: float, positive: bool, tol: float) -> Model | None:
+        """Like `solve`, with a further penalty of 2 `l1` |w|_1, and w >= 0 if `positive`.
 
         Return None if the rounding of the Gram matrix could cost a share `tol` of the objective.
         """
-        with np.errstate(all="ignore"):
-            normal = self._normal_equations(0.0)
-        if normal is None or normal.error > _MAX_LASSO_ERROR * np.finfo(self.X.dtype).eps ** 0.5:
+        normal, d = self._normal_equations(alpha), self.X.shape[1]
+        if not normal or normal.error > _MAX_CORNERS_ERROR * np.finfo(self.X.dtype).eps ** 0.5:
             return None
-        d = self.X.shape[1]
-        l1, start = np.append(-1, np.full(d, strength)), np.zeros(d + 1)
-        theta = np.array([minimise_l1(normal.gram, l1, start, -b) for b in normal.cross.T])
-        spread = (self.Y - self.target_centre) ** 2
-        total = self.weights @ spread if len(self.weights) else spread.sum(axis=0)
+        given = normal.gram, np.append(-1, np.full(d, l1)), np.zeros(d + 1)
+        theta = np.array([minimise_l1(*given, -b, positive) for b in normal.cross.T])
+        total = self._target_squares()
         objective = total - np.vecdot(theta @ normal.gram, theta)  # at the optimum
         if (normal.error * total * (normal.error + tol) > tol * objective).any():
             return None
-        return self._refine(normal.R, np.arange(d), theta.T, 0, 0)
+        return self._refine(normal.cholesky.R, np.arange(d), theta.T, 0, 0)
 
-    def positive(self, alpha: float, strength: float = 0.0) -> tuple[Array, Array]:
-        """Like `solve` with no coefficient below zero, and with the penalty of `lasso` too."""
-        d = self.X.shape[1]
-        top, sizes = self._qr_factor(alpha)
-        columns = np.vstack([top[1:, 1 : d + 1] / sizes, np.zeros(d)])
-        self.rank = int(np.count_nonzero(singular_values(columns) > self._rank_tolerance()))
-        coef = np.zeros((self.Y.shape[1], d))
-        for row, target in zip(coef, top[1:, d + 1 :].T, strict=True):
-            length = float(np.linalg.norm(target)) or 1.0
-            right = np.append(target / length, 0)
-            if strength:  # Lawson and Hanson's least-distance form takes in the linear penalty
-                columns[-1] = right[:-1] @ columns[:-1] - strength / sizes / length
-                right = np.append(0 * target, 1)
-            found = nonnegative_least_squares(columns, right)
-            row[:] = found / (1 - columns[-1] @ found) * length / sizes
-        offset = (top[0, d + 1 :] - coef @ top[0, 1 : d + 1]) / top[0, 0]
-        return coef, self.target_centre + offset - coef @ self.centre
-
-    def _solve_by_cholesky(self, alpha: float) -> tuple[Array, Array] | None:
-        normal = self._normal_equations(alpha)
-        if normal is None:
+    def _solve_by_cholesky(self, alpha: float) -> Model | None:
+        if not (normal := self._normal_equations(alpha)):
             return None
-        R, theta = normal.R, solve_triangle(normal.R, solve_triangle(normal.R, normal.cross, "T"))
-        self.factor = R[1:, 1:]
+        R, theta = normal.cholesky.R, normal.cholesky.solve(normal.cross)
         precision = float(np.finfo(self.X.dtype).eps)
         accurate = max(normal.condition, normal.error / precision) < _MAX_UNREFINED_CONDITION
         refine = not accurate or self.X.size * len(theta.T) < _FEW_ITEMS
         return self._refine(R, np.arange(len(R) - 1), theta, alpha, normal.error * refine)
 
-    def _normal_equations(self, alpha: float) -> _NormalEquations | None:
+    def _normal_equations(self, alpha: float) -> _Normal | None:
         """Form and factor them, unless that would lose too many digits."""
-        X, (n, d) = self.X, self.X.shape
+        X, d = self.X, self.X.shape[1]
         if X.size < _FEW_ITEMS or d > MAX_DIMENSION or len(self.weights) or self.Y.shape[1] >= 8:
             return self._factored(*self._gram(), EPS, alpha)
-        single, max_error = X.dtype == np.float32, _MAX_GRAM_ERROR
-        pilot_index: Any = None
-        if single and n >= 80 * d:
-            pilot_index = np.s_[:: n // (10 * d)]
-        if alpha and not single and d >= _MIN_DOWNCAST_COLUMNS * self.Y.shape[1]:
-            single, max_error, pilot_index = True, _MAX_DOWNCAST_ERROR, np.s_[:: n // d, : d // 8]
-        if pilot_index:  # see from a part of the data whether float32 will do
-            part = X[pilot_index]
-            pilot = LeastSquares(part, np.zeros((len(part), 1)), self.weights, self.fit_intercept)
-            error = _FLOAT32_EPS * (d / part.shape[1]) ** 2
-            single = bool(pilot._factored(*pilot._gram(), error, alpha * len(part) / n, max_error))
-        if single and (normal := self._factored(*self._gram_in_place(True), alpha, max_error)):
-            return normal
-        return self._factored(*self._gram_in_place(False), alpha)
+        normal = X.dtype == np.float32 and self._factored(*self._gram_in_place(True), alpha)
+        return normal or self._factored(*self._gram_in_place(False), alpha)
 
     def _gram(self) -> tuple[Array, Array]:
         """Return A'A and A'Y for A = [1, X - centre], weighted."""
@@ -218,16 +169,9 @@ class LeastSquares:
             1 + n * self.centre**2 / np.where(squares > 0, squares, np.inf)
         ).max()
         cross[1:][squares == 0] = 0
-        return gram, cross, float(max(np.finfo(dtype).eps * cancellation, _FLOAT32_EPS * single))
+        return gram, cross, float(np.finfo(dtype).eps * cancellation)
 
-    def _factored(
-        self,
-        gram: Array,
-        cross: Array,
-        error: float,
-        alpha: float,
-        max_error: float = _MAX_GRAM_ERROR,
-    ) -> _NormalEquations | None:
+    def _factored(self, gram: Array, cross: Array, error: float, alpha: float) -> _Normal | None:
         """Factor a Gram matrix of relative `error`; None if a solution's could pass the limit."""
         if not (np.isfinite(gram).all() and np.isfinite(cross).all()):
             return None
@@ -239,60 +183,51 @@ class LeastSquares:
         gram.flat[len(gram) + 1 :: len(gram) + 1] = squares
         # Columns that differ only by their rounding must be left to QR, which sees the rank.
         data_error = max((rounding / squares).max(), self._rank_tolerance() ** 2) * (not alpha)
-        found = conditioned_cholesky(gram, 1 / max(error / max_error, 100 * data_error))
-        return found and _NormalEquations(gram, cross, found[0], found[1] * error, found[1])
+        condition = (cholesky := Cholesky(gram, 0)).condition()
+        if not condition * max(error / _MAX_GRAM_ERROR, 100 * data_error) < 1:
+            return None
+        self.factor = cholesky.R[1:, 1:]
+        return _Normal(gram, cross, cholesky, condition * error, condition)
 
     def _rank_tolerance(self) -> float:
         """Return the share of a column's size below which a difference is only rounding."""
         return max(2 * float(np.finfo(self.X.dtype).eps), 16 * EPS * self.X.shape[1] ** 0.5)
 
-    def _qr_factor(self, alpha: float) -> tuple[Array, Array]:
-        """Return the top of R in the QR of [1, X - centre, Y - level], and the columns' sizes."""
+    def _solve_by_qr(self, alpha: float) -> Model:
+        """Solve by rank-revealing QR; for dependent columns, take the minimum-norm solution."""
         _inputs.features(self.X, any_order=True)
         d = self.X.shape[1]
-        top = np.zeros((1 + d * bool(alpha), 1 + d + self.Y.shape[1]))
+        top = np.zeros((1 + d * bool(alpha), 1 + d + self.Y.shape[1]))  # of R, for all of a block
         top[0, 0] = not self.fit_intercept
         np.fill_diagonal(top[1:, 1:], alpha**0.5)
         for block in self._blocks(4 * d):
             top = updated_qr(top, block, d + 1)
-        self.factor = top[1:, 1 : d + 1]
         # Rounding in the data is relative to a column's size before it is centred.
         sizes = np.hypot(np.hypot.reduce(top[:, 1 : d + 1]), top[0, 0] * self.centre)
         sizes[sizes == 0] = 1
-        return top, sizes
-
-    def _solve_by_qr(self, alpha: float) -> tuple[Array, Array]:
-        """Solve by rank-revealing QR; for dependent columns, take the minimum-norm solution."""
-        d, (top, sizes) = self.X.shape[1], self._qr_factor(alpha)
-        columns = top[1:, 1 : d + 1]
+        self.factor = columns = top[1:, 1 : d + 1]
         Q, R, order = pivoted_qr(columns / sizes)
         tolerance = 16 * EPS if alpha else self._rank_tolerance()
         self.rank = rank = int(np.count_nonzero(np.abs(R.diagonal()) > tolerance))
         kept = order[:rank]
         full = np.zeros((rank + 1, rank + 1))
         full[0], full[1:, 1:] = top[0, np.r_[0, kept + 1]], R[:rank, :rank] * sizes[kept]
-        theta = solve_triangle(
-            full, np.vstack([top[:1, d + 1 :], Q[:, :rank].T @ top[1:, d + 1 :]])
-        )
+        targets = top[:, d + 1 :]
+        theta = solve_triangle(full, np.vstack([targets[:1], Q[:, :rank].T @ targets[1:]]))
         coef, intercept = self._refine(full, kept, theta, alpha, 1.0)
         if 0 < rank < d:
-            minimum_norm = _minimum_norm(R[:rank], order, sizes, coef, tolerance)
+            shortest = _minimum_norm(R[:rank], order, sizes, coef, tolerance)
             # Columns that are dependent only to within rounding may not stand in for each other.
-            basic, short = (
-                ((columns @ w.T - top[1:, d + 1 :]) ** 2).sum(axis=0) for w in (coef, minimum_norm)
-            )
-            spread = (self.Y - self.target_centre) ** 2
-            total = self.weights @ spread if len(self.weights) else spread.sum(axis=0)
-            residual = np.maximum(total - (top[:, d + 1 :] ** 2).sum(axis=0), 0) + basic
+            basic, short = (((w @ columns.T - targets[1:].T) ** 2).sum(1) for w in (coef, shortest))
+            total = self._target_squares()
+            residual = np.maximum(total - (targets**2).sum(axis=0), 0) + basic
             worse = short - basic > _MAX_RESIDUAL_GROWTH * residual + tolerance * total
-            minimum_norm[worse] = coef[worse]
+            shortest[worse] = coef[worse]
             mean = self.centre + top[0, 1 : d + 1] / top[0, 0]
-            return minimum_norm, intercept + (coef - minimum_norm) @ mean
+            return shortest, intercept + (coef - shortest) @ mean
         return coef, intercept
 
-    def _refine(
-        self, R: Array, kept: Array, theta: Array, alpha: float, contraction: float
-    ) -> tuple[Array, Array]:
+    def _refine(self, R: Array, kept: Any, theta: Array, alpha: float, contraction: float) -> Model:
         """Return the model for `theta`: the centred intercept, then the `kept` coefficients.
 
         Each refinement multiplies the error by at most `contraction`; 0 asks for none.
@@ -307,8 +242,7 @@ class LeastSquares:
             for _ in range(_MAX_REFINEMENTS):
                 gradient = self._residual_correlations(model, target)[entries]
                 gradient[0] *= self.fit_intercept
-                if alpha:
-                    gradient[1:] -= alpha * model[kept]
+                gradient[1:] -= alpha * model[kept]
                 whitened = solve_triangle(R, gradient, "T")
                 size = np.abs(whitened).max()
                 if not size < last / 2:
@@ -332,23 +266,33 @@ class LeastSquares:
             double_double.correlations(X.dtype)(X, y, self.weights[span], model, centre, sums)
         return sums[2 * len(model) :]
 
-    def _solve_dual(self, alpha: float) -> tuple[Array, Array] | None:
-        """Solve a wide problem in the span of its rows; None if it needs QR."""
+    def _solve_dual(self, alpha: float) -> Model | None:
+        """Solve a wide problem as w = X'a, with (X X' + alpha I) a = y; None if it needs QR."""
         n, d = self.X.shape
         (block,) = self._blocks(n)
-        if not _inputs.is_finite(block):
-            _checks.finite(self.X, "X")
-        ones, X, Y = block[:, 0], block[:, 1 : d + 1], block[:, d + 1 :]
-        dual = DualLeastSquares(X, Y, ones)
-        if (coef := dual.solve(alpha, float(np.finfo(self.X.dtype).eps))) is None:
+        ones, X = block[:, 0], block[:, 1 : d + 1]
+        unit = ones / (np.linalg.norm(ones) or 1)
+
+        def centred(values: Array) -> Array:
+            return np.asarray(values - np.outer(unit, unit @ values))
+
+        Y, kernel = centred(block[:, d + 1 :]), centred(centred(product(X, X.T)).T)
+        # Centring makes u, the unit column of ones, a null vector. Adding u u' changes no solution.
+        regularised = kernel + np.outer(unit, unit * (kernel.trace() / n)) + alpha * np.eye(n)
+        limit = _MAX_DUAL_RIDGE_CONDITION if alpha else _MAX_DUAL_CONDITION
+        in_range = np.isfinite(regularised).all() and regularised.diagonal().min() > 1e-280
+        if in_range and (cholesky := Cholesky(regularised, 0)).condition() < limit:
+            coef = X.T @ (dual := centred(cholesky.solve(Y)))
+            coef += X.T @ centred(cholesky.solve(Y - centred(X @ coef) - alpha * dual))
             if not alpha:
-                return None
-            Q, R = qr(dual.centred(X).T)
-            within = LeastSquares(R.T, dual.centred(Y), _inputs.NO_WEIGHTS, False)
-            coef = Q @ within.solve(alpha)[0].T
-        elif not alpha:
-            squares = eigenvalues(dual.kernel)
-            self.rank, self.factor = n - self.fit_intercept, np.diag(np.maximum(squares, 0) ** 0.5)
+                singular_values = np.maximum(eigenvalues(kernel), 0) ** 0.5
+                self.rank, self.factor = n - self.fit_intercept, np.diag(singular_values)
+        elif alpha:
+            _checks.finite(self.X, "X")
+            Q, R = qr(centred(X).T)
+            coef = Q @ LeastSquares(R.T, Y, _inputs.NO_WEIGHTS, False).solve(alpha)[0].T
+        else:
+            return None
         means = ones @ block / (ones @ ones or 1)
         return coef.T, self.target_centre + means[d + 1 :] - (self.centre + means[1 : d + 1]) @ coef
 

@@ -77,16 +77,6 @@ def _line_search(
             return start, 0.0
 
 
-def _lengthened(
-    objective: Objective, start: Point, point: Point, step: Array, fall: float
-) -> Point:
-    """Go on along `step` if that pays: where curvature fades, Newton's steps are too short."""
-    if not 0.15 < (left := objective.descent(point, step) / fall) < 0.9:
-        return point
-    trial = objective(start.theta + step / (1 - left) ** 1.5, bool(point.terms.size))
-    return trial if trial.value < point.value else point
-
-
 def newton(
     objective: Objective, theta: Array, goal: Goal, rng: np.random.Generator, stride: int = 0
 ) -> Iterator[Iterate]:
@@ -96,7 +86,7 @@ def newton(
         theta = theta - theta.mean(axis=0)  # the least penalty for the same softmax
     point = objective.first_point(theta, with_terms=stride == 1)
     is_quadratic, hessian = objective.loss == "squared_error", None
-    forcing = 1e-3 if is_quadratic else 0.2
+    forcing = 1e-5 if is_quadratic else 0.15
     bound, fall, least_fall, length, idle = 0.0, np.inf, np.inf, 1.0, 0
     caution, is_kept, l2 = 0.0, False, objective.penalty.l2
     while idle < _IDLE_STEPS:
@@ -132,8 +122,6 @@ def newton(
                 yield Iterate(point, bound, settled)
         start = point
         point, length = _line_search(objective, start, step, fall, stride == 1)
-        if length == 1 and fall > _NEAR * point.value and l2 and not objective.has_corners:
-            point = _lengthened(objective, start, point, step, fall)
         caution = min(abs(fall), point.value) if length < 1 else min(caution / 4, abs(fall))
         least_gain = goal.estimated if finder.fell_short else 64 * EPS
         gained = point.value < (1 - least_gain) * start.value or 0 < fall < least_fall / 2

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastinfer._checks import Array
 from fastinfer.learning._losses import Penalty
-from fastinfer.learning._solvers.design import Design
+from fastinfer.learning._solvers.design import DenseDesign, Design
 
 
 class Point(NamedTuple):
@@ -52,10 +52,8 @@ class Objective(NamedTuple):
         return bool(self.penalty.l1 or self.positive)
 
     def __call__(self, theta: Array, with_terms: bool = True) -> Point:
-        terms = np.empty((3 * with_terms, *self.targets.shape))
-        value, gradient = self.design.sweep(
-            self.targets, self.weights, theta, loss=self.loss, epsilon=self.epsilon, out=terms
-        )
+        rule = self.targets, self.weights, self.epsilon, False
+        value, gradient, terms = self.design.evaluate(self.loss, rule, theta, with_terms)
         return Point(theta, value + self.penalty(theta[:, :-1]), gradient, terms)
 
     def first_point(self, theta: Array, with_terms: bool = True) -> Point:
@@ -97,7 +95,7 @@ class Objective(NamedTuple):
         design, count = self.design, len(self.design.rows) // stride
         picked = np.arange(count) * stride + rng.integers(stride, size=count)
         return self._replace(
-            design=Design(design.X, design.rows[picked], design.fit_intercept, design.centre),
+            design=DenseDesign(design.X, design.rows[picked], design.fit_intercept, design.centre),
             targets=self.targets.take(picked, axis=1),
             weights=self.weights.take(picked, axis=1) * stride,
         )

@@ -5,76 +5,116 @@ class and on two for a regression; r = signs score + offsets has a row for each 
 """
 
 from collections.abc import Iterator
-from typing import Any
+from itertools import chain, islice
 
 import numpy as np
 
 from fastinfer._checks import Array
 from fastinfer._kernels.learning.losses import LOSSES, Ramp
 from fastinfer._numerics.covariance import EPS
+from fastinfer.learning._solvers.conjugate_gradients import conjugate_gradients
+from fastinfer.learning._solvers.coordinate_descent import coordinate_descent
 from fastinfer.learning._solvers.duality import duality_gap
 from fastinfer.learning._solvers.hessian import Hessian
 from fastinfer.learning._solvers.objective import Goal, Iterate, Objective, Point
 from fastinfer.learning._solvers.steps import StepFinder
 
 _TO_BOUNDARY = 0.99
-_FORCING = 1e-3
+_FORCING, _ADMM_FORCING = 1e-3, 0.03
+_LEAST_SHARE = 64 * EPS  # of the objective: under it, rounding jams the central path
+_MAX_WORKING_SETS = 10
 _TALL = 50  # rows for each column, from which enough of them lie near a corner
 _SMOOTHED_STEPS, _LEAST_SMOOTHED_GOAL = 30, 1e-6
+# ADMM's constants, tuned on the hinge under L1 with tf-idf, hashed and one-hot columns.
+_WIDTH, _RELAXATION, _SWEEPS, _ROUND, _MAX_ROUNDS = 10, 1.6, 3, 20, 500
+_ADMM_GOAL = 1e-4  # past `tol`, further digits would take it long
 
 
-def piecewise(objective: Objective, ramp: Ramp, theta: Array, goal: float) -> Iterator[Iterate]:
-    """Yield the best model so far, like `newton`: by the quick method, and then by the sure one."""
-    if LOSSES[objective.loss].classifies:
-        signs, offsets = 1 - 2 * objective.targets, ramp.margin
-    else:
-        signs = np.array([[1.0], [-1.0]])
-        offsets = -signs * objective.targets - ramp.margin
-    yield (last := Iterate(objective.first_point(theta), 0.0))
-    is_tall = len(objective.design.rows) >= _TALL * objective.design.size
-    if is_tall and goal >= _LEAST_SMOOTHED_GOAL:
-        for last in _smoothed_newton(objective, ramp, signs, offsets, last.point, goal):  # noqa: B020
-            yield last
-    yield from _interior_point(objective, ramp, signs, offsets, last.point, goal)
+class _Search:
+    """What the methods share: the sides of the loss, and the best point and lower bound so far."""
+
+    def __init__(self, objective: Objective, ramp: Ramp, theta: Array) -> None:
+        self.objective, self.ramp, self.finder = objective, ramp, StepFinder(objective)
+        self.best, self.bound = objective.first_point(theta), 0.0
+        self.signs, self.offsets = 1 - 2 * objective.targets, np.array(ramp.margin)
+        if not LOSSES[objective.loss].classifies:
+            self.signs = np.array([[1.0], [-1.0]])
+            self.offsets = -self.signs * objective.targets - ramp.margin
+
+    def start(self) -> tuple[Array, Array, float]:
+        """Return the best theta, its r, and the typical size of r."""
+        r = self.signs * self.best.terms[0] + self.offsets
+        return self.best.theta, r, float((self.objective.weights * np.abs(r)).sum()) or 1.0
+
+    def visit(self, theta: Array) -> Array:
+        """Keep `theta` if it is the best yet, and return its r."""
+        trial = self.objective(theta)
+        self.best = trial if trial.value < self.best.value else self.best
+        return np.asarray(self.signs * trial.terms[0] + self.offsets)
+
+    def hessian(self, curvatures: Array) -> Hessian:
+        return Hessian(self.objective, self.objective.weights * curvatures.sum(axis=0))
+
+    def model(self, theta: Array, u: Array) -> Point:
+        """Return a point at `theta` that has the gradient of the slopes `u`."""
+        slopes = self.objective.weights * (self.signs * u).sum(axis=0)
+        return self.best._replace(theta=theta, gradient=self.objective.design.sums(slopes))
+
+    def prove(self, hessian: Hessian, theta: Array, u: Array, goal: float, refine: bool) -> None:
+        """Raise the bound by the duality gap of `u`, after a step to meet `goal` has moved it."""
+        model = self.model(theta, u)
+        step = self.finder.step(hessian, model, Goal(goal, goal), 0) if goal else 0 * theta
+        factor = self.finder.refiner(hessian, theta + step) if refine else self.finder.factor
+        point, slopes = self.best._replace(gradient=model.gradient), (self.signs * u).sum(axis=0)
+        gap = duality_gap(hessian, factor, point, slopes[None], step, 1)
+        self.bound = max(self.bound, self.best.value - gap)
 
 
-def _smoothed_newton(
-    objective: Objective, ramp: Ramp, signs: Array, offsets: Any, point: Point, goal: float
+def piecewise(
+    objective: Objective, ramp: Ramp, theta: Array, goal: float, tol: float
 ) -> Iterator[Iterate]:
+    """Yield the best model so far, like `newton`: by the quick methods, and then the sure one."""
+    search, design = _Search(objective, ramp, theta), objective.design
+    is_tall = len(design.rows) >= _TALL * design.size and goal >= _LEAST_SMOOTHED_GOAL
+    smoothed = _smoothed_newton(search, goal) if is_tall else ()
+    # ADMM gets about as long as the interior-point method would take.
+    size = design.size if all(objective.penalty) else min(len(design.rows), design.size)
+    cost = search.finder.direct_cost(Hessian(objective, objective.weights), size)
+    for _ in chain([None], smoothed, islice(_admm(search), int(min(cost / 8, _MAX_ROUNDS)))):
+        yield Iterate(search.best, search.bound)
+        if search.best.value <= (1 + min(tol, _ADMM_GOAL)) * search.bound:
+            return
+    for _ in _interior_point(search, goal):
+        yield Iterate(search.best, search.bound)
+
+
+def _smoothed_newton(search: _Search, goal: float) -> Iterator[None]:
     """Take Newton's steps with each corner rounded over a `width`, which narrows as they settle.
 
     Only the rows within that width have curvature. While they are many, a few steps suffice.
     """
-    (_, softness, cap), design, weights = ramp, objective.design, objective.weights
-    finder, best, bound, theta = StepFinder(objective), point, 0.0, point.theta
-    r, inner = signs * point.terms[0] + offsets, Goal(goal / 10, goal / 10)
-    width = 0.0 if softness else float((weights * np.abs(r)).sum()) / 4 or 1.0
-    middle = 0.0 if softness else cap / 2
+    (_, softness, cap), (theta, r, spread) = search.ramp, search.start()
+    width, middle = (0.0, 0.0) if softness else (spread / 4, cap / 2)
+    objective, weights, inner = search.objective, search.objective.weights, goal / 10
 
     def slopes_at(r: Array) -> Array:
         return np.asarray(np.clip(r / (softness + width) + middle, 0, cap))
 
-    def hessian_of(masses: Array) -> Hessian:
-        return Hessian(objective, weights / (softness + width) * masses.sum(axis=0))
-
     for _ in range(_SMOOTHED_STEPS):
-        u = slopes_at(r)
-        slopes, room = (signs * u).sum(axis=0, keepdims=True), np.minimum(u, cap - u)
-        if not (bent := room > 0).any():
+        u, enough = slopes_at(r), goal * search.best.value
+        if not (bent := (room := np.minimum(u, cap - u)) > 0).any():
             return
-        model = best._replace(theta=theta, gradient=design.sums(weights * slopes))
-        step = finder.step(hessian_of(bent), model, inner, 0.1)
+        model, curvatures = search.model(theta, u), bent / (softness + width)
+        step = search.finder.step(search.hessian(curvatures), model, Goal(inner, inner), 0.1)
         fall = objective.descent(model, step)
         excess = float((weights * room * np.abs(r)).sum()) if width else 0.0  # in the gap
-        if fall + excess <= goal * best.value:
-            hessian = hessian_of(room * (bent.sum() / room.sum()))  # which keeps u within bounds
-            gap = _gap(finder, hessian, best, model, slopes, inner, False)
-            yield Iterate(best, bound := max(bound, best.value - gap))
-            inner = Goal(inner.proved / 4, inner.proved / 4)
-        trial = objective(theta + step)
-        best = trial if trial.value < best.value else best
-        yield Iterate(best, bound)
-        dr, length = signs * trial.terms[0] + offsets - r, 1.0
+        if fall + excess <= enough:
+            hessian = search.hessian(room * (curvatures.sum() / room.sum()))  # keeps u in bounds
+            search.prove(hessian, theta, u, inner, False)
+            yield
+            inner /= 4
+        dr, length = search.visit(theta + step) - r, 1.0
+        yield
         bend = objective.penalty.l2 * np.vdot(step[:, :-1], step[:, :-1])
         # Shorten the step until the slope at its end is well under that at its start.
         while (
@@ -83,28 +123,35 @@ def _smoothed_newton(
             if not (length := length * max(fall / rise, 0.2)) > 1e-3:
                 return
         theta, r = theta + length * step, r + length * dr
-        if fall < 4 * excess and excess > goal * best.value / 2:
-            width *= max((goal * best.value / 3 / excess) ** 0.5, 0.25)
+        if fall < 4 * excess and excess > enough / 2:
+            width *= max((enough / 3 / excess) ** 0.5, 0.25)
 
 
-def _gap(
-    finder: StepFinder,
-    hessian: Hessian,
-    best: Point,
-    model: Point,
-    slopes: Array,
-    goal: Goal,
-    refine: bool,
-) -> float:
-    """Return the duality gap of `best`, from `slopes` whose gradient is that of `model`."""
-    step = finder.step(hessian, model, goal, 0)
-    factor = finder.refiner(hessian, model.theta + step) if refine else finder.factor
-    return duality_gap(hessian, factor, best._replace(gradient=model.gradient), slopes, step, 1)
+def _admm(search: _Search) -> Iterator[None]:
+    """Alternate a few sweeps of least squares in theta with a step in u (Boyd et al., 2011).
+
+    Nothing is factored and the Hessian never changes, so it suits many rows and many columns.
+    """
+    (margin, softness, cap), (theta, r, spread) = search.ramp, search.start()
+    size = margin if LOSSES[search.objective.loss].classifies else spread
+    width = softness + _WIDTH * size / cap
+    hessian, z = search.hessian(np.full(r.shape, 1 / width)), r / width
+    search.finder.factor = None
+    solver = coordinate_descent if search.objective.has_corners else conjugate_gradients
+    while True:
+        for _ in range(_ROUND):
+            u, step = np.clip(z * (width / (width + softness)), 0, cap), np.zeros_like(theta)
+            model = search.model(theta, 2 * u - z + r / width)
+            sum(islice(solver(hessian, model, step, Goal(0, 0), _ADMM_FORCING), _SWEEPS))
+            theta = theta + step
+            r = search.signs * search.objective.design.scores(theta) + search.offsets
+            z += _RELAXATION * (u + r / width - z)
+        search.visit(theta)
+        search.prove(search.hessian(np.minimum(u, cap - u) + EPS), theta, u, 0, False)
+        yield
 
 
-def _interior_point(
-    objective: Objective, ramp: Ramp, signs: Array, offsets: Any, best: Point, goal: float
-) -> Iterator[Iterate]:
+def _interior_point(search: _Search, goal: float) -> Iterator[None]:
     """Follow the primal-dual central path (Aravkin, Burke and Pillonetto, 2013).
 
     With multipliers a and b for the bounds on u, each step is Newton's for
@@ -113,42 +160,40 @@ def _interior_point(
 
     and mu falls toward zero. Eliminating u, a and b leaves a quadratic model in theta.
     """
-    (_, softness, cap), design, weights = ramp, objective.design, objective.weights
-    finder, theta, bound = StepFinder(objective), best.theta, 0.0
-    r = signs * best.terms[0] + offsets
-    spread = float((weights * np.abs(r)).sum()) or 1.0
+    (_, softness, cap), (theta, r, spread) = search.ramp, search.start()
+    objective, weights, finder = search.objective, search.objective.weights, search.finder
     a, b = spread + np.maximum(-r, 0), spread + np.maximum(r, 0)
-    if cap == np.inf:  # no row's loss at the optimum exceeds the present value
-        cap = 4 * (b / softness + np.sqrt(best.value / softness / weights))
-    u = np.minimum(cap * b / (a + b), b / softness if softness else np.inf)
-    room = cap - u
+    # No row's loss at the optimum exceeds the present value, which bounds an unbounded u.
+    reach = b + np.sqrt(search.best.value * softness / weights)
+    top = cap if cap < np.inf else 4 * reach / softness
+    u = np.minimum(top * b / (a + b), b / softness if softness else np.inf)
+    room = top - u
     b, length = a * u / room, 1.0
-    while (gap := float((weights * (a * u + b * room)).sum())) > EPS * best.value and length > EPS:
+    while length > EPS:
+        gap = float((weights * (a * u + b * room)).sum())
+        if not (share := gap / search.best.value) > _LEAST_SHARE:
+            return
         mu = gap / (2 * len(u)) * max(0.1, (1 - length) ** 2)
         curvatures = 1 / (softness + a / u + b / room)
-        pull = curvatures * (r - softness * u + mu / u - mu / room)  # the change in u if r stays
-        hessian = Hessian(objective, weights * curvatures.sum(axis=0))
-        gradient = design.sums(weights * (signs * (u + pull)).sum(axis=0))
-        model = best._replace(theta=theta, gradient=gradient)
-        step = finder.step(hessian, model, Goal(*[gap / best.value / 10] * 2), _FORCING)
-        trial = objective(theta + step)  # unlike the shortened step, it has exact zeros
-        best = trial if trial.value < best.value else best
-        if gap <= 2 * max(goal, 1e-6) * best.value:
-            slopes = (signs * u).sum(axis=0, keepdims=True)
-            model = model._replace(gradient=design.sums(weights * slopes))
-            is_overdue = gap < goal * best.value / 100
-            left = _gap(
-                finder, hessian, best, model, slopes, Goal(goal / 10, goal / 10), is_overdue
-            )
-            bound = max(bound, best.value - left)
-        yield Iterate(best, bound)
-        if finder.fell_short and gap < goal * best.value / 10:  # later steps are harder still
+        du = curvatures * (r - softness * u + mu / u - mu / room)  # so far, as if r stayed
+        hessian, reached, r_reached = search.hessian(curvatures), theta, r
+        for count in range(_MAX_WORKING_SETS if objective.has_corners else 1):
+            model = search.model(reached, u + du)
+            violation = np.abs(objective.violation(reached, model.gradient)[reached == 0])
+            if count and violation.max(initial=0) <= min(share, 1) * objective.penalty.l1 / 10:
+                break  # no column was left out
+            reached = reached + finder.step(hessian, model, Goal(share / 10, share / 10), _FORCING)
+            before, r_reached = r_reached, search.visit(reached)  # which has exact zeros
+            du += curvatures * (r_reached - before)
+        if share <= 2 * max(goal, 1e-6):
+            search.prove(hessian, theta, u, goal / 10, share < max(goal / 100, 100 * _LEAST_SHARE))
+        yield
+        if finder.fell_short and share < goal / 10:  # later steps are harder still
             return
-        dr = signs * trial.terms[0] + offsets - r
-        du = pull + curvatures * dr
         da, db = (mu - a * du) / u - a, (mu + b * du) / room - b
         primal, dual = _longest(da / a, db / b), _longest(du / u, -du / room)
-        theta, r, a, b = theta + primal * step, r + primal * dr, a + primal * da, b + primal * db
+        theta, r = theta + primal * (reached - theta), r + primal * (r_reached - r)
+        a, b = a + primal * da, b + primal * db
         u, room, length = u + dual * du, room - dual * du, min(primal, dual)
 
 

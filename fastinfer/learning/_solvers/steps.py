@@ -1,5 +1,7 @@
 """Choose how to minimise the quadratic model of an objective."""
 
+from typing import Any
+
 import numpy as np
 
 from fastinfer._checks import Array
@@ -18,9 +20,8 @@ _DENSE_ENTRY, _SPARSE_ENTRY, _CALLS = 10, 60, 2e6
 
 def can_factor(support: Array, theta: Array) -> bool:
     """Return whether the matrix over these columns, and its basis, are small enough."""
-    return (
-        len(support) * len(theta) <= MAX_UNKNOWNS and len(support) * theta.size <= MAX_UNKNOWNS**2
-    )
+    unknowns = len(support) * len(theta)
+    return unknowns <= MAX_UNKNOWNS and unknowns * theta.shape[1] <= MAX_UNKNOWNS**2
 
 
 class StepFinder:
@@ -30,10 +31,10 @@ class StepFinder:
         self._objective, self._iterates = objective, True
         self.iterated = False  # whether the last step was found by passes over the data
         self.fell_short = False  # whether the last step was too large to factor, and unfinished
-        self._preconditioner: Hessian | None = None
+        self._moments: Any = None  # a preconditioner that is still good
         self.factor: Factor | None = None  # of the last Hessian, if it was factored
 
-    def _direct_cost(self, hessian: Hessian, size: int) -> float:
+    def direct_cost(self, hessian: Hessian, size: int) -> float:
         """Return the time to form and factor a matrix over `size` columns, in passes."""
         design, outputs = hessian.design, len(hessian.masses)
         if size * outputs > MAX_UNKNOWNS:
@@ -50,19 +51,6 @@ class StepFinder:
         one_pass = self._objective.design.items * entry * (outputs + 2) / 3 + _CALLS
         return float((forming + (size * outputs) ** 3 * solving) / one_pass)
 
-    def _share_moments(self, hessian: Hessian) -> None:
-        """Save the two passes of a new preconditioner, while the curvature is roughly the same."""
-        last, masses = self._preconditioner, hessian.masses
-        if (
-            last
-            and last.design is hessian.design
-            and last.masses.sum() < 10 * masses.sum()
-            and (masses <= 4 * last.masses).all()
-        ):
-            hessian.moments = last.moments
-        else:
-            self._preconditioner = hessian
-
     def refiner(self, hessian: Hessian, theta: Array) -> Factor | None:
         """Return a factor that can refine a step to `theta` beyond the digits that theta holds."""
         support = np.flatnonzero(np.append(theta[0, :-1], 1))
@@ -76,26 +64,24 @@ class StepFinder:
         if self.factor and self.factor.hessian is hessian:
             return self.factor.step(point)
         self.factor, design, has_corners = None, hessian.design, self._objective.has_corners
-        l1 = self._objective.penalty.l1
         if has_corners:
             columns = working_set(self._objective, point)
-            cost = self._direct_cost(hessian, len(columns) + 1)
+            cost = self.direct_cost(hessian, len(columns) + 1)
+            violators = (abs(point.gradient) > self._objective.penalty.l1).any(axis=0).sum()
+            if violators > max(len(columns), design.size / 2):
+                cost += 2 * _FEW_PASSES  # the working set would have to grow several times
         else:
-            cost = self._direct_cost(hessian, len(design.rows) if design.is_wide else design.size)
-        if (
-            has_corners
-            and len(columns) < (abs(point.gradient) > l1).any(axis=0).sum() > design.size / 2
-        ):
-            cost += 2 * _FEW_PASSES  # the working set would have to grow several times
+            cost = self.direct_cost(hessian, len(design.rows) if design.is_wide else design.size)
         if cost == np.inf or (self._iterates and cost > _FEW_PASSES):
             step, spent = np.zeros_like(point.theta), 0.0
-            if not has_corners:
-                self._share_moments(hessian)
+            if self._moments:
+                hessian.moments = self._moments
             solver = coordinate_descent if has_corners else conjugate_gradients
             for passes in solver(hessian, point, step, goal, forcing):
                 if (spent := spent + passes) > (_MAX_PASSES if cost == np.inf else cost):
                     self._iterates = False
                     break
+            self._moments = spent < _FEW_PASSES and vars(hessian).get("moments")
             if self._iterates or cost == np.inf:
                 self.iterated, self.fell_short = True, spent > _MAX_PASSES
                 return step

@@ -45,46 +45,52 @@ def matrix_sweeps() -> Callable[..., bool]:
 
 
 @jit.reduction
-def _dot(values: Any, rows: Any, start: int, count: int, other: Any, sparse: bool) -> Any:
+def _dot(values: Any, rows: Any, other: Any, sparse: bool, squared: bool) -> Any:
     total = 0.0
-    for k in range(count):
-        at = np.uint64(start + k)
-        total += values[at] * other[np.uint64(rows[at] if sparse else k)]
+    for k in range(len(values)):
+        x = np.float64(values[k])
+        total += (x * x if squared else x) * other[rows[k] if sparse else k]
     return total
 
 
 @functools.cache
-def column_sweep(sparse: bool) -> Callable[..., float]:
+def column_sweep(dtype: np.dtype[Any], sparse: bool) -> Callable[..., float]:
     """Return the kernel that visits the `chosen` columns, and gives the worst violation it met.
 
     `matrix` is CSC (values, rows, starts); dense columns list no rows. `model` has each row's
-    curvature, each column's mean and scatter under those, and the loss's gradient where the model
-    was made. `numbers` are above, below, l2 and the total curvature (0 without an intercept). It
-    updates `theta`, and the `changes` in each row's slope since the model was made. The intercept
-    follows each move, which centres the columns implicitly.
+    curvature, each column's mean and scatter under those (found here where the scatter is
+    negative), and the loss's gradient where the model was made. `numbers` are above, below, l2 and
+    the total curvature (0 without an intercept). It updates `theta`, and the `changes` in each
+    row's slope since the model was made. The intercept follows each move, which centres the columns
+    implicitly.
     """
     indices = jit.array(np.int64)
-    csc = jit.type_of((np.empty(0), np.empty(0, np.uint32), np.empty(0, np.int64)))
+    csc = jit.type_of((np.empty(0, dtype), np.empty(0, np.uint32), np.empty(0, np.int64)))
 
     @jit.kernel(csc, indices, jit.type_of((np.empty(0),) * 4), jit.type_of((0.0,) * 4), _OUT, _OUT)
     def run(matrix: Any, chosen: Any, model: Any, numbers: Any, theta: Any, changes: Any) -> float:
-        (values, rows, starts), (curvatures, means, scatter, gradient) = matrix, model
+        (entries, places, starts), (curvatures, means, scatter, gradient) = matrix, model
         above, below, l2, total = numbers
-        intercept_slope = gradient[-1] + changes.sum()
-        worst, is_even = 0.0, curvatures.min() == curvatures.max()
+        intercept_slope, worst = gradient[-1] + changes.sum(), 0.0
+        is_even = curvatures.min() == curvatures.max()
         for j in chosen:
-            start, count, diagonal = starts[j], starts[j + 1] - starts[j], scatter[j] + l2
-            slope = gradient[j] + _dot(values, rows, start, count, changes, sparse)
+            values, rows = entries[starts[j] : starts[j + 1]], places[starts[j] : starts[j + 1]]
+            if scatter[j] < 0:
+                squares = _dot(values, rows, curvatures, sparse, True)
+                if total > 1e-300:
+                    means[j] = _dot(values, rows, curvatures, sparse, False) / total
+                scatter[j] = max(squares - total * means[j] ** 2, 1e-14 * squares)
+            slope = gradient[j] + _dot(values, rows, changes, sparse, False)
+            diagonal = scatter[j] + l2
             free = scatter[j] * theta[j] - (slope - means[j] * intercept_slope)
             best = _shrink(free, above, below) / diagonal if diagonal > 0 else 0.0
             move = best - theta[j]
             theta[j], worst = best, max(worst, abs(move) * diagonal)
             intercept_slope += move * means[j] * total
-            factor = move * curvatures[0] if is_even else move
-            for k in range(count if move else 0):
-                at = np.uint64(start + k)
-                i = np.uint64(rows[at] if sparse else k)
-                changes[i] += factor * values[at] * (1.0 if is_even else curvatures[i])
+            even_move = move * curvatures[0]
+            for k in range(len(values) if move else 0):
+                i = rows[k] if sparse else k
+                changes[i] += values[k] * (even_move if is_even else move * curvatures[i])
         if total > 1e-300:
             theta[-1] -= intercept_slope / total
             changes -= intercept_slope / total * curvatures
