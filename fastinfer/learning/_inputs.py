@@ -41,11 +41,9 @@ def _real(values: ArrayLike, name: str) -> Array:
 
 def _numeric_frame(X: Any) -> Any:
     """Convert a pandas frame of booleans and numbers, which NumPy would turn into objects."""
-    if hasattr(X, "iloc") and X.ndim == 2:
-        dtypes = set(X.dtypes)
-        if len(dtypes) > 1 and all(dtype.kind in "biuf" for dtype in dtypes):
-            return X.to_numpy(np.float64, na_value=np.nan)
-    return X
+    dtypes = set(X.dtypes) if hasattr(X, "iloc") and X.ndim == 2 else set()
+    is_mixed = len(dtypes) > 1 and all(dtype.kind in "biuf" for dtype in dtypes)
+    return X.to_numpy(np.float64, na_value=np.nan) if is_mixed else X
 
 
 def features(X: Any, *, scan: bool = True, any_order: bool = False, sparse: bool = False) -> Any:
@@ -75,7 +73,7 @@ def features(X: Any, *, scan: bool = True, any_order: bool = False, sparse: bool
         result = _checks.array(result, "X", scan=False)
     elif not (result.flags.c_contiguous or any_order):
         result = np.ascontiguousarray(result)
-    if scan and not is_finite(stored_values(result)):
+    if scan and not is_finite(result if isinstance(result, np.ndarray) else result.data):
         require_finite(result)
     return result
 
@@ -92,11 +90,6 @@ def _canonical_csr(X: Any) -> Any:
         result = result.copy()
         result.sum_duplicates()
     return result
-
-
-def stored_values(X: Any) -> Array:
-    """Return the values of a dense matrix, or the entries of a sparse one as a column."""
-    return X if isinstance(X, np.ndarray) else X.data[:, None]
 
 
 def require_finite(X: Any) -> None:
@@ -126,9 +119,7 @@ def _required_y(y: ArrayLike | None, rows: int) -> Array:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
     result = _real(y, "y")
     if result.shape[:1] != (rows,) or not result.size:
-        raise ValueError(
-            f"y must have an entry for each of X's {rows} rows, not shape {result.shape}"
-        )
+        raise ValueError(f"y must have an entry for each of X's {rows} rows, not {result.shape}")
     return result
 
 
@@ -168,7 +159,8 @@ def encode(y: Array, name: str = "y") -> tuple[Array, Array]:
     else:
         if y.dtype.kind == "f":
             _require_whole_numbers(y, name)
-        classes, codes = _unique(y)
+        classes = np.unique(y)
+        codes = classes.searchsorted(y)
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"{name} may hold at most {MAX_CLASSES:,} classes, not {len(classes):,}")
     if len(classes) < 2:
@@ -199,15 +191,6 @@ def _require_whole_numbers(y: Array, name: str) -> None:
     if fractional.any():
         at = _checks.first_index(fractional)
         raise ValueError(f"{name} must hold class labels, not continuous values: {y[at]} at {at}")
-
-
-def _unique(y: Array) -> tuple[Array, Array]:
-    """Like `numpy.unique` with the inverse. Small whole numbers are counted, which is quicker."""
-    if not (y.dtype.kind in "biuf" and y.min() >= 0 and y.max() <= len(y)):
-        return (classes := np.unique(y)), classes.searchsorted(y)
-    present = np.bincount(codes := y.astype(np.intp, copy=False)) > 0
-    classes = np.flatnonzero(present).astype(y.dtype)
-    return classes, codes if present.all() else (np.cumsum(present) - 1)[codes]
 
 
 def sample_weights(sample_weight: ArrayLike | None, rows: int, *, all_zero: bool = False) -> Array:

@@ -27,8 +27,6 @@ _MAX_GRAM_COLUMNS = 300  # past which a working set beats the whole Gram matrix
 class IterativeModel(LinearModel):
     """The class attributes stand in for the parameters that an estimator lacks."""
 
-    fit_intercept: bool
-    tol: float
     positive: bool = False
     warm_start: bool = False
     random_state: Any = None
@@ -41,8 +39,11 @@ class IterativeModel(LinearModel):
         _checks.number(self.tol, "tol", at_least=0)
         _inputs.seed(self.random_state or 0)
 
-    def _minimise(self, problem: Problem, outputs: int) -> tuple[Array, Array, int]:
-        """Return the coefficients and intercepts in the precision of X, and the number of steps."""
+    def _minimise(self, problem: Problem, outputs: int, depth: int) -> tuple[Array, Array, int]:
+        """Return the coefficients and intercepts in the precision of X, and the number of steps.
+
+        `depth` counts the calls from `fit` to here, so that a warning names the user's line.
+        """
         (X, y, _, _), max_iter = problem.samples, vars(self).get("max_iter") or 1000
         rows, d = X.shape
         _inputs.require_model_size(outputs, d)
@@ -60,7 +61,7 @@ class IterativeModel(LinearModel):
                 progress.update(steps, max_iter)
                 if estimate.converged:
                     break
-        warn_unless_converged(estimate.converged, estimate.warning, max_iter)
+        warn_unless_converged(estimate.converged, estimate.warning, max_iter, depth)
         coef, intercept = estimate.coef, estimate.intercept
         if problem.loss == "softmax":  # which ignores a constant added to every score
             intercept = intercept - intercept.mean()
@@ -95,5 +96,6 @@ class SquaredLossModel(IterativeModel, LinearRegressor):
             if found := direct.with_corners(*options) if has_corners else direct.solve(l2):
                 return *rounded_model(X, Y, *found, direct.centre), 1, direct
         samples = Samples.of(_inputs.features(X, scan=False, sparse=True), Y, weights)
-        terms = "squared_error", Penalty(l1 / total, l2 / total), self.fit_intercept
-        return *self._minimise(Problem(samples, *terms, positive=self.positive), Y.shape[1]), None
+        terms = "squared_error", Penalty(l1 / total, l2 / total)
+        problem = Problem(samples, *terms, self.fit_intercept, positive=self.positive)
+        return *self._minimise(problem, Y.shape[1], depth=2), None

@@ -90,7 +90,7 @@ class LinearRegression(SquaredLossModel):
         if problem is None:  # the rank still needs a factor
             problem = LeastSquares(data, Y, weights, self.fit_intercept)
             problem.solve(0)
-        factor: Any = problem.factor
+        factor = problem.factor
         if len(factor) < factor.shape[1]:  # keep nothing as large as wide data
             factor = householder_qr(factor.T)[1]
         model = {"coef_": coef[shape], "intercept_": intercept[shape]}
@@ -187,14 +187,12 @@ class Ridge(SquaredLossModel):
                 f"alpha must be one number or {outputs}, one for each target, and at least 0, "
                 f"not {self.alpha!r}"
             )
-        if (alphas == alphas[0]).all():
-            coef, intercept, steps, _ = self._solve(data, Y, weights, l2=float(alphas[0]))
-        else:
-            fits = [self._solve(data, Y[:, [k]], weights, l2=a) for k, a in enumerate(alphas)]
-            coefs, intercepts, counts, _ = zip(*fits, strict=True)
-            coef, intercept, steps = np.vstack(coefs), np.hstack(intercepts), max(counts)
-        model = {"coef_": coef[shape], "intercept_": intercept[shape]}
-        return self._fitted(X, coef.shape[1], **model, n_iter_=steps)
+        fits = []
+        for k, targets in enumerate([Y] if np.ptp(alphas) == 0 else np.hsplit(Y, outputs)):
+            fits.append(self._solve(data, targets, weights, l2=alphas[k]))
+        coefs, intercepts, steps, _ = zip(*fits, strict=True)
+        model = {"coef_": np.vstack(coefs)[shape], "intercept_": np.hstack(intercepts)[shape]}
+        return self._fitted(X, data.shape[1], **model, n_iter_=max(steps))
 
 
 @dataclass(eq=False, repr=False)

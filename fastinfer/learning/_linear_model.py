@@ -84,24 +84,23 @@ def rounded_model(X: Array, Y: Array | None, coef: Array, intercept: Array, cent
         # A classifier's scores are judged one by one, so that those near the boundary count.
         residual, size = (1, abs(scores)) if Y is None else map(_rms, (Y[checked] - scores, scores))
         allowed = _MAX_ROUNDING_SHARE * residual + _FLOAT32_NOISE * size
-        if (_rms(error / np.maximum(allowed, 1e-300)) <= 1).all():
-            return rounded, offset
-    return np.ascontiguousarray(coef), intercept
+        is_harmless = (_rms(error / np.maximum(allowed, 1e-300)) <= 1).all()
+    return (rounded, offset) if is_harmless else (np.ascontiguousarray(coef), intercept)
 
 
 def _rms(values: Array) -> Array:
     return np.asarray(np.sqrt((values * values).mean(axis=0)))
 
 
-def warn_unless_converged(converged: bool, warning: str, max_iter: int) -> None:
-    """Give a solver's `warning`, or that of `max_iter`, from a method that `fit` calls."""
+def warn_unless_converged(converged: bool, warning: str, max_iter: int, depth: int = 1) -> None:
+    """Give a solver's `warning`, or that of `max_iter`, from a method `depth` calls below `fit`."""
     if not (converged or warning):
         warning = (
             f"the fit stopped short of its tolerance at max_iter={max_iter}; raise that, or the "
             "penalty if the columns are nearly dependent"
         )
     if warning:
-        warnings.warn(warning, ConvergenceWarning, stacklevel=4)
+        warnings.warn(warning, ConvergenceWarning, stacklevel=3 + depth)
 
 
 class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):

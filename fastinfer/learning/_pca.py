@@ -127,14 +127,11 @@ class PCA(Projection):
             "mean_": mean,
         }
         limits, used = np.finfo(data.dtype), variances[variances > 0]
-        fits = ((used > limits.tiny) & (used < limits.max)).all()
+        dtype = data.dtype if ((used > limits.tiny) & (used < limits.max)).all() else float
         return self._fitted(
             X,
             columns,
-            **{
-                name: np.array(a, data.dtype if fits else float, order="C")
-                for name, a in arrays.items()
-            },
+            **{name: np.array(array, dtype, order="C") for name, array in arrays.items()},
             noise_variance_=float(rest / (most - kept)) if kept < most else 0.0,
             n_components_=kept,
             n_samples_=rows,

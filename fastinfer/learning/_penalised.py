@@ -217,6 +217,6 @@ class LogisticRegression(IterativeModel, SoftmaxClassifier):
         loss = loss_for_outputs("log_loss", outputs)
         penalty = Penalty.elastic(strength / float(weights.sum() or rows), l1_ratio)
         problem = Problem(Samples.of(data, codes, weights), loss, penalty, self.fit_intercept)
-        coef, intercept, steps = self._minimise(problem, outputs)
+        coef, intercept, steps = self._minimise(problem, outputs, depth=1)
         model = {"coef_": coef, "intercept_": intercept, "classes_": classes}
         return self._fitted(X, d, **model, n_iter_=np.array([steps]))

@@ -278,3 +278,54 @@ def test_the_allowance_for_rounding_proves_no_lasso_on_powers_that_fade_into_it(
     for seed in range(6):
         with pytest.warns(ConvergenceWarning):
             SGDRegressor(penalty="l1", random_state=seed).fit(X, y)
+
+
+def counts(rows, columns, density, seed):
+    """Return sparse counts, and noisy scores of both signs."""
+    rng = np.random.default_rng(seed)
+    X = np.ceil(rng.lognormal(size=(rows, columns))) * (rng.random((rows, columns)) < density)
+    scores = X @ rng.standard_normal(columns) + rng.logistic(size=rows)
+    return X, scores - np.median(scores)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(("rows", "unknowns"), [(12, steps.MAX_UNKNOWNS), (60, 0)])
+def test_a_wide_hinge_under_l1_matches_a_linear_program(monkeypatch, rows, unknowns, fit_intercept):
+    """With nothing to be factored it takes ADMM, and otherwise several working sets a step."""
+    monkeypatch.setattr(steps, "MAX_UNKNOWNS", unknowns)
+    for seed in range(3):
+        X, scores = counts(rows, 140, 0.2, seed)
+        signs, alpha = np.where(scores > 0, 1, -1), 1e-3 * rows
+        A, balance = X.T * signs / alpha, signs[None] * fit_intercept
+        dual = optimize.linprog(
+            -np.ones(rows), np.vstack([A, -A]), [rows] * 280, balance, 0, (0, 1)
+        )
+        model = SGDClassifier("hinge", penalty="l1", alpha=alpha, fit_intercept=fit_intercept)
+        fit = model.set_params(random_state=0).fit(sparse.csr_array(X), signs).coef_
+        ours = reference.objective("hinge", X, signs[:, None] > 0, fit, model.intercept_, l1=alpha)
+        assert ours == pytest.approx(-dual.fun / rows, rel=1e-3)
+
+
+def test_positive_coefficients_of_rare_columns_match_nnls_without_a_warning():
+    for seed in range(20):
+        X, y = counts(30, 60, 0.03, seed)
+        model = LinearRegression(positive=True, fit_intercept=False).fit(X, y)
+        assert np.linalg.norm(model.predict(X) - y) == pytest.approx(optimize.nnls(X, y)[1])
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+def test_iterated_steps_leave_float32_when_the_units_do(problem, monkeypatch, unit):
+    monkeypatch.setattr(steps, "MAX_UNKNOWNS", 0)
+    X, y, _ = problem(60, 40, 2)
+    for make in (lambda u: LogisticRegression(C=u**-2)), (lambda u: Lasso(0.02 * u)):
+        assert_allclose(
+            make(unit).fit(X * unit, y).coef_ * unit, make(1).fit(X, y).coef_, atol=1e-6
+        )
+
+
+@pytest.mark.parametrize("model", [Lasso(1e-3, max_iter=1), Ridge(max_iter=1, tol=0)], ids=repr)
+def test_a_sparse_fit_that_stops_short_warns_its_caller(model):
+    X, y = counts(200, 900, 0.05, 0)
+    with pytest.warns(ConvergenceWarning, match="max_iter=1") as caught:
+        model.fit(sparse.csr_array(X), y)
+    assert caught[0].filename == __file__

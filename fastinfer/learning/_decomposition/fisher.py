@@ -23,9 +23,8 @@ def ledoit_wolf(X: Array) -> Array:
     norms = np.einsum("ij,ij->i", centred, centred)
     error = (norms @ norms / len(X) - np.square(correlation).sum()) / len(X)
     share = np.clip(error / spread, 0, 1) if spread else 0
-    return np.asarray(
-        (correlation + share * (target - correlation)) * np.outer(deviations, deviations)
-    )
+    correlation += share * (target - correlation)
+    return np.asarray(correlation * np.outer(deviations, deviations))
 
 
 def column_scales(deviations: Array, mean_offsets: Array) -> Array:
@@ -59,11 +58,9 @@ def whitening_matrix(
     _, singular_values, directions = svd(null_part)
     decisive = directions[singular_values > uncertainty].T
     if decisive.size:
-        places = product(null_part, decisive)
-        distances = pairwise_distances(places)
-        decisive *= _DECISIVE_DISTANCE / distances[distances > uncertainty].min(
-            initial=distances.max()
-        )
+        distances = pairwise_distances(product(null_part, decisive))
+        nearest = distances[distances > uncertainty].min(initial=distances.max())
+        decisive *= _DECISIVE_DISTANCE / nearest
     return np.hstack([whitener, decisive])
 
 

@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastinfer import _checks, _parallel
+from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._numerics.covariance import EPS
 from fastinfer._numerics.eigenpairs import leading_eigenpairs, oriented, principal_axes
 from fastinfer._numerics.linalg import gram, pivoted_qr, product, qr
+from fastinfer._numerics.precision import machine_epsilon
 from fastinfer._numerics.rows import NO_OFFSET, affine
 from fastinfer._numerics.scatter import scatter
 from fastinfer.learning._decomposition import truncated_svd
 from fastinfer.learning._decomposition.projection import LEAST_DEVIATION, underflow
+
+_MIN_FLOAT32_COLUMNS = 48  # with fewer, memory sets the pace and double precision is free
 
 
 class Spectrum(NamedTuple):
@@ -47,22 +50,19 @@ def _by_truncated_svd(X: Array, kept: int) -> Spectrum | None:
         total = float(np.einsum("ij,ij->i", centred, centred).sum(dtype=float))
     if not np.finfo(X.dtype).tiny ** 0.5 < total < np.finfo(X.dtype).max ** 0.5:
         return None
-    if (found := truncated_svd.leading_axes(centred, total, kept, steps)) is None:
+    found = truncated_svd.leading_axes(centred, total, kept, steps)
+    if not (found and truncated_svd.is_precise(X, found[0], total)):
         return None
     squares, axes = found
-    if not truncated_svd.is_precise(X, squares, total):
-        return None
     return Spectrum(mean, squares / (len(X) - 1), oriented(axes), total / (len(X) - 1))
 
 
 def _centre(X: Array, out: Array) -> Array:
     """Write X less its mean to `out`, and return the mean. A constant column becomes zero."""
-    first, offset = X[0].astype(out.dtype), np.zeros(X.shape[1])
-    for span in _parallel.spans(len(X), 64):
-        block = np.subtract(X[span], first, out=out[span])
-        offset += np.ones(len(block), out.dtype) @ block / len(X)
+    np.subtract(X, X[0], out=out, dtype=out.dtype)
+    offset = out.mean(axis=0, dtype=float)
     out -= offset.astype(out.dtype)
-    return np.asarray(first + offset)
+    return np.asarray(X[0] + offset)
 
 
 def _uncorrelated_variances(cov: Array, axes: Array) -> Array:
@@ -85,11 +85,14 @@ def _sorted_spectrum(mean: Array, variances: Array, axes: Array, total: float) -
 
 def _by_covariance(X: Array, wanted: int, workers: int) -> Spectrum:
     """Diagonalise the covariance, and then that of the data's projection on any inexact axes."""
-    moments = scatter(X, workers=workers)
-    mean, cov = moments.mean, moments.matrix / (len(X) - 1)
-    variances, axes = principal_axes(cov, wanted)
-    if (variances >= 1e-7 * _uncorrelated_variances(cov, axes))[:wanted].all():
-        return Spectrum(mean, variances, axes, float(cov.trace()))
+    tries_float32 = X.dtype == np.float32 and X.shape[1] >= _MIN_FLOAT32_COLUMNS
+    for single in [True, False] if tries_float32 else [False]:
+        moments = scatter(X, workers=workers, single=single)
+        mean, cov = moments.mean, moments.matrix / (len(X) - 1)
+        variances, axes = principal_axes(cov, wanted, machine_epsilon(X) if single else EPS)
+        least = (1e-3 if single else 1e-7) * _uncorrelated_variances(cov, axes)
+        if (variances >= least)[:wanted].all():
+            return Spectrum(mean, variances, axes, float(cov.trace()))
     if len(variances) < len(cov):
         variances, axes = principal_axes(cov, len(cov))
     inexact = variances < 1e-7 * _uncorrelated_variances(cov, axes)
@@ -106,7 +109,7 @@ def _by_covariance(X: Array, wanted: int, workers: int) -> Spectrum:
 def _of_wide_data(X: Array, wanted: int, workers: int) -> Spectrum:
     _checks.finite(X, "X")
     mean = _centre(X, centred := np.empty_like(X, float))
-    if (found := _by_inner_products(centred, wanted)) is not None:
+    if found := _by_inner_products(centred, wanted):
         return Spectrum(mean, found[0], oriented(found[1]), found[2])
     variances, axes, total = _by_basis(np.subtract(X, X[0], dtype=float), wanted, workers)
     # Dependent rows leave rounding errors in the basis, which would be taken for variance.

@@ -8,10 +8,8 @@ from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 from fastinfer._checks import Array
 from fastinfer._numerics.linalg import eigenvalues, gram
 from fastinfer._numerics.precision import machine_epsilon
-from fastinfer.learning._inputs import row_spans
 
 _MIN_DENSE_FLOPS = 1 << 26  # with fewer, ARPACK's overhead outweighs any gain
-_BLOCK_BYTES = 1 << 19  # of rows, which stay in the cache from A v to A'(A v)
 _STEP_COST = 16  # a Lanczos step takes as long as this many multiply-adds of a Gram matrix an item
 
 
@@ -25,9 +23,8 @@ def step_budget(X: Array, count: int) -> int:
     values = _sampled_spectrum(X, max(short // 8, 3 * basis))
     # The eigenvalue ratio that so many steps resolve, by the Kaniel-Paige bound, which practice
     # beats by a third. The second factor is the ratio that a sample of white noise shows.
-    ratio = math.cosh(math.log(machine_epsilon(X)) / (3 * steps)) ** 2 * (
-        1 + 2 * basis / len(values)
-    )
+    resolved = math.cosh(math.log(machine_epsilon(X)) / (3 * steps)) ** 2
+    ratio = resolved * (1 + 2 * basis / len(values))
     converges = values[count - 1] > ratio * values[basis - 1]
     return steps if converges and is_precise(X, values[:count], values.sum()) else 0
 
@@ -60,11 +57,10 @@ def leading_axes(A: Array, total: float, count: int, steps: int) -> tuple[Array,
 
     `total` is the sum of them all. Return None if about twice `steps` Lanczos steps do not do.
     """
-    blocks = [A[span] for span in row_spans(A, _BLOCK_BYTES // A.itemsize, least=16)]
 
     def gram_times(v: Array) -> Array:
         # The division is for ARPACK, whose test of small eigenvalues is an absolute one.
-        return np.asarray(sum(block.dot(v).dot(block) for block in blocks) / total)
+        return np.asarray(A @ v @ A / total)
 
     basis, d = _basis_size(count), A.shape[1]
     operator = LinearOperator((d, d), gram_times, dtype=A.dtype)

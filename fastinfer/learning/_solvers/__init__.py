@@ -2,7 +2,7 @@
 
 The rest of the area uses two modules:
 
-- `least_squares` solves linear, ridge, non-negative and small lasso problems directly.
+- `least_squares` solves linear and ridge problems directly, and narrow lasso or non-negative ones.
 - `iterative` minimises any loss plus a penalty, for the estimators and for SGD's second stage.
 
 `iterative` runs `newton` for a smooth loss and `piecewise` for the others, until `duality`

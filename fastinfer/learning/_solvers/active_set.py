@@ -44,8 +44,7 @@ def _pivot(
     free, signs = np.flatnonzero((x != 0) | (below == 0)), np.sign(x)
     R = Cholesky(hessian[np.ix_(free, free)]).R
     for _ in range(_MAX_CHANGES * len(x)):
-        step = -(slope + above * signs)[free]
-        step = lapack.dpotrs(R, step)[0] if len(free) else step
+        step = lapack.dpotrs(R, -(slope + above * signs)[free])[0] if len(free) else np.empty(0)
         crosses = (below[free] > 0) & ((x[free] + step) * signs[free] < 0)
         reaches = np.append(np.divide(-x[free], step, np.full(len(free), 2.0), where=crosses), 1)
         first, move = reaches.argmin(), np.zeros(len(x))

@@ -25,16 +25,17 @@ def coordinate_descent(
     objective, design, (l1, l2) = hessian.objective, hessian.design, hessian.objective.penalty
     theta, changes = point.theta.copy(), np.zeros_like(hessian.masses)  # in the weighted slopes
     violation = np.abs(objective.violation(theta, point.gradient))
-    chosen, worst = (theta != 0) | (violation > 0), violation.max()
+    # Without L2 an optimum needs no more columns than rows, so only so many of the worst join.
+    spare = 0 if l2 else max(design.size - len(design.rows) - 1, 0)
+    least = np.partition(violation, spare)[:, spare, None] if spare else 0
+    chosen, worst = (theta != 0) | ((violation >= least) & (violation > 0)), violation.max()
     if chosen.mean() > 0.5 and len(design.rows) > design.size:  # then choosing saves little
         chosen[:], forcing = True, forcing * (objective.loss != "squared_error")
     elif forcing:
         forcing = max(forcing, _LEAST_FORCING)
-    chosen[:, -1] = True
     listed = [np.flatnonzero(row[:-1]) for row in chosen]
-    under_l2 = (goal.estimated * point.value * l2 / np.count_nonzero(chosen)) ** 0.5
-    enough = max(goal.proved * l1 / 3, under_l2 / 2)
-    enough = max(enough, forcing * worst)
+    under_l2 = (goal.estimated * point.value * l2 / (np.count_nonzero(chosen) + 1)) ** 0.5
+    enough = max(goal.proved * l1 / 3, under_l2 / 2, forcing * worst)
     limits = float(l1), np.inf if objective.positive else float(l1), float(l2)
     totals = hessian.curvatures.sum(axis=1) * design.fit_intercept
     means, scatter, rng = np.zeros(theta.shape), -np.ones(theta.shape), np.random.default_rng(0)
@@ -49,8 +50,8 @@ def coordinate_descent(
                 rng.shuffle(listed[c])
             model = hessian.curvatures[c], means[c], scatter[c], point.gradient[c]
             given, before = (listed[c], model, (*limits, totals[c])), changes[c].copy()
-            moved = interruptibly(partial(sweep, *given, theta[c], changes[c]), 20 * design.items)
-            worst = max(worst, moved)
+            run = partial(sweep, *given, theta[c], changes[c])
+            worst = max(worst, interruptibly(run, 20 * design.items))
             if len(theta) > 1:  # what one class gains, the others lose in proportion
                 others = hessian.masses * (np.arange(len(theta)) != c)[:, None]
                 changes -= others * ((changes[c] - before) / (others.sum(axis=0) + 1e-300))

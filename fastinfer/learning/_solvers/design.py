@@ -24,12 +24,14 @@ Rule = tuple[Array, Array, float, bool]  # of `passes.sweep`
 
 
 class _Design:
-    """The listed `rows` of `X`. Without an intercept, the centre and the last column are zero."""
+    """The listed `rows` of `X`, which holds the `used` columns of the caller's matrix.
+
+    Without an intercept, the centre and the last column are zero.
+    """
 
     def __init__(self, X: Any, rows: Array, fit_intercept: bool, centre: Array, used: Any) -> None:
         self.X, self.rows, self.fit_intercept, self.centre = X, rows, fit_intercept, centre
-        self.used = used  # the caller's columns that are kept
-        self.is_sparse, self.size = sparse.issparse(X), len(centre) + 1
+        self.used, self.is_sparse, self.size = used, sparse.issparse(X), len(centre) + 1
         self.items: int = X.nnz if self.is_sparse else len(rows) * len(centre)
 
     def spans(self, width: int, rows: int) -> list[slice]:
@@ -120,11 +122,14 @@ class SparseDesign(_Design):
 
     def __init__(self, X: Any, rows: Array, fit_intercept: bool) -> None:
         X = X if len(rows) == X.shape[0] else X[rows]
-        columns, (numbers, used) = X.indices.astype(np.uint32), np.zeros((2, X.shape[1]), np.uint32)
-        count = interruptibly(lambda: passes.renumber()(columns, numbers, used), 50 * X.nnz) or 1
-        parts = np.asarray(X.data, np.float64), columns.view(np.int32), X.indptr
-        X = sparse.csr_array(parts, (len(rows), count + 1))
-        super().__init__(X, rows, fit_intercept, np.zeros(count), used[:count].astype(np.intp))
+        is_used, numbers = np.zeros(X.shape[1], bool), np.empty(X.shape[1], np.int32)
+        columns = X.indices.astype(np.intp)
+        is_used[columns if X.nnz else 0] = True
+        used = np.flatnonzero(is_used)
+        numbers[used] = np.arange(len(used))
+        parts = np.asarray(X.data, np.float64), numbers.take(columns), X.indptr
+        X = sparse.csr_array(parts, (len(rows), len(used) + 1))
+        super().__init__(X, rows, fit_intercept, np.zeros(len(used)), used)
         self._transpose = X.T
 
     @functools.cached_property

@@ -48,7 +48,10 @@ def duality_gap(
     # The loss itself is u z - loss*(u) at its own slope.
     scores, (own, at_own) = point.terms[0], conjugate(point.terms[1])
     moved = slopes + _change_in_slopes(hessian, factor, point, step) / weights
-    dual, at_dual = conjugate(moved * (not loss.classifies or abs(moved) > _LOST * abs(slopes)))
+    # Any slopes give a bound, and zeros suit the columns whose rows are all fitted to rounding.
+    least = _LOST * abs(slopes) if loss.classifies else _ROUNDING * abs(scores).max()
+    drops = (abs(moved) <= least) & (loss.classifies or objective.positive)
+    dual, at_dual = conjugate(moved * ~drops)
     argument = scores if loss.classifies else scores - targets
     gap = np.vdot(weights, at_dual - at_own + ((own - dual) * argument).sum(axis=0))
     v = point.gradient + (design.sums(weights * (dual - slopes)) if (dual != slopes).any() else 0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastinfer._checks import Array
 from fastinfer._numerics.linalg import product
-from fastinfer._parallel import interruptibly
+from fastinfer._parallel import interruptibly, spans
 from fastinfer.learning._solvers.design import DenseDesign
 from fastinfer.learning._solvers.objective import Objective
 
@@ -37,8 +37,11 @@ class Hessian:
         if not (roughly and isinstance(design, DenseDesign)):
             return np.asarray(design.sums(self.change_in_slopes(design.scores(step))))
         Z, size = design.by_row, np.abs(step).max() or 1.0  # which keeps it in float32's range
-        changes = self.change_in_slopes(product((step / size).astype(Z.dtype), Z.T))
-        return np.asarray(product(changes.astype(Z.dtype), Z) * np.float64(size))
+        # With several outputs, BLAS is three times as fast on blocks that it need not pack.
+        parts, step = spans(len(Z), 64 if len(step) > 1 else 4096), (step / size).astype(Z.dtype)
+        scores = np.hstack([step @ Z[part].T for part in parts])
+        changes = self.change_in_slopes(scores).astype(Z.dtype)
+        return np.asarray(sum(changes[:, part] @ Z[part] for part in parts) * np.float64(size))
 
     @functools.cached_property
     def moments(self) -> tuple[Array, Array]:

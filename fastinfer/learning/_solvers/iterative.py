@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from fastinfer._checks import Array
 from fastinfer._kernels.learning.losses import LOSSES
@@ -92,12 +93,7 @@ def mean_loss(
 
 
 def descend(
-    problem: Problem,
-    coef: Array,
-    intercept: Array,
-    tol: float,
-    goal: float,
-    rng: np.random.Generator,
+    problem: Problem, coef: Array, intercept: Array, tol: float, goal: float, rng: Generator
 ) -> Iterator[Estimate]:
     """Yield the model after each full-batch step from the given one, and the last without end.
 
@@ -121,7 +117,7 @@ def descend(
 
 
 def _run(
-    objective: Objective, theta: Array, tol: float, aim: float, rng: np.random.Generator
+    objective: Objective, theta: Array, tol: float, aim: float, rng: Generator
 ) -> Iterator[tuple[Point, bool, str]]:
     """Yield each point of one solver, whether it is the last, and its warning."""
     loss, is_penalised = LOSSES[objective.loss], any(objective.penalty)
@@ -152,9 +148,7 @@ def _run(
     yield from itertools.repeat((_shortest(objective, iterate), True, warning))
 
 
-def _smooth(
-    objective: Objective, theta: Array, goal: Goal, rng: np.random.Generator
-) -> Iterator[Iterate]:
+def _smooth(objective: Objective, theta: Array, goal: Goal, rng: Generator) -> Iterator[Iterate]:
     """Run `newton`. Rounding hides a faint lasso's best columns, so a stronger one picks them."""
     (l1, l2), is_squared = objective.penalty, objective.loss == "squared_error"
     faint = _FAINT * objective.targets.var() if is_squared and l1 and not l2 else 0

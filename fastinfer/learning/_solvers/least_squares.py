@@ -29,7 +29,7 @@ _MAX_GRAM_ERROR = 1e-4
 _MAX_CORNERS_ERROR = 0.1  # ... and, times sqrt(epsilon), where no refinement follows.
 # Condition numbers of X X' up to which one refinement reaches full precision.
 _MAX_DUAL_CONDITION, _MAX_DUAL_RIDGE_CONDITION = 1e5, 1e9
-_MAX_UNREFINED_CONDITION = 50  # loses under two digits
+_MAX_UNREFINED_LOSS = 50  # a factor on the rounding error: under two digits
 _MAX_RESIDUAL_GROWTH = 1e-3  # the share that the minimum-norm solution may add to the residual
 _FEW_ITEMS = 50_000  # up to which a copy and a needless refinement cost next to nothing
 _MAX_REFINEMENTS = 12
@@ -62,15 +62,14 @@ class LeastSquares:
         with np.errstate(all="ignore"):
             self.centre, self.target_centre = self._rough_mean(X), self._rough_mean(Y)
         self.rank = X.shape[1]
-        self.factor: Array | None = None  # of the centred columns, once a solution has made it
+        self.factor: Any = None  # of the centred columns, once a solution has made it
 
     def _rough_mean(self, values: Array) -> Array:
         """Return the weighted mean of a systematic sample of the rows; 0 without an intercept."""
         if not self.fit_intercept:
             return np.zeros(values.shape[1])
-        if not len(self.weights):
-            sample = values[:: max(len(values) // 256, min(len(values) // 32, 16), 1)]
-        else:
+        sample = values[:: max(len(values) // 256, min(len(values) // 32, 16), 1)]
+        if len(self.weights):
             running = np.cumsum(self.weights)
             sample = values[np.searchsorted(running, running[-1] * (np.arange(256) + 0.5) / 256)]
         return np.asarray(sample[0] + (sample - sample[0]).sum(0, np.float64) / len(sample))
@@ -122,9 +121,8 @@ class LeastSquares:
         if not (normal := self._normal_equations(alpha)):
             return None
         R, theta = normal.cholesky.R, normal.cholesky.solve(normal.cross)
-        precision = float(np.finfo(self.X.dtype).eps)
-        accurate = max(normal.condition, normal.error / precision) < _MAX_UNREFINED_CONDITION
-        refine = not accurate or self.X.size * len(theta.T) < _FEW_ITEMS
+        loss = max(normal.condition, normal.error / float(np.finfo(self.X.dtype).eps))
+        refine = loss >= _MAX_UNREFINED_LOSS or self.X.size * len(theta.T) < _FEW_ITEMS
         return self._refine(R, np.arange(len(R) - 1), theta, alpha, normal.error * refine)
 
     def _normal_equations(self, alpha: float) -> _Normal | None:
@@ -165,11 +163,10 @@ class LeastSquares:
         cross[1:] -= np.outer(self.centre, cross[0])
         cross[0] *= self.fit_intercept
         squares = gram.diagonal()[1:]
-        cancellation = np.sqrt(
-            1 + n * self.centre**2 / np.where(squares > 0, squares, np.inf)
-        ).max()
+        # The centre cancels in `cross`, which costs digits in proportion to its size.
+        offsets = n * self.centre**2 / np.where(squares > 0, squares, np.inf)
         cross[1:][squares == 0] = 0
-        return gram, cross, float(np.finfo(dtype).eps * cancellation)
+        return gram, cross, float(np.finfo(dtype).eps * np.sqrt(1 + offsets.max()))
 
     def _factored(self, gram: Array, cross: Array, error: float, alpha: float) -> _Normal | None:
         """Factor a Gram matrix of relative `error`; None if a solution's could pass the limit."""
@@ -260,8 +257,7 @@ class LeastSquares:
         """Return [X - centre, 1]' S (y - X w - b), summed in double-double arithmetic."""
         centre, sums = np.zeros(len(model)), np.zeros(3 * len(model))
         centre[: len(self.centre)] = self.centre
-        items = 1 << (22 if self.X.flags.c_contiguous else 15)
-        for span in _inputs.row_spans(self.X, items, 16):
+        for span in _inputs.row_spans(self.X, 1 << 16, 16):
             X, y = np.ascontiguousarray(self.X[span]), np.ascontiguousarray(self.Y[span, target])
             double_double.correlations(X.dtype)(X, y, self.weights[span], model, centre, sums)
         return sums[2 * len(model) :]

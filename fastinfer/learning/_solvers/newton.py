@@ -36,9 +36,8 @@ def first_guess(objective: Objective, rng: np.random.Generator) -> Array:
         theta[:, -1] = np.log(shares / (1 - shares) if len(shares) == 1 else shares)
     if (stride := _first_stride(objective)) >= 4:
         sample, last = objective.sample(stride, rng), np.inf
-        for point, *_ in itertools.islice(
-            newton(sample, theta, Goal(0, 0), rng, _PILOT_STRIDE), _PILOT_STEPS
-        ):
+        pilot = newton(sample, theta, Goal(0, 0), rng, _PILOT_STRIDE)
+        for point, *_ in itertools.islice(pilot, _PILOT_STEPS):
             # Stop at the sample's own noise. If that takes long, the sample misleads.
             if last - point.value < point.value * theta.size / len(sample.design.rows) * 10:
                 return point.theta
@@ -128,12 +127,9 @@ def newton(
         idle, least_fall = 0 if gained else idle + 1, min(abs(fall), least_fall)
         caution *= idle < 2  # the last tries at a proof need the true Hessian
         # Along an exponential tail a step moves scores by 1 and leaves 1/e of the slope.
-        in_tail = (
-            not (is_kept or any(objective.penalty)) and objective.descent(point, step) > fall / 4
-        )
-        receding = (
-            in_tail and start.terms.size > 0 and np.abs(point.terms[0] - start.terms[0]).max() > 0.5
-        )
+        is_free, has_terms = not (is_kept or any(objective.penalty)), start.terms.size > 0
+        in_tail = is_free and objective.descent(point, step) > fall / 4
+        receding = in_tail and has_terms and np.abs(point.terms[0] - start.terms[0]).max() > 0.5
         yield Iterate(point, bound, settled, receding, finder.factor and finder.factor.null_space)
         is_slow = not (was_kept or is_kept) and _QUICK * last_fall < fall < _NEAR * point.value
         if stride > 1 and (length < 1 or idle or is_slow or in_tail):

@@ -61,12 +61,12 @@ class _Search:
         return self.best._replace(theta=theta, gradient=self.objective.design.sums(slopes))
 
     def prove(self, hessian: Hessian, theta: Array, u: Array, goal: float, refine: bool) -> None:
-        """Raise the bound by the duality gap of `u`, after a step to meet `goal` has moved it."""
+        """Raise the bound by the duality gap of `u`, moved by a step to meet `goal`, unless 0."""
         model = self.model(theta, u)
         step = self.finder.step(hessian, model, Goal(goal, goal), 0) if goal else 0 * theta
         factor = self.finder.refiner(hessian, theta + step) if refine else self.finder.factor
         point, slopes = self.best._replace(gradient=model.gradient), (self.signs * u).sum(axis=0)
-        gap = duality_gap(hessian, factor, point, slopes[None], step, 1)
+        gap = duality_gap(hessian, factor if goal else None, point, slopes[None], step, 1)
         self.bound = max(self.bound, self.best.value - gap)
 
 
@@ -77,10 +77,11 @@ def piecewise(
     search, design = _Search(objective, ramp, theta), objective.design
     is_tall = len(design.rows) >= _TALL * design.size and goal >= _LEAST_SMOOTHED_GOAL
     smoothed = _smoothed_newton(search, goal) if is_tall else ()
-    # ADMM gets about as long as the interior-point method would take.
+    # ADMM gets about as long as the interior-point method would take. Its proof needs a penalty.
     size = design.size if all(objective.penalty) else min(len(design.rows), design.size)
     cost = search.finder.direct_cost(Hessian(objective, objective.weights), size)
-    for _ in chain([None], smoothed, islice(_admm(search), int(min(cost / 8, _MAX_ROUNDS)))):
+    admm = islice(_admm(search), int(min(cost / 8, _MAX_ROUNDS)) * any(objective.penalty))
+    for _ in chain([None], smoothed, admm):
         yield Iterate(search.best, search.bound)
         if search.best.value <= (1 + min(tol, _ADMM_GOAL)) * search.bound:
             return
@@ -136,7 +137,6 @@ def _admm(search: _Search) -> Iterator[None]:
     size = margin if LOSSES[search.objective.loss].classifies else spread
     width = softness + _WIDTH * size / cap
     hessian, z = search.hessian(np.full(r.shape, 1 / width)), r / width
-    search.finder.factor = None
     solver = coordinate_descent if search.objective.has_corners else conjugate_gradients
     while True:
         for _ in range(_ROUND):

@@ -64,10 +64,10 @@ def column_sweep(dtype: np.dtype[Any], sparse: bool) -> Callable[..., float]:
     row's slope since the model was made. The intercept follows each move, which centres the columns
     implicitly.
     """
-    indices = jit.array(np.int64)
     csc = jit.type_of((np.empty(0, dtype), np.empty(0, np.uint32), np.empty(0, np.int64)))
+    model, numbers = jit.type_of((np.empty(0),) * 4), jit.type_of((0.0,) * 4)
 
-    @jit.kernel(csc, indices, jit.type_of((np.empty(0),) * 4), jit.type_of((0.0,) * 4), _OUT, _OUT)
+    @jit.kernel(csc, jit.array(np.int64), model, numbers, _OUT, _OUT)
     def run(matrix: Any, chosen: Any, model: Any, numbers: Any, theta: Any, changes: Any) -> float:
         (entries, places, starts), (curvatures, means, scatter, gradient) = matrix, model
         above, below, l2, total = numbers

@@ -39,20 +39,14 @@ def _two_product_sum(high: Lanes, low: Lanes, a: Lanes, b: Lanes) -> tuple[Lanes
 def correlations(dtype: np.dtype[Any]) -> Callable[..., None]:
     """Return the kernel that correlates the residual y - X w - b with the columns and with 1.
 
-    `theta` is w and then b, padded. `sums` has three parts of that length: running highs, running
-    lows, and the result so far for columns taken less `centre`, rounded only at the end.
+    `weights` is empty for all ones. `theta` is w and then b, padded, and `centre` is as long.
+    `sums` has three parts of that length: running highs, running lows, and the result so far for
+    columns taken less `centre`, rounded only at the end.
     """
     doubles, halvings = jit.array(np.float64), 3 if dtype == np.float64 else 4
 
     @jit.kernel(jit.array(dtype, 2), *[doubles] * 4, jit.array(np.float64, writable=True))
-    def correlate(
-        X: Any,  # (n, d)
-        y: Any,  # (n,)
-        weights: Any,  # (n,), or empty for all ones
-        theta: Any,  # (padded(d + 1),)
-        centre: Any,  # like theta
-        sums: Any,  # (3 padded(d + 1),)
-    ) -> None:
+    def correlate(X: Any, y: Any, weights: Any, theta: Any, centre: Any, sums: Any) -> None:
         (n, d), size = X.shape, len(theta)
         zero = load_masked(X, 0, 0, sums)
         ones = np.zeros(size)

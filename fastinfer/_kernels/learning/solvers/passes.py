@@ -131,22 +131,3 @@ def sweep(dtype: np.dtype[Any], single: bool, loss_name: str | None) -> Callable
         return simd.total(value)
 
     return run
-
-
-@functools.cache
-def renumber() -> Callable[..., int]:
-    """Return the kernel that numbers the columns in use as they first appear, and counts them."""
-    indices = jit.array(np.uint32, writable=True)
-
-    @jit.kernel(indices, indices, indices)
-    def run(columns: Any, numbers: Any, used: Any) -> int:
-        count = 0
-        for at, column in enumerate(columns):
-            if not numbers[column]:  # they start as zeros, and hold the new number plus one
-                used[count] = column
-                count += 1
-                numbers[column] = count
-            columns[at] = numbers[column] - 1
-        return count
-
-    return run
