@@ -184,14 +184,17 @@ EXACT = {
 @case("LogisticRegression", "row", sizes=BROAD, survey=(41, 30_003), name="LogisticRegression")
 def exact(rows, features=FEATURES, dtype="float64", *, name):
     """With many columns, Lasso and LogisticRegression form no Gram product, so it is no limit
-    there. scikit-learn's logistic fit stops further from the optimum: with 5,000 features its
-    coefficients are still 4% off."""
+    there. By default scikit-learn's logistic fit stops early, 4% off with 5,000 features, so it
+    also runs with the loosest `tol` that gets as close."""
     twin, options, atol = EXACT[name]
     X, y = _data(rows, features, dtype, 2 if name == "LogisticRegression" else 0)
     rivals = {
         "NumPy": (lambda X, y: twin(X, y, **options)) if features < 1000 else None,  # or seconds
         "scikit-learn": _fit(linear_model, name, **options),
     }
+    if name == "LogisticRegression" and features >= 1000:
+        close = {"tol": 1e-6 if rows > features else 3e-8, "max_iter": 1000}
+        rivals["scikit-learn, as close"] = _fit(linear_model, name, **close)
     agree = _same_model(max(atol, 1e-4) if dtype == "float32" else atol)
     gram = "one Gram product", Rival(lambda: X @ X.T if features > rows else X.T @ X)
     return Match(_fit(learning, name, **options), [X, y], rivals, agree, limit=gram)

@@ -68,6 +68,7 @@ class LinearModel(Estimator):
         return np.asarray(scores.reshape(len(data), *coef.shape[1:]) + self.intercept_)
 
 
+@np.errstate(all="ignore")
 def rounded_model(X: Array, Y: Array | None, coef: Array, intercept: Array, centre: Array) -> Any:
     """Round a model to the dtype of `X`, unless its terms cancel so far that the fit would suffer.
 
@@ -76,16 +77,18 @@ def rounded_model(X: Array, Y: Array | None, coef: Array, intercept: Array, cent
     if X.dtype == np.float64 or coef.dtype == X.dtype:
         return np.ascontiguousarray(coef, X.dtype), intercept.astype(X.dtype)
     checked = slice(None, None, max(X.shape[0] // _CHECKED_ROWS, 1))
-    with np.errstate(all="ignore"):
-        rounded = np.ascontiguousarray(coef, X.dtype)
-        offset = (intercept + (coef - rounded) @ centre).astype(X.dtype)
-        scores = X[checked] @ coef.T + intercept
-        error = X[checked] @ rounded.T + offset - scores
-        # A classifier's scores are judged one by one, so that those near the boundary count.
-        residual, size = (1, abs(scores)) if Y is None else map(_rms, (Y[checked] - scores, scores))
-        allowed = _MAX_ROUNDING_SHARE * residual + _FLOAT32_NOISE * size
-        is_harmless = (_rms(error / np.maximum(allowed, 1e-300)) <= 1).all()
-    return (rounded, offset) if is_harmless else (np.ascontiguousarray(coef), intercept)
+    rounded = np.ascontiguousarray(coef, X.dtype)
+    offset = (intercept + (coef - rounded) @ centre).astype(X.dtype)
+    scores = X[checked] @ coef.T + intercept
+    # The float32 sum is what users get, but by luck it may hide the rounding of the model.
+    sums = (X[checked] @ rounded.T.astype(dtype) + offset for dtype in (X.dtype, np.float64))
+    error = np.maximum(*(abs(found - scores) for found in sums))
+    # A classifier's scores are judged one by one, so that those near the boundary count. A median
+    # residual is not inflated by a few rows of little weight.
+    residual = 1 if Y is None else np.median(abs(Y[checked] - scores), axis=0)
+    size = abs(scores) if Y is None else _rms(scores)
+    excess = _rms(error / (_MAX_ROUNDING_SHARE * residual + _FLOAT32_NOISE * size + 1e-300))
+    return (rounded, offset) if (excess <= 1).all() else (np.ascontiguousarray(coef), intercept)
 
 
 def _rms(values: Array) -> Array:

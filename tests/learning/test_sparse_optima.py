@@ -88,6 +88,19 @@ def test_huge_scores_do_not_excuse_rounding_those_near_the_boundary():
     assert rounded_model(X, None, coef, intercept, np.array([0.5]))[0].dtype == np.float64
 
 
+def test_a_lucky_float32_sum_does_not_excuse_rounding_terms_that_cancel():
+    X, coef = np.float32([[1, 1]]), np.array([[2.0**24, 1.0]])
+    intercept = np.array([-(2.0**24) - 1])  # which rounds as the float32 sum does
+    assert rounded_model(X, None, coef, intercept, np.zeros(2))[0].dtype == np.float64
+
+
+def test_rows_of_no_weight_do_not_excuse_rounding_the_model(problem):
+    X = (problem(200, 3)[0] + 1000).astype(np.float32)
+    y, weights = X.astype(float) @ [1.1, 2.1, 3.1] - 6300, np.arange(200) >= 20
+    model = LinearRegression().fit(X, np.where(weights, y, 1000), weights)
+    assert_allclose(model.predict(X), y, atol=1e-6)
+
+
 @pytest.mark.parametrize("model", [LinearRegression(positive=True), Lasso(0.01, positive=True)])
 def test_a_positive_fit_meets_its_optimality_conditions(problem, model):
     X, y, _ = problem(60, 30)

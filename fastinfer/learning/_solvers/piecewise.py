@@ -85,8 +85,7 @@ def piecewise(
         yield Iterate(search.best, search.bound)
         if search.best.value <= (1 + min(tol, _ADMM_GOAL)) * search.bound:
             return
-    for _ in _interior_point(search, goal):
-        yield Iterate(search.best, search.bound)
+    yield from (Iterate(search.best, search.bound) for _ in _interior_point(search, goal))
 
 
 def _smoothed_newton(search: _Search, goal: float) -> Iterator[None]:
