@@ -110,8 +110,7 @@ def split(
     if ((sizes == 0) & (shares > 0)).any():
         raise ValueError(f"{len(data)} rows are too few for the fractions {shares.tolist()}")
     parts = np.split(_checks.generator(rng).permutation(len(data)), np.cumsum(sizes)[:-1])
-    data, targets = (getattr(values, "iloc", values) for values in (data, targets))
-    return tuple((data[rows], targets[rows]) for rows in parts)
+    return tuple((data.take(rows, axis=0), targets.take(rows, axis=0)) for rows in parts)
 
 
 def _rows_of(values: ArrayLike, name: str) -> Any:
@@ -120,4 +119,4 @@ def _rows_of(values: ArrayLike, name: str) -> Any:
         raise ValueError(f"{name} must have a row for each sample, not be the scalar {values!r}")
     if array.dtype.kind in "fc":
         _checks.finite(array, name)
-    return values if hasattr(values, "iloc") else array
+    return values if hasattr(values, "iloc") else np.ascontiguousarray(array)

@@ -156,6 +156,9 @@ def encode(y: Array, name: str = "y") -> tuple[Array, Array]:
             _require_whole_numbers(_checks.array(y, name), name)
         classes = np.array(sorted(distinct), dtype=object)
         codes = class_indices(y, classes).astype(np.intp)
+    elif np.can_cast(y.dtype, np.intp) and y.min() >= 0 and y.max() <= len(y):
+        present = np.bincount(y) > 0  # and counting is quicker than sorting small integers
+        classes, codes = np.flatnonzero(present).astype(y.dtype), (present.cumsum() - 1).take(y)
     else:
         if y.dtype.kind == "f":
             _require_whole_numbers(y, name)
@@ -187,8 +190,7 @@ def class_indices(y: Array, classes: Array) -> Array:
 
 def _require_whole_numbers(y: Array, name: str) -> None:
     _checks.finite(y, name)
-    fractional = y != np.floor(y)
-    if fractional.any():
+    if (fractional := y != np.floor(y)).any():
         at = _checks.first_index(fractional)
         raise ValueError(f"{name} must hold class labels, not continuous values: {y[at]} at {at}")
 

@@ -37,7 +37,6 @@ class LinearModel(Estimator):
 
     coef_: Array
     intercept_: Any
-    progress: bool | None
 
     def _check_ignored_parameters(self) -> None:
         """Check the parameters that come from scikit-learn and cannot change the optimum."""
