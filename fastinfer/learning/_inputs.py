@@ -1,14 +1,13 @@
 """Check what estimators are given. Some phrases are those that scikit-learn's checks look for."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse
-from sklearn.exceptions import DataConversionWarning
+from sklearn.utils import column_or_1d
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
@@ -42,11 +41,9 @@ def _real(values: ArrayLike, name: str) -> Array:
 
 def _numeric_frame(X: Any) -> Any:
     """Convert a pandas frame of booleans and numbers, which NumPy would turn into objects."""
-    if hasattr(X, "iloc") and X.ndim == 2:
-        dtypes = set(X.dtypes)
-        if len(dtypes) > 1 and all(dtype.kind in "biuf" for dtype in dtypes):
-            return X.to_numpy(np.float64, na_value=np.nan)
-    return X
+    dtypes = set(X.dtypes) if hasattr(X, "iloc") and X.ndim == 2 else set()
+    is_mixed = len(dtypes) > 1 and all(dtype.kind in "biuf" for dtype in dtypes)
+    return X.to_numpy(np.float64, na_value=np.nan) if is_mixed else X
 
 
 def features(X: Any, *, scan: bool = True, any_order: bool = False, sparse: bool = False) -> Any:
@@ -76,7 +73,7 @@ def features(X: Any, *, scan: bool = True, any_order: bool = False, sparse: bool
         result = _checks.array(result, "X", scan=False)
     elif not (result.flags.c_contiguous or any_order):
         result = np.ascontiguousarray(result)
-    if scan and not all(map(is_finite, blocks(stored_values(result)))):
+    if scan and not is_finite(result if isinstance(result, np.ndarray) else result.data):
         require_finite(result)
     return result
 
@@ -95,11 +92,6 @@ def _canonical_csr(X: Any) -> Any:
     return result
 
 
-def stored_values(X: Any) -> Array:
-    """Return the values of a dense matrix, or the entries of a sparse one as a column."""
-    return X if isinstance(X, np.ndarray) else X.data[:, None]
-
-
 def require_finite(X: Any) -> None:
     """Raise an error that names the first NaN or infinity of a dense or CSR matrix, if any."""
     if isinstance(X, np.ndarray):
@@ -116,10 +108,6 @@ def row_spans(X: Array, items: int = CACHED_ITEMS, least: int = 64) -> list[slic
     return _parallel.spans(len(X), max(items // X.shape[1], least))
 
 
-def blocks(X: Array) -> list[Array]:
-    return [X] if X.size <= CACHED_ITEMS else [X[span] for span in row_spans(X)]
-
-
 def is_finite(values: Array) -> bool:
     """Tell quickly that all values are finite. It is also False if their squares overflow."""
     flat = values.ravel("K")
@@ -131,9 +119,7 @@ def _required_y(y: ArrayLike | None, rows: int) -> Array:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
     result = _real(y, "y")
     if result.shape[:1] != (rows,) or not result.size:
-        raise ValueError(
-            f"y must have an entry for each of X's {rows} rows, not shape {result.shape}"
-        )
+        raise ValueError(f"y must have an entry for each of X's {rows} rows, not {result.shape}")
     return result
 
 
@@ -149,19 +135,13 @@ def targets(y: ArrayLike | None, rows: int) -> Array:
 
 def without_column_axis(y: Array) -> Array:
     """Flatten a `y` of shape (rows, 1), with the warning that scikit-learn gives."""
-    if y.shape[1:] != (1,):
-        return y
-    message = "A column-vector y was passed when a 1d array was expected; pass y.ravel()"
-    warnings.warn(message, DataConversionWarning, stacklevel=4)
-    return y[:, 0]
+    return column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
 
 def labels(y: ArrayLike | None, rows: int) -> Array:
     """Return one class label for each row."""
-    result = without_column_axis(_required_y(y, rows))
-    if result.ndim != 1:
-        raise ValueError(f"y must be 1-D, one label for each row, not of shape {result.shape}")
-    return result
+    result = _required_y(y, rows)
+    return result if result.ndim == 1 else column_or_1d(result, warn=True)
 
 
 def encode(y: Array, name: str = "y") -> tuple[Array, Array]:
@@ -175,12 +155,15 @@ def encode(y: Array, name: str = "y") -> tuple[Array, Array]:
                 raise ValueError(f"{name} mixes strings with {y[at]!r}, at index {at}")
             _require_whole_numbers(_checks.array(y, name), name)
         classes = np.array(sorted(distinct), dtype=object)
-        index = {label: k for k, label in enumerate(classes)}
-        codes = np.fromiter(map(index.__getitem__, y.tolist()), np.intp, len(y))
-    elif y.dtype.kind in "biuf":
-        classes, codes = _encode_numbers(y, name)
+        codes = class_indices(y, classes).astype(np.intp)
+    elif np.can_cast(y.dtype, np.intp) and y.min() >= 0 and y.max() <= len(y):
+        present = np.bincount(y) > 0  # and counting is quicker than sorting small integers
+        classes, codes = np.flatnonzero(present).astype(y.dtype), (present.cumsum() - 1).take(y)
     else:
-        classes, codes = np.unique(y, return_inverse=True)
+        if y.dtype.kind == "f":
+            _require_whole_numbers(y, name)
+        classes = np.unique(y)
+        codes = classes.searchsorted(y)
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"{name} may hold at most {MAX_CLASSES:,} classes, not {len(classes):,}")
     if len(classes) < 2:
@@ -207,25 +190,9 @@ def class_indices(y: Array, classes: Array) -> Array:
 
 def _require_whole_numbers(y: Array, name: str) -> None:
     _checks.finite(y, name)
-    fractional = y != np.floor(y)
-    if fractional.any():
+    if (fractional := y != np.floor(y)).any():
         at = _checks.first_index(fractional)
         raise ValueError(f"{name} must hold class labels, not continuous values: {y[at]} at {at}")
-
-
-def _encode_numbers(y: Array, name: str) -> tuple[Array, Array]:
-    if y.dtype.kind == "f":
-        _require_whole_numbers(y, name)
-    low, high = int(y.min()), int(y.max())
-    if high - low > len(y) or max(-low, high) > 2**53:
-        return np.unique(y, return_inverse=True)
-    codes = y.astype(np.intp, copy=False)  # counting is quicker than sorting
-    codes = codes - low if low else codes
-    if high - low == 1:
-        return np.array([low, high], y.dtype), codes
-    present = np.bincount(codes) > 0
-    classes = (np.flatnonzero(present) + low).astype(y.dtype)
-    return classes, codes if present.all() else (np.cumsum(present) - 1)[codes]
 
 
 def sample_weights(sample_weight: ArrayLike | None, rows: int, *, all_zero: bool = False) -> Array:

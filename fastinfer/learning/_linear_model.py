@@ -18,11 +18,12 @@ from fastinfer.learning._base import ConvergenceWarning, Estimator
 _FLOAT32_NOISE = 16 * float(np.finfo(np.float32).eps)  # of a sum in which nothing cancels
 _MAX_ROUNDING_SHARE = 0.01  # of the residual, or of a classifier's unit of score
 _CHECKED_ROWS = 128
-# scikit-learn's options that cannot change the optimum. They are checked, and then ignored.
+# Options, most of them scikit-learn's, that cannot change the optimum.
 _IGNORED_CHOICES: dict[str, tuple[Any, ...]] = {
     "copy_X": (True, False),
     "dual": (True, False),
     "precompute": (True, False, "auto"),
+    "progress": (None, True, False),
     "selection": ("cyclic", "random"),
     "solver": (
         *("auto", "cholesky", "lbfgs", "liblinear", "lsqr", "newton-cg", "newton-cholesky"),
@@ -36,7 +37,6 @@ class LinearModel(Estimator):
 
     coef_: Array
     intercept_: Any
-    progress: bool | None
 
     def _check_ignored_parameters(self) -> None:
         """Check the parameters that come from scikit-learn and cannot change the optimum."""
@@ -44,15 +44,12 @@ class LinearModel(Estimator):
         for name in _IGNORED_CHOICES.keys() & given.keys():
             _checks.choice(given[name], name, _IGNORED_CHOICES[name])
         for name, least in ("n_jobs", -(2**31)), ("max_iter", 1), ("verbose", 0):
-            if given.get(name) not in (None, True, False):
+            if not isinstance(given.get(name), bool | None):
                 _checks.integer(given[name], name, least)
-        if given.get("tol") is not None:
-            _checks.number(given["tol"], "tol", at_least=0)
 
     def _progress(self) -> Progress:
-        shown = _checks.choice(self.progress, "progress", (None, True, False))
-        verbose = shown is None and vars(self).get("verbose")
-        return Progress(True if verbose else shown, type(self).__name__)
+        verbose = self.progress is None and vars(self).get("verbose")
+        return Progress(True if verbose else self.progress, type(self).__name__)
 
     def _scores(self, X: ArrayLike) -> Array:
         data = self._features(X, scan=False, any_order=True)
@@ -70,6 +67,7 @@ class LinearModel(Estimator):
         return np.asarray(scores.reshape(len(data), *coef.shape[1:]) + self.intercept_)
 
 
+@np.errstate(all="ignore")
 def rounded_model(X: Array, Y: Array | None, coef: Array, intercept: Array, centre: Array) -> Any:
     """Round a model to the dtype of `X`, unless its terms cancel so far that the fit would suffer.
 
@@ -78,35 +76,33 @@ def rounded_model(X: Array, Y: Array | None, coef: Array, intercept: Array, cent
     if X.dtype == np.float64 or coef.dtype == X.dtype:
         return np.ascontiguousarray(coef, X.dtype), intercept.astype(X.dtype)
     checked = slice(None, None, max(X.shape[0] // _CHECKED_ROWS, 1))
-    with np.errstate(all="ignore"):
-        rounded = np.ascontiguousarray(coef, X.dtype)
-        offset = (intercept + (coef - rounded) @ centre).astype(X.dtype)
-        scores = X[checked] @ coef.T + intercept
-        error = X[checked] @ rounded.T + offset - scores
-        residual: Any
-        if Y is None:  # judge each score by its own size, so that those near the boundary count
-            residual, size = 1, abs(scores)
-        else:
-            residual, size = _rms(Y[checked] - scores), _rms(scores)
-        allowed = _MAX_ROUNDING_SHARE * residual + _FLOAT32_NOISE * size
-        if (_rms(error / np.maximum(allowed, 1e-300)) <= 1).all():
-            return rounded, offset
-    return np.ascontiguousarray(coef), intercept
+    rounded = np.ascontiguousarray(coef, X.dtype)
+    offset = (intercept + (coef - rounded) @ centre).astype(X.dtype)
+    scores = X[checked] @ coef.T + intercept
+    # The float32 sum is what users get, but by luck it may hide the rounding of the model.
+    sums = (X[checked] @ rounded.T.astype(dtype) + offset for dtype in (X.dtype, np.float64))
+    error = np.maximum(*(abs(found - scores) for found in sums))
+    # A classifier's scores are judged one by one, so that those near the boundary count. A median
+    # residual is not inflated by a few rows of little weight.
+    residual = 1 if Y is None else np.median(abs(Y[checked] - scores), axis=0)
+    size = abs(scores) if Y is None else _rms(scores)
+    excess = _rms(error / (_MAX_ROUNDING_SHARE * residual + _FLOAT32_NOISE * size + 1e-300))
+    return (rounded, offset) if (excess <= 1).all() else (np.ascontiguousarray(coef), intercept)
 
 
 def _rms(values: Array) -> Array:
     return np.asarray(np.sqrt((values * values).mean(axis=0)))
 
 
-def warn_unless_converged(converged: bool, warning: str, max_iter: int) -> None:
-    """Give a solver's `warning`, or that of `max_iter`, from a method that `fit` calls."""
+def warn_unless_converged(converged: bool, warning: str, max_iter: int, depth: int = 1) -> None:
+    """Give a solver's `warning`, or that of `max_iter`, from a method `depth` calls below `fit`."""
     if not (converged or warning):
         warning = (
             f"the fit stopped short of its tolerance at max_iter={max_iter}; raise that, or the "
             "penalty if the columns are nearly dependent"
         )
     if warning:
-        warnings.warn(warning, ConvergenceWarning, stacklevel=4)
+        warnings.warn(warning, ConvergenceWarning, stacklevel=3 + depth)
 
 
 class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):
@@ -200,15 +196,7 @@ class SoftmaxClassifier(LinearClassifier):
         ndarray of shape (n_samples, n_classes)
             The columns are in the order of `classes_`.
         """
-        scores = self.decision_function(X)
-        if scores.ndim == 1:
-            odds = np.empty((len(scores), 2), scores.dtype)  # against each class
-            odds[:, 0], odds[:, 1] = scores, -scores
-            with np.errstate(over="ignore"):
-                np.exp(odds, out=odds)
-            odds += 1
-            return np.asarray(np.reciprocal(odds, out=odds))
-        odds = np.exp(self._log_odds(scores))
+        odds = np.exp(self._log_odds(self.decision_function(X)))
         return np.ascontiguousarray((odds / odds.sum(axis=0)).T)
 
     def predict_log_proba(self, X: ArrayLike) -> Array:

@@ -36,9 +36,8 @@ def first_guess(objective: Objective, rng: np.random.Generator) -> Array:
         theta[:, -1] = np.log(shares / (1 - shares) if len(shares) == 1 else shares)
     if (stride := _first_stride(objective)) >= 4:
         sample, last = objective.sample(stride, rng), np.inf
-        for point, *_ in itertools.islice(
-            newton(sample, theta, Goal(0, 0), rng, _PILOT_STRIDE), _PILOT_STEPS
-        ):
+        pilot = newton(sample, theta, Goal(0, 0), rng, _PILOT_STRIDE)
+        for point, *_ in itertools.islice(pilot, _PILOT_STEPS):
             # Stop at the sample's own noise. If that takes long, the sample misleads.
             if last - point.value < point.value * theta.size / len(sample.design.rows) * 10:
                 return point.theta
@@ -77,16 +76,6 @@ def _line_search(
             return start, 0.0
 
 
-def _lengthened(
-    objective: Objective, start: Point, point: Point, step: Array, fall: float
-) -> Point:
-    """Go on along `step` if that pays: where curvature fades, Newton's steps are too short."""
-    if not 0.15 < (left := objective.descent(point, step) / fall) < 0.9:
-        return point
-    trial = objective(start.theta + step / (1 - left) ** 1.5, bool(point.terms.size))
-    return trial if trial.value < point.value else point
-
-
 def newton(
     objective: Objective, theta: Array, goal: Goal, rng: np.random.Generator, stride: int = 0
 ) -> Iterator[Iterate]:
@@ -96,7 +85,7 @@ def newton(
         theta = theta - theta.mean(axis=0)  # the least penalty for the same softmax
     point = objective.first_point(theta, with_terms=stride == 1)
     is_quadratic, hessian = objective.loss == "squared_error", None
-    forcing = 1e-3 if is_quadratic else 0.2
+    forcing = 1e-5 if is_quadratic else 0.15
     bound, fall, least_fall, length, idle = 0.0, np.inf, np.inf, 1.0, 0
     caution, is_kept, l2 = 0.0, False, objective.penalty.l2
     while idle < _IDLE_STEPS:
@@ -132,20 +121,15 @@ def newton(
                 yield Iterate(point, bound, settled)
         start = point
         point, length = _line_search(objective, start, step, fall, stride == 1)
-        if length == 1 and fall > _NEAR * point.value and l2 and not objective.has_corners:
-            point = _lengthened(objective, start, point, step, fall)
         caution = min(abs(fall), point.value) if length < 1 else min(caution / 4, abs(fall))
         least_gain = goal.estimated if finder.fell_short else 64 * EPS
         gained = point.value < (1 - least_gain) * start.value or 0 < fall < least_fall / 2
         idle, least_fall = 0 if gained else idle + 1, min(abs(fall), least_fall)
         caution *= idle < 2  # the last tries at a proof need the true Hessian
         # Along an exponential tail a step moves scores by 1 and leaves 1/e of the slope.
-        in_tail = (
-            not (is_kept or any(objective.penalty)) and objective.descent(point, step) > fall / 4
-        )
-        receding = (
-            in_tail and start.terms.size > 0 and np.abs(point.terms[0] - start.terms[0]).max() > 0.5
-        )
+        is_free, has_terms = not (is_kept or any(objective.penalty)), start.terms.size > 0
+        in_tail = is_free and objective.descent(point, step) > fall / 4
+        receding = in_tail and has_terms and np.abs(point.terms[0] - start.terms[0]).max() > 0.5
         yield Iterate(point, bound, settled, receding, finder.factor and finder.factor.null_space)
         is_slow = not (was_kept or is_kept) and _QUICK * last_fall < fall < _NEAR * point.value
         if stride > 1 and (length < 1 or idle or is_slow or in_tail):
