@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-_SHARED_PLANES = "last_row", "l2_factor", "l1_factor", "centre", "scale", "sum", "squares"
+_SHARED_PLANES = "row", "l2_factor", "l1_factor", "centre", "inverse_deviation", "sum", "squares"
 _OUTPUT_PLANES = "weights", "average", "gradient", "u_plus_q", "u_minus_q"
 
 Penalty = namedtuple("Penalty", "l1 l2")
@@ -22,28 +22,30 @@ def _stream_state(old: dict[str, Any]) -> dict[str, Any]:
     d, outputs, plan, recipe = old["columns"], old["outputs"], old["plan"][0], old["recipe"]
     shared = len(_SHARED_PLANES)
     planes = old["state"].reshape(shared + outputs * len(_OUTPUT_PLANES), -1)[:, : d + 1]
+    planes = np.roll(planes.astype(np.float64), 1, axis=1)  # the intercept now comes first
     by_output = planes[shared:].reshape(outputs, len(_OUTPUT_PLANES), d + 1).swapaxes(0, 1)
-    state = {
-        "settings": recipe._asdict() | {"penalty": tuple(recipe.penalty)},
-        "seed": old["seed"],
-        "coef": old["model"][:-outputs].reshape(outputs, d),
-        "intercept": old["model"][-outputs:],
-        "stretch": 1.0,
-        "floor": 0.0,
-        "max_target": float(plan["peak"]),
-        **{name: float(plan[name]) for name in ("step", "t", "pending", "seen")},
-        **dict(zip(_SHARED_PLANES, planes[:shared], strict=True)),
-        **dict(zip(_OUTPUT_PLANES, by_output, strict=True)),
-    }
+    parts = dict(zip(_SHARED_PLANES + _OUTPUT_PLANES, [*planes[:shared], *by_output], strict=True))
+    scalars = {name: float(plan[name]) for name in ("step", "t", "pending", "seen")}
+    scalars["max_target"], parts["scratch"] = float(plan["peak"]), 0
+    if recipe.learning_rate != "auto":
+        due = float(parts["u_plus_q"][0, 1] + parts["u_minus_q"][0, 1]) / 2
+        parts["weights"] -= (parts["u_plus_q"] - parts["u_minus_q"]) / 2  # z = w - q
+        parts["average"][:, 1:] *= max(scalars["t"] - recipe.average, 0)  # now a sum
+        parts |= {"last_row": parts["row"][1:], "history": [1, due, due, 0, 0]}
+        scalars |= {"due": due, "pull": due, "countdown": 0, "last_gain": parts["gradient"][0, 1]}
     if "_table" in old:
-        state["whitening"] = {
-            "shift": old["_table"][d + 1, :d],
-            "moment_sums": np.tril(old["_table"][: d + 1, : d + 1]),
-            "axes": old["_axes"],
-            "rows_to_review": old["_wait"],
-            "next_interval": old["_waited"],
-        }
-    return state
+        moments, axes = old["_table"][:, :d], old["_axes"]
+        parts |= {"moments": moments[: d + 1], "shift": moments[d + 1], "group": 0}
+        parts["axes"] = np.eye(d) if axes is None else axes.T
+        scalars |= {"countdown": old["_wait"], "next_review": old["_waited"]}
+        scalars["rotated"] = axes is not None
+    return {
+        "settings": recipe._asdict() | {"penalty": tuple(recipe.penalty)},
+        "layout": (outputs, d, False),
+        "seed": old["seed"],
+        "scalars": scalars,
+        "parts": parts,
+    }
 
 
 def _sgd(_: object, old: dict[str, Any]) -> dict[str, Any]:
@@ -51,7 +53,8 @@ def _sgd(_: object, old: dict[str, Any]) -> dict[str, Any]:
     if "_stream" in state:
         model = tuple(np.asarray(old.get(name, ())).tobytes() for name in ("coef_", "intercept_"))
         are_arrays = all(hasattr(old.get(name), "tobytes") for name in ("coef_", "intercept_"))
-        state["_model_is_edited"] = state.pop("_shown") != model or not are_arrays
+        state["_is_edited"] = state.pop("_shown") != model or not are_arrays
+        state["_is_single"] = np.asarray(old.get("coef_")).dtype == np.float32
         followed = state.pop("_followed")
         state["_stream_parameters"] = followed and (*followed, state["epsilon"])
         state["_stream"] = _stream_state(vars(old["_stream"]))

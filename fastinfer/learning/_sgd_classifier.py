@@ -141,7 +141,7 @@ class SGDClassifier(SGD, SoftmaxClassifier):
         data = _inputs.features(X, scan=False, sparse=True)
         classes, codes = _inputs.encode(_inputs.labels(y, data.shape[0]))
         weights = _inputs.class_weights(self.class_weight, classes, codes, sample_weight)
-        task = Task(codes.astype(np.float64), weights, output_count(classes), False, classes)
+        task = Task(codes.astype(np.float64), weights, output_count(classes), classes)
         return self._fit(X, data, task, validation, coef_init, intercept_init)
 
     def partial_fit(
@@ -169,7 +169,7 @@ class SGDClassifier(SGD, SoftmaxClassifier):
         self
             The fitted estimator.
         """
-        first = not hasattr(self, "coef_")
+        first = not hasattr(self, "_stream")
         data = (
             _inputs.features(X, scan=False, sparse=True) if first else self._features(X, scan=False)
         )
@@ -180,7 +180,7 @@ class SGDClassifier(SGD, SoftmaxClassifier):
             factors = _inputs.class_factors(self.class_weight, known, None)[codes.astype(np.intp)]
             weights = weights * factors if len(weights) else factors
         if first:
-            task = Task(codes, weights, output_count(known), False, known)
+            task = Task(codes, weights, output_count(known), known)
             return self._first_chunk(X, data, task)
         return self._next_chunk(data, codes, weights, known)
 

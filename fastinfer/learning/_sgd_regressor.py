@@ -104,6 +104,7 @@ class SGDRegressor(SGD, LinearRegressor):
     """
 
     _losses = REGRESSION_LOSSES
+    _flattens_one_output = True
 
     def __init__(
         self,
@@ -185,7 +186,7 @@ class SGDRegressor(SGD, LinearRegressor):
         self
             The fitted estimator.
         """
-        if not hasattr(self, "coef_"):
+        if not hasattr(self, "_stream"):
             data = _inputs.features(X, scan=False, sparse=True)
             return self._first_chunk(X, data, _regression(y, data, sample_weight, all_zero=True))
         data = self._features(X, scan=False)
@@ -205,4 +206,4 @@ class SGDRegressor(SGD, LinearRegressor):
 def _regression(y: ArrayLike, data: Array, sample_weight: Any, all_zero: bool = False) -> Task:
     targets = _inputs.without_column_axis(_inputs.targets(y, data.shape[0]))
     weights = _inputs.sample_weights(sample_weight, data.shape[0], all_zero=all_zero)
-    return Task(targets.ravel(), weights, targets.size // data.shape[0], targets.ndim == 1)
+    return Task(targets.ravel(), weights, targets.size // data.shape[0])

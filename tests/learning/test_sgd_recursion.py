@@ -15,6 +15,7 @@ from fastinfer._kernels.learning.sgd.shuffle import shuffle
 from fastinfer.adaptive import LMS
 from fastinfer.learning import SGDClassifier, SGDRegressor
 from fastinfer.reference import learning as reference
+from tests.learning.test_sgd_sparse import wide
 
 PLAIN = {"learning_rate": "constant", "shuffle": False, "tol": None, "max_iter": 2}
 
@@ -147,17 +148,17 @@ def test_partial_fit_follows_new_parameters_and_edited_weights(problem):
     assert_allclose(*map(flat, models))
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, wide])
 def test_a_stream_follows_a_new_penalty(form):
     X, y = datasets.load_breast_cancer(return_X_y=True)
     changed, fresh = (SGDClassifier(alpha=alpha, random_state=0) for alpha in (1e-4, 1.0))
     for model in changed, fresh:
         model.partial_fit(form(X), y, classes=[0, 1]).set_params(alpha=1.0).partial_fit(form(X), y)
     assert abs(changed.coef_).max() < 2 * abs(fresh.coef_).max() < 0.5
-    assert changed.score(X, y) > fresh.score(X, y) - 0.03
+    assert changed.score(form(X), y) > fresh.score(form(X), y) - 0.03
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, wide])
 @pytest.mark.parametrize("options", [{}, {"learning_rate": "auto"}, {"batch_size": 7}])
 def test_rows_of_no_weight_are_absent(problem, form, options):
     X, y, _ = problem(100, 3)

@@ -20,6 +20,13 @@ def flat(model):
     return np.append(model.coef_, model.intercept_)
 
 
+def wide(X):
+    """Add so many empty columns that the automatic rate is FTRL, and chunks are small."""
+    X = sparse.csr_array(X)
+    X.resize(X.shape[0], 2000)
+    return X
+
+
 def thinned(X, share=0.15):
     return X * (np.random.default_rng(1).random(X.shape) < share)
 
@@ -125,33 +132,48 @@ def test_the_automatic_rate_reaches_the_optimum_and_one_pass_nears_it():
     assert objective(stream) < 1.05 * best
 
 
-def test_the_automatic_rate_follows_the_units_and_not_the_chunks(problem):
+@pytest.mark.parametrize("options", [{}, {"penalty": "l1"}, {"batch_size": 7}])
+def test_an_automatic_stream_of_few_columns_is_the_dense_one(problem, options):
+    X, y, _ = problem(900, 6)
+    X = thinned(X, 0.3)
+    X[:, 0] += 1e6
+    X[:, 1] += 50 * X[:, 2]
+    dense, mixed = (SGDRegressor(random_state=0, **options) for _ in "ab")
+    for k, rows in enumerate(np.split(np.arange(900), [1, 300, 301, 600])):
+        dense.partial_fit(X[rows], y[rows])
+        mixed.partial_fit(X[rows] if k == 3 else sparse.csr_array(X[rows]), y[rows])
+        assert_array_equal(flat(mixed), flat(dense))
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, wide])
+def test_the_automatic_rate_follows_the_units_and_not_the_chunks(problem, form):
     X, _, _ = problem(3000, 20)
     X, units = thinned(X), np.logspace(-6, 6, 20)
     y = 1e4 + X @ np.arange(20)
     whole, chunked = (SGDRegressor(penalty=None, shuffle=False) for _ in "ab")
-    whole.partial_fit(sparse.csr_array(X), y)
+    whole.partial_fit(form(X), y)
     for rows in np.split(np.arange(3000), [1, 2, 700]):
-        chunked.partial_fit(sparse.csr_array(X[rows] * units), y[rows])
+        chunked.partial_fit(form(X[rows] * units), y[rows])
         chunked = pickle.loads(pickle.dumps(chunked))
-    assert_allclose(chunked.coef_ * units, whole.coef_, rtol=1e-9, atol=1e-9)
-    assert whole.score(X, y) > 0.999
+    assert_allclose(chunked.coef_[:20] * units, whole.coef_[:20], rtol=1e-9, atol=1e-9)
+    assert whole.score(form(X), y) > 0.999
 
 
-def test_small_first_entries_leave_no_huge_weights(problem):
+@pytest.mark.parametrize("form", [sparse.csr_array, wide])
+def test_small_first_entries_leave_no_huge_weights(problem, form):
     X, y, Y = problem(3000, 8, 2)
     X = thinned(X, 0.4)
     X[:30] *= 1e-3
     stream = SGDClassifier(penalty=None, shuffle=False)
-    stream.partial_fit(sparse.csr_array(X), y, classes=np.unique(y))
+    stream.partial_fit(form(X), y, classes=np.unique(y))
     ours, best = (
-        reference.objective("log_loss", X, Y, m.coef_, m.intercept_)
+        reference.objective("log_loss", X, Y, m.coef_[:, :8], m.intercept_)
         for m in (stream, LogisticRegression(C=np.inf).fit(X, y))
     )
     assert ours < 1.02 * best
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, wide])
 @pytest.mark.parametrize("unit", [1e-5, 1e5])
 @pytest.mark.parametrize("loss", ["huber", "epsilon_insensitive"])
 def test_a_stream_with_a_bounded_slope_follows_the_unit_of_y(form, unit, loss):
@@ -160,13 +182,13 @@ def test_a_stream_with_a_bounded_slope_follows_the_unit_of_y(form, unit, loss):
     y = unit * (100 + X @ truth + 0.1 * rng.standard_cauchy(6000))
     options = {"penalty": None, "shuffle": False, "epsilon": 0.1 * min(unit, 1)}
     whole, chunked = SGDRegressor(loss, **options), SGDRegressor(loss, **options)
-    assert_allclose(whole.partial_fit(form(X), y).coef_ / unit, truth, atol=0.1)
+    assert_allclose(whole.partial_fit(form(X), y).coef_[:6] / unit, truth, atol=0.1)
     for rows in np.split(np.arange(6000), [1, 2, 700]):
         chunked = pickle.loads(pickle.dumps(chunked.partial_fit(form(X[rows]), y[rows])))
     assert_array_equal(flat(chunked), flat(whole))
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, wide])
 @pytest.mark.parametrize("rate", ["constant", "auto"])
 def test_a_stream_may_drop_its_intercept(problem, form, rate):
     X, y, _ = problem(200, 4)
@@ -187,17 +209,57 @@ def test_memory_follows_the_entries_and_the_model(options):
     assert peak < 25 * model.coef_.nbytes
 
 
-@pytest.mark.parametrize("rate", ["constant", "auto"])
-def test_a_failure_is_named_and_changes_nothing(problem, rate):
+STREAMS = [{}, {"penalty": "elasticnet", "alpha": 0.3, "average": True}, {"learning_rate": "auto"}]
+
+
+@pytest.mark.parametrize("options", STREAMS)
+def test_a_small_chunk_costs_its_entries_and_changes_no_digit(options):
+    X, y = clicks(60, 1 << 18)
+    whole, single = (SGDRegressor(**PLAIN | options).partial_fit(X[:9], y[:9]) for _ in "ab")
+    tracemalloc.start()
+    for i in range(9, 59):
+        predicted = single.partial_fit(X[[i]], y[[i]]).predict(X[[i + 1]])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < single.coef_.nbytes / 8
+    assert_array_equal(flat(single), flat(whole.partial_fit(X[9:59], y[9:59])))
+    assert_allclose(predicted, whole.predict(X[[59]].toarray()))
+
+
+@pytest.mark.parametrize("options", STREAMS)
+@pytest.mark.parametrize("in_place", [True, False])
+def test_an_edit_between_small_chunks_is_followed(options, in_place):
+    X, y = clicks(40)
+    model = SGDRegressor(**PLAIN | options).partial_fit(X[:30], y[:30]).partial_fit(X[30:], y[30:])
+    if in_place:
+        model.coef_[-1] = 50
+    else:
+        model.coef_ = np.eye(1, X.shape[1], X.shape[1] - 1)[0] * 50
+    for stream in pickle.loads(pickle.dumps(model)), model:
+        assert stream.partial_fit(X[:1], y[:1]).coef_[-1] == pytest.approx(50, rel=0.1)
+
+
+def test_a_failure_after_settling_changes_nothing(problem):
     X, y, _ = problem(50, 3)
-    X = sparse.csr_array(X)
+    options = PLAIN | {"penalty": "elasticnet", "alpha": 90, "random_state": 0}  # soon settled
+    model, twin = (SGDRegressor(**options).partial_fit(wide(X), y) for _ in "ab")
+    with pytest.raises(ValueError, match="NaN"):
+        model.partial_fit(wide(np.vstack([X, [np.nan] * 3])), np.append(y, 0))
+    assert pickle.dumps(model) == pickle.dumps(twin)
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, wide])
+@pytest.mark.parametrize("rate", ["constant", "auto"])
+def test_a_failure_is_named_and_changes_nothing(problem, rate, form):
+    X, y, _ = problem(50, 3)
+    X = form(X)
     model = SGDRegressor(**PLAIN | {"learning_rate": rate}).partial_fit(X, y)
     before, bad = pickle.dumps(model), X.copy()
     bad[49, 1] = np.nan
     for call in model.partial_fit, model.fit, lambda X, _: model.predict(X):
         with pytest.raises(ValueError, match=r"NaN at index \(49, 1\)"):
             call(bad, y)
-    bad.indices[-1] = 3
+    bad.indices[-1] = X.shape[1]
     with pytest.raises(ValueError, match="ind"):
         model.fit(bad, y)
     if rate == "constant":

@@ -1,8 +1,8 @@
 """Stochastic gradient descent.
 
-`estimator` checks the parameters and runs `fit` and `partial_fit`. `training` holds a fit's epochs
-and stopping rules. `stream` is the base of the states that the kernels step, which are in `dense`,
-`whitening` and `sparse`; `streams` chooses among them. Only `training` uses `_solvers`.
+`estimator` checks the parameters into `settings`, and runs `fit` and `partial_fit`. `training`
+holds a fit's epochs and stopping rules, and alone uses `_solvers`. `stream` is the state that the
+kernel steps; `restart` puts a given model into it, and `whitening` reviews its axes.
 """
 
 from fastinfer._migration import old_names

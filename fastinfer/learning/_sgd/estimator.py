@@ -1,12 +1,12 @@
 """What the two SGD estimators share: their parameters, `fit` and `partial_fit`."""
 
-import math
+import functools
 import operator
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
 from fastinfer import _checks
 from fastinfer._checks import Array
@@ -16,18 +16,13 @@ from fastinfer.learning import _inputs
 from fastinfer.learning._linear_model import LinearModel, rounded_model, warn_unless_converged
 from fastinfer.learning._losses import Penalty, loss_for_outputs
 from fastinfer.learning._samples import Samples
-from fastinfer.learning._sgd.dense import DenseStream
-from fastinfer.learning._sgd.stream import Settings, Stream
-from fastinfer.learning._sgd.streams import (
-    changed_stream,
-    new_stream,
-    stream_from_state,
-    whitened_if_suitable,
-)
+from fastinfer.learning._sgd import restart, whitening
+from fastinfer.learning._sgd.settings import Settings
+from fastinfer.learning._sgd.stream import Stream
 from fastinfer.learning._sgd.training import Stopping, train
 
 _RATES = "auto", "constant", "invscaling", "optimal", "adaptive"
-_FIRST_ROW = slice(0, 1)
+_ONE_ROW = np.zeros(1, np.uint32)
 _SINGLE = np.dtype(np.float32)
 _settings_parameters = operator.attrgetter(
     *("loss", "penalty", "alpha", "l1_ratio", "fit_intercept", "learning_rate"),
@@ -41,13 +36,13 @@ class Task(NamedTuple):
     y: Array  # flat float64: targets, or class indices
     weights: Array
     outputs: int
-    flat: bool  # whether `coef_` is one-dimensional
     classes: Array | None = None
 
 
 class SGD(LinearModel):
     _accepts_sparse = True
     _losses: ClassVar[tuple[str, ...]]
+    _flattens_one_output: ClassVar[bool] = False  # in `coef_`
 
     loss: str
     penalty: str | None
@@ -74,38 +69,69 @@ class SGD(LinearModel):
     n_iter_: int
     _stream: Stream
     _stream_parameters: tuple[Any, ...] | None  # the parameters that the stream follows
-    _published_bytes: tuple[bytes, bytes]  # the model as published, to notice a user's edits
+    _published: dict[str, bytes]  # the model as shown, to notice a user's edits
+    _is_single: bool  # whether the model is shown in float32
     _weight_totals: tuple[float, int]  # the sum of all weights given to partial_fit; their number
 
     @property
     def t_(self) -> float:
         """The number of updates made, plus one."""
         self._require_fit()
-        return self._stream.t
+        return float(self._stream.scalars["t"])
+
+    @functools.cached_property
+    def coef_(self) -> Array:  # type: ignore[override]
+        """The coefficients. After a small sparse chunk they are written out when first read."""
+        if "_stream" not in vars(self):
+            raise AttributeError(f"this {type(self).__name__} has no coef_ until it is fitted")
+        return self._coefficients()
+
+    def _coefficients(self, columns: Array | None = None) -> Array:
+        dtype = np.float32 if self._is_single else np.float64
+        return self._shaped(self._stream.read(True, columns, dtype)[0])
+
+    def _shaped(self, coef: Array) -> Array:
+        return coef[0] if self._flattens_one_output and len(coef) == 1 else coef
+
+    def _scores(self, X: Any) -> Array:
+        if "coef_" in vars(self) or not issparse(X) or not 0 < X.nnz < X.shape[-1]:
+            return super()._scores(X)
+        data = self._features(X)  # a few entries need only their own coefficients
+        packed = csr_array((data.data, np.arange(data.nnz), data.indptr), (data.shape[0], data.nnz))
+        return np.asarray(packed @ self._coefficients(data.indices).T + self.intercept_)
+
+    def _publish(self, coef: Array, intercept: Array) -> Self:
+        """Show a model. If it has no coefficients, they are left to the property."""
+        self.intercept_, self._published = intercept, {"intercept_": intercept.tobytes()}
+        self._is_single = intercept.dtype == _SINGLE
+        if coef.size:
+            self.coef_, self._published["coef_"] = self._shaped(coef), coef.tobytes()
+        else:
+            vars(self).pop("coef_", None)
+        return self
+
+    def _model_is_edited(self) -> bool:
+        """Tell whether the user has changed `coef_` or `intercept_` since the last step."""
+        published = self._published
+        if np.asarray(self.intercept_).tobytes() != published.get("intercept_"):
+            return True
+        if "coef_" in published:
+            return np.asarray(self.coef_).tobytes() != published["coef_"]
+        return "coef_" in vars(self) and not np.array_equal(self.coef_, self._coefficients())
 
     def _to_state(self) -> State:
         state = super()._to_state()
         if "_stream" in state:
-            state["_stream"] = self._stream.to_state()
-            state["_model_is_edited"] = self._model_is_edited()
-            del state["_published_bytes"]
+            state |= {"_stream": self._stream.to_state(), "_is_edited": self._model_is_edited()}
+            del state["_published"]
         return state
 
     def _from_state(self, state: State) -> None:
-        edited = state.pop("_model_is_edited", False)
+        names = () if state.pop("_is_edited", True) else state.keys() & {"coef_", "intercept_"}
         super()._from_state(state)
         if "_stream" in state:
-            self._stream = stream_from_state(state["_stream"])
-            self._published_bytes = b"", b""
-            if not edited:
-                self._set_model(self.coef_, self.intercept_)
-
-    def _model_is_edited(self) -> bool:
-        """Tell whether the user has changed `coef_` or `intercept_` since the last step."""
-        try:
-            return (self.coef_.tobytes(), self.intercept_.tobytes()) != self._published_bytes
-        except AttributeError:  # no longer arrays
-            return True
+            self._stream = Stream.from_state(state["_stream"])
+            self._published = {name: np.asarray(state[name]).tobytes() for name in names}
 
     def _settings(self, outputs: int) -> Settings:
         rate = _checks.choice(self.learning_rate, "learning_rate", _RATES)
@@ -183,23 +209,28 @@ class SGD(LinearModel):
             held = self._hold_out(task, rows, seed)
             held_out, rows = Samples.of(data, y, task.weights, rows[held]), rows[~held]
         samples = Samples.of(data, y, task.weights, rows)
-        # In single precision an average stops moving after a million steps.
-        dtype = np.float64 if settings.average or settings.learning_rate == "auto" else data.dtype
-        stream = new_stream(settings, data, task.outputs, dtype, seed)
+        stream = Stream(settings, task.outputs, d, issparse(data), data.dtype, seed)
         if start := self._initial_model((task.outputs, d), coef, intercept):
-            stream.set_model(start[0], start[1] * settings.fit_intercept, samples)
+            restart.set_model(stream, *start, samples)
         with self._progress() as progress:
             history = train(stream, samples, held_out, stopping, progress.update, bool(start))
-        warn_unless_converged(history.converged, history.warning, stopping.max_iter)
-        if stream.auto or stopping.early_stopping:
-            stream.set_model(history.coef, history.intercept, samples)
-        targets = y.reshape(data.shape[0], -1) if task.classes is None else None
-        model = history.coef, history.intercept, stream.centre()
-        coef, intercept = rounded_model(data, targets, *model)
+        warn_unless_converged(history.converged, history.model.warning, stopping.max_iter)
+        coef, intercept = history.model[:2]
+        if settings.auto or stopping.early_stopping:
+            coef = coef if coef.size else stream.read()[0]
+            restart.set_model(stream, coef, intercept, samples)
+            targets = y.reshape(data.shape[0], -1) if task.classes is None else None
+            centre = (
+                stream.parts()["centre"][0, 1:] if stream.rule == "standardised" else np.zeros(d)
+            )
+            coef, intercept = rounded_model(data, targets, coef, intercept, centre)
+        else:
+            coef, intercept = np.empty(0), intercept.astype(data.dtype)
         self._start_stream(X, task, stream)
         self.loss_curve_, self.n_iter_ = history.training, len(history.training)
         self.validation_loss_curve_ = history.validation or None
-        return self._set_model(coef[0] if task.flat else coef, intercept)
+        self.coef_ = self._publish(coef, intercept).coef_  # a fit leaves nothing to be written out
+        return self
 
     def _validation_samples(self, pair: Any, d: int, task: Task, settings: Settings) -> Samples:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
@@ -217,55 +248,51 @@ class SGD(LinearModel):
         self._stream, self._stream_parameters = stream, _settings_parameters(self)
         self._weight_totals = 0, 0
 
-    def _set_model(self, coef: Array, intercept: Array) -> Self:
-        self.coef_, self.intercept_ = coef, intercept
-        self._published_bytes = coef.tobytes(), intercept.tobytes()
-        return self
-
     def _first_chunk(self, X: ArrayLike, data: Array, task: Task) -> Self:
         settings, seed = self._settings(task.outputs), _inputs.seed(self.random_state)
-        stream = whitened_if_suitable(new_stream(settings, data, task.outputs, np.float64, seed))
-        y = _targets(task.y, task.classes, settings)
-        rows = _weighted_rows(data, task.weights)
-        loss, totals = _run_chunk(stream, Samples(data, y, task.weights, rows), (0, 0))
+        stream = Stream(settings, task.outputs, data.shape[1], issparse(data), np.float64, seed)
+        y, rows = _targets(task.y, task.classes, settings), _weighted_rows(data, task.weights)
+        samples, totals = _running_unit_mean(Samples(data, y, task.weights, rows), (0, 0))
+        whitening.start(stream)
+        result = stream.learn_chunk(samples) if len(rows) else stream.read()
         self._start_stream(X, task, stream)
-        return self._finish_chunk(stream, loss, totals, task.flat, data.dtype == _SINGLE)
+        return self._finish_chunk(result, len(rows), totals, data.dtype == _SINGLE)
 
-    def _next_chunk(self, data: Array, y: Array, weights: Array, classes: Any = None) -> Self:
-        stream, coef = self._stream, np.asarray(self.coef_)
-        is_dense = isinstance(data, np.ndarray)
-        if is_dense and not isinstance(stream, DenseStream):
-            data, is_dense = csr_array(data), False  # a stream that has met sparse rows stays so
-        rows = _weighted_rows(data, weights)
+    def _next_chunk(self, data: Any, y: Array, weights: Array, classes: Any = None) -> Self:
+        stream, rows = self._stream, _weighted_rows(data, weights)
         if not len(rows):
             return self
         parameters, edited = _settings_parameters(self), self._model_is_edited()
-        if edited or parameters != self._stream_parameters or not is_dense:
-            settings, shape = self._settings(stream.outputs), (stream.outputs, stream.columns)
-            y = _targets(y, classes, settings)
-            start = _checked_shape(self.coef_, "coef_", shape)
-            intercept = _checked_shape(self.intercept_, "intercept_", shape[:1])
-            samples = Samples(data, y, _inputs.NO_WEIGHTS, rows)
-            stream = changed_stream(stream, settings, start, intercept, edited, samples)
-        else:
-            y = _targets(y, classes, stream.settings)
-            if len(rows) > 1 or stream.state.itemsize == 4:  # a long chunk may fail halfway
-                stream = stream.copy()
-        stream = whitened_if_suitable(stream)
-        loss, totals = _run_chunk(stream, Samples(data, y, weights, rows), self._weight_totals)
+        is_changed = edited or parameters != self._stream_parameters
+        settings = self._settings(stream.outputs) if is_changed else stream.settings
+        if stream.rule == "ftrl" and settings.auto:
+            data = csr_array(data) if isinstance(data, np.ndarray) else data
+        y = _targets(y, classes, settings)
+        samples, totals = _running_unit_mean(Samples(data, y, weights, rows), self._weight_totals)
+        if is_changed:
+            coef = _checked_shape(self.coef_, "coef_", (stream.outputs, stream.columns))
+            model = coef, _checked_shape(self.intercept_, "intercept_", (stream.outputs,))
+            stream = restart.with_settings(stream, settings, model, edited, samples)
+        if stream.auto:
+            whitening.start(stream)
+        elif stream.interleaved == isinstance(data, np.ndarray):
+            stream = restart.with_other_layout(stream)
+        elif stream.table.itemsize == 4:
+            stream = stream.copy()
+        result = stream.learn_chunk(samples)
         self._stream, self._stream_parameters = stream, parameters
-        is_single = coef.itemsize == data.dtype.itemsize == 4
-        return self._finish_chunk(stream, loss, totals, coef.ndim == 1, is_single)
+        return self._finish_chunk(
+            result, len(rows), totals, data.dtype == _SINGLE and self._is_single
+        )
 
-    def _finish_chunk(
-        self, stream: Stream, loss: float, totals: tuple[float, int], flat: bool, single: bool
-    ) -> Self:
+    def _finish_chunk(self, result: Any, rows: int, totals: Any, single: bool) -> Self:
+        coef, intercept, objective = result
         self._weight_totals, self.n_iter_ = totals, 1
-        if not math.isnan(loss):  # a single row adds no point
-            self.loss_curve_.append(loss)
-        model = stream.model.astype(_SINGLE) if single else stream.model
-        coef, intercept = model[: -stream.outputs], model[-stream.outputs :]
-        return self._set_model(coef if flat else coef.reshape(stream.outputs, -1), intercept)
+        if rows > 1:
+            self.loss_curve_.append(objective)
+        if single:
+            coef, intercept = coef.astype(_SINGLE), intercept.astype(_SINGLE)
+        return self._publish(coef, intercept)
 
 
 def _targets(y: Array, classes: Array | None, settings: Settings) -> Array:
@@ -279,7 +306,7 @@ def _targets(y: Array, classes: Array | None, settings: Settings) -> Array:
 def _weighted_rows(data: Array, weights: Array) -> Array:
     """Return the rows whose weight is not zero. The others count as absent, but must be finite."""
     if not len(weights) or weights.all():
-        return np.arange(data.shape[0], dtype=np.uint32)
+        return _ONE_ROW if data.shape[0] == 1 else np.arange(data.shape[0], dtype=np.uint32)
     _inputs.require_finite(data)
     return np.flatnonzero(weights).astype(np.uint32)
 
@@ -298,28 +325,10 @@ def _running_unit_mean(
 ) -> tuple[Samples, tuple[float, int]]:
     """Divide each weight by the mean of all up to it, which no split into chunks can change."""
     (total, count), weights, rows = totals, samples.weights, samples.rows
-    if not len(weights):
-        if total == count:
-            return samples, (total + len(rows), count + len(rows))
-        weights = np.ones(len(rows))
+    if not len(rows) or (total == count and not len(weights)):
+        return samples, (total + len(rows), count + len(rows))
+    weights = weights if len(weights) else np.ones(len(rows))
     sums = np.append(total, weights[rows]).cumsum()[1:]
     scaled = np.zeros(len(weights))
     scaled[rows] = weights[rows] / sums * np.arange(count + 1, count + len(rows) + 1)
     return samples._replace(weights=scaled), (float(sums[-1]), count + len(rows))
-
-
-def _run_chunk(
-    stream: Stream, samples: Samples, totals: tuple[float, int]
-) -> tuple[float, tuple[float, int]]:
-    """Step through a chunk. Return its objective, or NaN for under two rows, and the new totals."""
-    batch, loss = stream.settings.batch_size, math.nan
-    if not len(samples.rows):
-        return loss, totals
-    samples, totals = _running_unit_mean(samples, totals)
-    if len(samples.rows) == 1:
-        stream.run(samples, _FIRST_ROW, batch is None)
-    else:
-        loss = stream.epoch(samples, batch is None) + stream.settings.penalty(stream.weights()[0])
-    if batch != 1:
-        stream.preview(samples)
-    return loss, totals

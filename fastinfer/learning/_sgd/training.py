@@ -1,6 +1,5 @@
 """A whole SGD fit: its epochs, its curves, and when it stops."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -47,13 +46,18 @@ class Patience:
         return True
 
 
-def explicit_epochs(stream: Stream, samples: Samples, report: Any) -> Iterator[Estimate]:
-    """Run the recursion as given; the objective is the mean loss on the way, plus the penalty."""
-    shuffled = samples._replace(rows=samples.rows.copy())
-    while True:
-        loss = stream.epoch(shuffled, True, report)
-        coef, intercept = stream.weights()
-        yield Estimate(coef, intercept, loss + stream.settings.penalty(coef))
+def stochastic_epoch(
+    stream: Stream, samples: Samples, report: Any, rows: int = 0
+) -> tuple[float, Estimate]:
+    """Run an epoch. Return the mean loss on the way, and an estimate that adds the penalty.
+
+    Its coefficients are left in the stream: to write them out may cost more than the epoch.
+    """
+    loss = stream.epoch(samples, True, report, rows)
+    coef, intercept, penalty = stream.read(write=False)
+    if not math.isfinite(penalty):
+        stream.raise_failure(samples, -1)
+    return loss, Estimate(coef, intercept, loss + penalty)
 
 
 def automatic_epochs(
@@ -71,18 +75,20 @@ def automatic_epochs(
     rows = min(max_rows, len(order)) if settings.shuffle else 0
     previous_loss = math.inf
     while not warm:
-        running_loss = stream.epoch(samples._replace(rows=order), True, report, rows)
-        if stream.t > max_steps or not running_loss < (1 - _MIN_EPOCH_GAIN) * previous_loss:
+        running_loss, epoch = stochastic_epoch(stream, samples._replace(rows=order), report, rows)
+        if (
+            stream.scalars["t"] > max_steps
+            or not running_loss < (1 - _MIN_EPOCH_GAIN) * previous_loss
+        ):
             break
-        coef, intercept = stream.weights()
-        yield Estimate(coef, intercept, running_loss + settings.penalty(coef))
+        yield epoch
         previous_loss = running_loss
     problem = Problem(
         samples, settings.loss, settings.penalty, settings.fit_intercept, settings.epsilon
     )
     tol = 1.0 if stopping.tol is None else stopping.tol
     goal = 0 if stopping.tol is None or samples.X.size <= _SMALL_ITEMS else stopping.tol
-    for epoch in descend(problem, *stream.weights(), tol, goal, rng):
+    for epoch in descend(problem, *stream.read()[:2], tol, goal, rng):
         yield epoch
         stream.scalars["t"] += 1
 
@@ -90,12 +96,10 @@ def automatic_epochs(
 class History(NamedTuple):
     """The model that a fit keeps, and its loss in each epoch."""
 
-    coef: Array
-    intercept: Array
+    model: Estimate  # it has no coefficients if they are still those of the stream
     training: list[float]
     validation: list[float]
     converged: bool
-    warning: str
 
 
 def train(
@@ -116,16 +120,18 @@ def train(
     if stream.auto:
         epochs = automatic_epochs(stream, samples, stopping, report, warm)
     else:
-        epochs = explicit_epochs(stream, samples, report)
+        shuffled = samples._replace(rows=samples.rows.copy())
+        epochs = (stochastic_epoch(stream, shuffled, report)[1] for _ in range(stopping.max_iter))
     patience, done = Patience(stopping, stream.auto), False
     for epoch in epochs:
         training.append(epoch.objective)
         report(0)
         if validation is not None:
+            epoch = epoch if epoch.coef.size else epoch._replace(coef=stream.read()[0])
             loss, epsilon = stream.settings.loss, stream.settings.epsilon
             held_out.append(mean_loss(validation, loss, epoch.coef, epoch.intercept, epsilon))
         if not stopping.early_stopping or held_out[-1] <= min(held_out):
-            best = copy.deepcopy(epoch) if stopping.early_stopping else epoch  # it may be a view
+            best = epoch
         if stopping.early_stopping:
             done = patience.is_exhausted(held_out[-1])
         elif not stream.auto:  # a loss that keeps growing has not settled: it is diverging
@@ -137,4 +143,4 @@ def train(
         if done or len(training) == stopping.max_iter:
             break
     done = done or stopping.tol is None
-    return History(best.coef, best.intercept, training, held_out, done, best.warning)
+    return History(best, training, held_out, done)
