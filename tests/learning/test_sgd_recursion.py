@@ -134,6 +134,16 @@ def test_partial_fit_does_not_depend_on_the_chunks(problem, rate, options):
             assert_allclose(flat(model.set_params(max_iter=1).fit(X.astype(float), y)), models[0])
 
 
+def test_partial_fit_takes_strided_arrays(problem):
+    X, y, _ = problem(60, 6)
+    arrays = X[::2, ::2], y[::2], np.arange(60.0)[::2]
+    strided, packed = (estimator("squared_error") for _ in "ab")
+    for _ in range(2):
+        strided.partial_fit(*arrays)
+        packed.partial_fit(*map(np.ascontiguousarray, arrays))
+    assert_array_equal(flat(strided), flat(packed))
+
+
 def test_partial_fit_follows_new_parameters_and_edited_weights(problem):
     X, y, _ = problem(60, 3, 2)
     labels = np.array(["no", "yes"])[y]

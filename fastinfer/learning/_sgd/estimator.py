@@ -11,6 +11,7 @@ from scipy.sparse import csr_array, issparse
 from fastinfer import _checks
 from fastinfer._checks import Array
 from fastinfer._kernels.learning.losses import LOSSES
+from fastinfer._kernels.learning.sgd import ftrl
 from fastinfer._stored import State
 from fastinfer.learning import _inputs
 from fastinfer.learning._linear_model import LinearModel, rounded_model, warn_unless_converged
@@ -107,7 +108,7 @@ class SGD(LinearModel):
         if coef.size:
             self.coef_, self._published["coef_"] = self._shaped(coef), coef.tobytes()
         else:
-            vars(self).pop("coef_", None)
+            self.__dict__.pop("coef_", None)
         return self
 
     def _model_is_edited(self) -> bool:
@@ -211,7 +212,7 @@ class SGD(LinearModel):
         samples = Samples.of(data, y, task.weights, rows)
         stream = Stream(settings, task.outputs, d, issparse(data), data.dtype, seed)
         if start := self._initial_model((task.outputs, d), coef, intercept):
-            restart.set_model(stream, *start, samples)
+            restart.set_model(stream, start[0], start[1], samples)
         with self._progress() as progress:
             history = train(stream, samples, held_out, stopping, progress.update, bool(start))
         warn_unless_converged(history.converged, history.model.warning, stopping.max_iter)
@@ -220,9 +221,7 @@ class SGD(LinearModel):
             coef = coef if coef.size else stream.read()[0]
             restart.set_model(stream, coef, intercept, samples)
             targets = y.reshape(data.shape[0], -1) if task.classes is None else None
-            centre = (
-                stream.parts()["centre"][0, 1:] if stream.rule == "standardised" else np.zeros(d)
-            )
+            centre = stream.parts().get("centre", np.zeros((1, d + 1)))[0, 1:]
             coef, intercept = rounded_model(data, targets, coef, intercept, centre)
         else:
             coef, intercept = np.empty(0), intercept.astype(data.dtype)
@@ -265,8 +264,8 @@ class SGD(LinearModel):
         parameters, edited = _settings_parameters(self), self._model_is_edited()
         is_changed = edited or parameters != self._stream_parameters
         settings = self._settings(stream.outputs) if is_changed else stream.settings
-        if stream.rule == "ftrl" and settings.auto:
-            data = csr_array(data) if isinstance(data, np.ndarray) else data
+        if stream.rule is ftrl and settings.auto and not issparse(data):
+            data = csr_array(data)
         y = _targets(y, classes, settings)
         samples, totals = _running_unit_mean(Samples(data, y, weights, rows), self._weight_totals)
         if is_changed:
@@ -281,9 +280,8 @@ class SGD(LinearModel):
             stream = stream.copy()
         result = stream.learn_chunk(samples)
         self._stream, self._stream_parameters = stream, parameters
-        return self._finish_chunk(
-            result, len(rows), totals, data.dtype == _SINGLE and self._is_single
-        )
+        single = self._is_single and data.dtype == _SINGLE
+        return self._finish_chunk(result, len(rows), totals, single)
 
     def _finish_chunk(self, result: Any, rows: int, totals: Any, single: bool) -> Self:
         coef, intercept, objective = result

@@ -17,7 +17,7 @@ def set_model(stream: Stream, coef: Array, intercept: Array, samples: Samples) -
     model = np.column_stack([intercept * stream.settings.fit_intercept, coef])
     largest = max(model.max(), -model.min(), stream.scalars["max_target"])
     stream.update(pending=0, max_target=largest)
-    setters = {"standardised": _set_standardised, "ftrl": _set_ftrl}
+    setters = {standardised: _set_standardised, ftrl: _set_ftrl}
     setters.get(stream.rule, _set_explicit)(stream, model)
 
 
@@ -45,12 +45,10 @@ def _set_standardised(stream: Stream, model: Array) -> None:
 
 def _set_ftrl(stream: Stream, model: Array) -> None:
     parts, penalised = stream.parts(), np.arange(model.shape[1]) > 0
-    l1, l2 = (
-        stream.scalars["elapsed"] * strength * penalised for strength in stream.settings.penalty
-    )
+    l1, l2 = np.outer(stream.settings.penalty, stream.scalars["elapsed"] * penalised)
     stiffness = parts["stiffness"][0]
     stiffness[:] = np.maximum(stiffness, ftrl.LEAST_STIFFNESS * model.any(axis=0))
-    parts["pulls"][:] = model * (stiffness + l2) + l1 * np.sign(model)
+    parts["weights"][:] = model * (stiffness + l2) + l1 * np.sign(model)
 
 
 def _restandardise(stream: Stream, coef: Array, intercept: Array, samples: Samples) -> None:
@@ -86,7 +84,7 @@ def with_settings(
         if not settings.auto:
             changed.settle()  # the history's base follows the rate
         # The pulls of FTRL are sums of gradients, to which a new penalty applies as they are.
-        if has_new_objective and changed.rule == "standardised" and changed.scalars["seen"]:
+        if has_new_objective and changed.rule is standardised and changed.scalars["seen"]:
             _restandardise(changed, *model, samples)
     if edited or old.fit_intercept > settings.fit_intercept:
         set_model(changed, *model, samples)

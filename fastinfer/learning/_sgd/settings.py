@@ -1,10 +1,11 @@
 """An SGD estimator's checked parameters, and what the kernel makes of them."""
 
 import math
+from types import ModuleType
 from typing import NamedTuple
 
 from fastinfer._kernels.learning.losses import LOSSES
-from fastinfer._kernels.learning.sgd.standardised import OUTPUT_PARTS, SHARED_PARTS
+from fastinfer._kernels.learning.sgd import ftrl, look_ahead, standardised, textbook
 from fastinfer.learning._losses import Penalty
 
 # Up to here a stream is whitened, at columns^2 multiply-adds a row, and a sparse row costs so
@@ -35,26 +36,26 @@ class Settings(NamedTuple):
             self.auto or self.average or self.penalty.l1
         )
 
-    def rule(self, columns: int, outputs: int, sparse: bool) -> str:
+    def rule(self, columns: int, outputs: int, sparse: bool) -> ModuleType:
         """Return the kernel's rule for such rows."""
         if self.auto:
-            return "ftrl" if sparse and columns > FEW_COLUMNS else "standardised"
-        return "look_ahead" if self.is_plain(outputs) and not sparse else "textbook"
+            return ftrl if sparse and columns > FEW_COLUMNS else standardised
+        return look_ahead if self.is_plain(outputs) and not sparse else textbook
 
-    def planes(self, rule: str, outputs: int) -> dict[str, int]:
+    def planes(self, rule: ModuleType, outputs: int) -> dict[str, int]:
         """Return the parts of that rule's table, and the number of planes in each."""
-        if rule == "ftrl":
-            return {"pulls": outputs, "stiffness": 1}
-        if rule == "standardised":
-            return dict.fromkeys(OUTPUT_PARTS, outputs) | dict.fromkeys(SHARED_PARTS, 1)
+        if rule is ftrl:
+            return {"weights": outputs, "stiffness": 1}  # it holds its weights as their pulls
+        if rule is standardised:
+            return dict.fromkeys(rule.OUTPUT_PARTS, outputs) | dict.fromkeys(rule.SHARED_PARTS, 1)
         uses = {"weights": True, "average": self.average, "gradient": self.batch_size != 1}
         return {name: outputs for name in uses if uses[name]}
 
-    def schedule(self, columns: int, rule: str) -> tuple[float, float, float]:
+    def schedule(self, columns: int, rule: ModuleType) -> tuple[float, float, float]:
         """Return the constants of eta_t = step / (delay + t)^power, for t = 1, 2, ..."""
-        if rule == "ftrl":  # each column has a step of its own
+        if rule is ftrl:  # each column has a step of its own
             return 1.0, 0.0, 0.0
-        if rule == "standardised":
+        if rule is standardised:
             # A standardised row has a squared length of about columns + 1. The step must fall
             # once noise dominates, which a batch puts off.
             delay = 8.0 * (columns + 1) * (self.batch_size or 1e9)
@@ -65,7 +66,7 @@ class Settings(NamedTuple):
             return 1 / alpha, alpha**-0.75 - 1, 1.0
         return self.eta0, 0.0, self.power_t if self.learning_rate == "invscaling" else 0.0
 
-    def scalars(self, columns: int, rule: str) -> dict[str, float]:
+    def scalars(self, columns: int, rule: ModuleType) -> dict[str, float]:
         """Return those of the kernel's `SCALARS` that these settings fix."""
         step, delay, power = self.schedule(columns, rule)
         ramp = LOSSES[self.loss].ramp

@@ -1,5 +1,6 @@
 """The state of a stochastic recursion, and passes of it over data."""
 
+import copy
 import math
 from typing import Any, NoReturn, Self
 
@@ -9,7 +10,7 @@ from fastinfer import DivergenceError
 from fastinfer._checks import Array
 from fastinfer._kernels.core.workspace import aligned_copy, aligned_zeros, padded
 from fastinfer._kernels.learning.losses import LOSSES
-from fastinfer._kernels.learning.sgd import loop, textbook
+from fastinfer._kernels.learning.sgd import ftrl, look_ahead, loop, standardised, textbook
 from fastinfer._kernels.learning.sgd.shuffle import shuffle
 from fastinfer._kernels.learning.sgd.state import FIRST_COLUMN, LAYOUT, PROGRESS, SCALARS, UNKNOWN
 from fastinfer._stored import State
@@ -21,6 +22,7 @@ from fastinfer.learning._sgd.settings import Settings
 
 # A history holds so many steps, or one for this many items of the table, which settling must visit.
 _MIN_HISTORY, _ITEMS_PER_DEFERRED_STEP = 8192, 4
+Reading = tuple[Array, Array, float]
 
 
 class Stream:
@@ -32,21 +34,21 @@ class Stream:
         _inputs.require_model_size(outputs, columns)
         self.outputs, self.columns, self.seed = outputs, columns, seed
         self.rule = settings.rule(columns, outputs, sparse)
-        self.interleaved = sparse and self.rule != "standardised"
+        self.interleaved = sparse and self.rule is not standardised
         self.auto, self._planes = settings.auto, settings.planes(self.rule, outputs)
         shape = sum(self._planes.values()), FIRST_COLUMN + padded(columns)
         dtype = dtype if settings.is_plain(outputs) else np.float64  # a long sum needs the digits
         self.table = _zeros(shape[::-1] if self.interleaved else shape, dtype)
         # Look-ahead remembers a row, and whitening its moments and axes.
-        rows = whitening.memory_rows(columns) if self.auto else int(self.rule == "look_ahead")
+        rows = whitening.memory_rows(columns) if self.auto else int(self.rule is look_ahead)
         self.memory = _zeros((rows, padded(columns)), dtype)
-        self._values = np.zeros(len(SCALARS))
+        self._values = np.zeros(1, SCALARS).view(np.float64)
         self.scalars = self._values.view(SCALARS)[0]
         self.update(t=1, scale=1, countdown=math.inf)
         self.configure(settings)
-        if self.rule == "standardised":
+        if self.rule is standardised:
             self.parts()["inverse_deviation"][:] = 1
-        elif self.rule == "textbook":
+        elif self.rule is textbook:
             self._start_sums()
 
     def update(self, **scalars: float) -> None:
@@ -81,9 +83,9 @@ class Stream:
         planes = (self.table.T if self.interleaved else self.table)[:, FIRST_COLUMN - 1 :]
         for name, count in self._planes.items():
             parts[name], planes = planes[:count, : d + 1], planes[count:]
-        if self.rule == "look_ahead":
+        if self.rule is look_ahead:
             parts["last_row"] = self.memory[0, :d]
-        elif self.rule == "textbook":
+        elif self.rule is textbook:
             parts["history"] = self.memory[: int(self.scalars["deferred"]) + 1]
         elif self.scalars["next_review"]:
             parts |= whitening.named_rows(self.memory[:, :d])
@@ -112,8 +114,7 @@ class Stream:
 
     def copy(self) -> Self:
         """Return a stream in double precision that goes on from here, leaving this one."""
-        other = object.__new__(type(self))
-        vars(other).update(vars(self))
+        other = copy.copy(self)
         other._values = self._values.copy()
         other.scalars = other._values.view(SCALARS)[0]
         other.table = aligned_copy(self.table.astype(np.float64, copy=False))
@@ -124,10 +125,8 @@ class Stream:
         """Start the prefix sums of `textbook`."""
         steps = self._looks_back * max(_MIN_HISTORY, self.table.size // _ITEMS_PER_DEFERRED_STEP)
         step, delay, power, t, due = self.scalars[["step", "delay", "power", "t", "due"]].item()
-        most_due = (
-            steps * self.settings.penalty.l1 * step * (delay + t) ** -power
-        )  # rates only fall
-        sums = textbook.Sums(1.0, due, due + 2 * most_due, 0.0, 0.0)
+        eta = step * (delay + t) ** -power  # no later rate is greater
+        sums = textbook.Sums(1.0, due, due + 2 * steps * eta * self.settings.penalty.l1, 0.0, 0.0)
         self.memory = np.empty((1 + steps, len(sums)), self.table.dtype)
         self.memory[0] = sums
         self.update(**sums._asdict(), deferred=0, countdown=steps or math.inf)
@@ -142,11 +141,9 @@ class Stream:
         else:
             before = self._values.copy(), self.table, self.memory, self._layout
             self._start_sums()
-            loop.settler()(*before, self.scalars["pull"])
+            loop.settler()(before, self.scalars["pull"])
 
-    def read(
-        self, write: bool = True, columns: Any = None, dtype: Any = None
-    ) -> tuple[Array, Array, float]:
+    def read(self, write: bool = True, columns: Any = None, dtype: Any = None) -> Reading:
         """Return the coefficients, the intercepts, and the penalty: not finite unless they are.
 
         Without `write` there are no coefficients, which saves their memory. An interleaved table
@@ -158,7 +155,7 @@ class Stream:
         coef = np.empty((self.outputs, count * write), dtype or table.dtype)
         intercept = np.empty(self.outputs, coef.dtype)
         reader = loop.model_reader(table.dtype, coef.dtype, self.rule, self._known)
-        penalty = reader(self._values, table, self.memory, self._layout, count, coef, intercept)
+        penalty = reader((self._values, table, self.memory, self._layout), count, coef, intercept)
         if self.auto and write and self.scalars["rotated"]:
             coef = coef.dot(self.memory[-count:, :count])
         return coef, intercept, penalty
@@ -170,15 +167,13 @@ class Stream:
         if not isinstance(X, np.ndarray):
             index = np.dtype(f"u{X.indices.itemsize}")
             matrix = X.indptr.view(index), X.indices.view(index), X.data
-        if self.auto and not self.scalars["seen"] and not LOSSES[self.settings.loss].classifies:
-            self._start_intercept(
-                y.reshape(-1, self.outputs)[order[0]] * self.settings.fit_intercept
-            )
-        options = self.table.dtype, self.settings.loss, self.rule, self._known
-        kernel = loop.epoch_loop(index, X.dtype, *options)
+        if self.auto and not self.scalars["seen"]:
+            self._start_intercept(y, order[0])
+        dtypes = index, X.dtype, self.table.dtype
+        kernel = loop.epoch_loop(*dtypes, self.settings.loss, self.rule, self._known)
         while True:
             state = self._values, self.table, self.memory, self._layout
-            start, failed, loss = kernel(matrix, y, weights, order, start, stop, *state)
+            start, failed, loss = kernel(matrix, y, weights, order, start, stop, state)
             if failed:
                 self.raise_failure(samples, start)
             total += loss
@@ -189,14 +184,14 @@ class Stream:
             else:
                 self.settle()
 
-    def _start_intercept(self, target: Array) -> None:
+    def _start_intercept(self, y: Array, row: int) -> None:
         """Start a regression's intercept at the first target, however far that is from zero."""
         record, parts = LOSSES[self.settings.loss], self.parts()
-        if self.rule == "ftrl":
-            parts["stiffness"][:, 0] = record.typical_curvature
-            parts["pulls"][:, 0] = record.typical_curvature * target
-        else:
-            parts["weights"][:, 0] = target
+        if self.settings.fit_intercept and not record.classifies:
+            parts["weights"][:, 0] = y.reshape(-1, self.outputs)[row]
+            if self.rule is ftrl:
+                parts["stiffness"][:, 0] = record.typical_curvature
+                parts["weights"][:, 0] *= record.typical_curvature
 
     def epoch(self, samples: Samples, flush: bool, report: Any = None, count: int = 0) -> float:
         """Shuffle the rows in place if asked, visit all or `count`, and return the mean loss.
@@ -214,20 +209,17 @@ class Stream:
                 report(span.stop / count)
         return total / count
 
-    def learn_chunk(self, samples: Samples) -> tuple[Array, Array, float]:
+    def learn_chunk(self, samples: Samples) -> Reading:
         """Step through a chunk, or change nothing. Return the model, and the chunk's objective.
 
-        Where the steps cost only their entries, the model has no coefficients. It
-        shows what a short batch would add, while the state waits for the rest.
+        Where the steps cost only their entries, the model has no coefficients. It shows what a
+        short batch would add, while the state waits for the rest.
         """
         X, is_one_row, flush = samples.X, len(samples.rows) == 1, not self.settings.batch_size
         is_local = self.interleaved and "gradient" not in self._planes and X.nnz < self.columns
-        table, memory, touched = (
-            self.table,
-            self.memory,
-            _with_intercept(X.indices) if is_local else ...,
-        )
-        remembered = slice(0 if self.rule == "textbook" else None)  # a history only grows
+        touched = _with_intercept(X.indices) if is_local else ...
+        table, memory = self.table, self.memory
+        remembered = slice(0 if self.rule is textbook else None)  # a history only grows
         saved = self._values.copy(), table[touched].copy(), memory[remembered].copy()
         try:
             loss = self._run(samples, 0, 1 + flush) if is_one_row else self.epoch(samples, flush)
@@ -237,7 +229,7 @@ class Stream:
                 self.raise_failure(samples, -1)
             if self.scalars["pending"]:
                 flushed = self.copy()
-                flushed._run(samples._replace(rows=samples.rows[:1]), 1, 2)
+                flushed._run(samples._replace(rows=samples.rows[:0]), 0, 1)
                 coef, intercept, _ = flushed.read()
         except BaseException:
             self.table, self.memory = table, memory
@@ -267,4 +259,5 @@ def _zeros(shape: tuple[int, int], dtype: Any) -> Array:
 
 def _with_intercept(columns: Array) -> Array:
     """Return the rows of an interleaved table that make a table of these columns."""
-    return np.concatenate([np.arange(FIRST_COLUMN), columns + FIRST_COLUMN])
+    padding = np.zeros(padded(len(columns)) - len(columns), np.intp)  # row 0 is always zero
+    return np.concatenate([np.arange(FIRST_COLUMN), columns + FIRST_COLUMN, padding])

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastinfer._checks import Array
 from fastinfer.learning._samples import Samples
 from fastinfer.learning._sgd.stream import Stream
 from fastinfer.learning._solvers.iterative import Estimate, Problem, descend, mean_loss
@@ -76,10 +75,8 @@ def automatic_epochs(
     previous_loss = math.inf
     while not warm:
         running_loss, epoch = stochastic_epoch(stream, samples._replace(rows=order), report, rows)
-        if (
-            stream.scalars["t"] > max_steps
-            or not running_loss < (1 - _MIN_EPOCH_GAIN) * previous_loss
-        ):
+        has_gained = running_loss < (1 - _MIN_EPOCH_GAIN) * previous_loss
+        if stream.scalars["t"] > max_steps or not has_gained:
             break
         yield epoch
         previous_loss = running_loss
@@ -88,7 +85,8 @@ def automatic_epochs(
     )
     tol = 1.0 if stopping.tol is None else stopping.tol
     goal = 0 if stopping.tol is None or samples.X.size <= _SMALL_ITEMS else stopping.tol
-    for epoch in descend(problem, *stream.read()[:2], tol, goal, rng):
+    coef, intercept, _ = stream.read()
+    for epoch in descend(problem, coef, intercept, tol, goal, rng):
         yield epoch
         stream.scalars["t"] += 1
 

@@ -18,7 +18,7 @@ from typing import Any
 
 from fastinfer._kernels.core import jit
 from fastinfer._kernels.learning.sgd.rows import Row, add_row, entries, entry
-from fastinfer._kernels.learning.sgd.state import INTERCEPT, State, place, step_intercept
+from fastinfer._kernels.learning.sgd.state import INTERCEPT, State, gather, place
 from fastinfer._kernels.learning.sgd.textbook import soft
 
 # The stiffness of FTRL, squared. More is steadier on long streams, and less learns sooner; this
@@ -28,9 +28,9 @@ LEAST_STIFFNESS = 1e-100  # of a column that has a weight, though no row has sho
 
 
 @jit.borrowing
-def _weight(state: State, output: int, column: int, stiffness: float, elapsed: float) -> float:
-    excess = soft(state.table[place(state, output, column)], elapsed * state.scalars.l1)
-    return excess / (stiffness + elapsed * state.scalars.l2 + 1e-300)
+def _weight(state: State, pull: Any, stiffness: Any, elapsed: float) -> Any:
+    excess = soft(pull, elapsed * state.scalars.l1)
+    return excess / (stiffness + (elapsed * state.scalars.l2 + 1e-300))
 
 
 @jit.borrowing
@@ -42,7 +42,7 @@ def _visit(state: State, column: int, x: float, curvature: float, count: int, te
     if column != INTERCEPT and old > LEAST_STIFFNESS:
         old = max(old, new / 2)
     for c in range(state.outputs):
-        w = _weight(state, c, column, old, elapsed)
+        w = _weight(state, table[place(state, c, column)], old, elapsed)
         terms[c] += w * x
         table[place(state, c, column)] += w * (new - old)
     return added / (new + elapsed * state.scalars.l2 + 1e-300)
@@ -64,16 +64,16 @@ def score(state: State, X: Any, row: Row, weight: float, curvature: float, terms
 def step(state: State, X: Any, order: Any, i: int, row: Row, gains: Any, eta: float) -> None:
     for c in range(state.outputs):
         add_row(state, X, row, c, gains[c])
-        step_intercept(state, c, gains[c])
     state.scalars.elapsed += eta
 
 
 @jit.borrowing
-def coefficient(state: State, output: int, column: int) -> float:
-    stiffness = state.table[place(state, state.outputs, column)]
-    return _weight(state, output, column, stiffness, state.scalars.elapsed * (column != INTERCEPT))
+def coefficients(state: State, output: int, column: int) -> Any:
+    pulls, stiffness = gather(state, output, column), gather(state, state.outputs, column)
+    return _weight(state, pulls, stiffness, state.scalars.elapsed)
 
 
 @jit.borrowing
 def intercept(state: State, output: int) -> float:
-    return coefficient(state, output, INTERCEPT)
+    stiffness = state.table[place(state, state.outputs, INTERCEPT)]
+    return _weight(state, state.table[place(state, output, INTERCEPT)], stiffness, 0.0)

@@ -8,10 +8,14 @@ row forms them and adds that step. The last row stays in the memory, so chunks c
 
 from typing import Any
 
+import numpy as np
+
 from fastinfer._kernels.core import jit, simd
-from fastinfer._kernels.learning.sgd.rows import Row, add_row, entries, entry, zero_entry
-from fastinfer._kernels.learning.sgd.state import INTERCEPT, State, place
-from fastinfer._kernels.learning.sgd.textbook import decay
+from fastinfer._kernels.learning.sgd import textbook
+from fastinfer._kernels.learning.sgd.rows import Row, entries, entry, zero_entry
+from fastinfer._kernels.learning.sgd.state import INTERCEPT, State, gather, place
+
+add_row = textbook.add_row
 
 
 @jit.borrowing
@@ -35,14 +39,15 @@ def score(state: State, X: Any, row: Row, weight: float, curvature: float, terms
 
 @jit.borrowing
 def step(state: State, X: Any, order: Any, i: int, row: Row, gains: Any, eta: float) -> None:
-    decay(state, eta)
+    textbook.decay(state, eta)
     state.scalars.last_gain = gains[0]
 
 
 @jit.borrowing
-def coefficient(state: State, output: int, column: int) -> float:
-    deferred = state.scalars.last_gain * state.memory[column]
-    return state.scalars.scale * state.table[place(state, 0, column)] + deferred
+def coefficients(state: State, output: int, column: int) -> Any:
+    v = gather(state, 0, column)
+    last = simd.convert(simd.load_like(v, state.memory, column), np.float64)
+    return v * state.scalars.scale + last * state.scalars.last_gain
 
 
 @jit.borrowing

@@ -1,4 +1,4 @@
-"""The loop of stochastic gradient descent, and the kernel that reads its model."""
+"""The kernels: the loop of stochastic gradient descent, and two passes over all its weights."""
 
 import functools
 import math
@@ -10,31 +10,16 @@ import numpy as np
 from fastinfer._kernels.core import jit, local, simd
 from fastinfer._kernels.core.workspace import aligned_zeros
 from fastinfer._kernels.learning import losses
+from fastinfer._kernels.learning.losses import target_of, targets_offset
 from fastinfer._kernels.learning.sgd import ftrl, look_ahead, rows, standardised, textbook
-from fastinfer._kernels.learning.sgd.state import (
-    INTERCEPT,
-    LAYOUT,
-    SCALARS,
-    UNKNOWN,
-    State,
-    add_to,
-    as_record,
-    fields,
-    state_types,
-)
+from fastinfer._kernels.learning.sgd import state as states
+from fastinfer._kernels.learning.sgd.state import State, arrays_type, fields, load_record
 
-RULES: dict[str, Any] = {
-    "textbook": textbook,
-    "look_ahead": look_ahead,
-    "standardised": standardised,
-    "ftrl": ftrl,
-}
 _LOSS_BATCH = 64  # rows; 24 vectors hold their scores, targets and weights
 _LOG2_E = 1 / math.log(2)
 _DIVERGENCE_FACTOR = 1e6  # times the largest target so far
 _STRETCH_RATE = 1.1  # a row; so the stretch follows a factor of a million in 150 rows
 _FLOOR_SHARE = 1 / 8
-_SCALAR_COUNT = len(SCALARS)
 
 
 @jit.inline
@@ -60,7 +45,7 @@ def _row_stretch(state: State, terms: Any) -> float:
     """
     scalars, error = state.scalars, np.inf  # the least, so that no output gets too long a step
     for c in range(state.outputs):
-        error = min(error, abs(terms[c] - terms[losses.targets_offset(state.outputs, 1) + c]))
+        error = min(error, abs(terms[c] - terms[targets_offset(state.outputs, 1) + c]))
     ratio = error / scalars.max_slope
     if not scalars.floor:  # the first error that is not zero gives the unit
         scalars.stretch, scalars.floor = min(ratio, 1.0), min(ratio * _FLOOR_SHARE, 1.0)
@@ -80,7 +65,7 @@ def _limit(scalars: Any, score: float, target: float) -> float:
 
 @functools.cache
 def epoch_loop(
-    index: Any, value: Any, dtype: Any, loss_name: str, rule_name: str, known: tuple[int, ...]
+    index: Any, value: Any, dtype: Any, loss_name: str, rule: Any, known: tuple[int, ...]
 ) -> Callable[..., tuple[int, bool, float]]:
     """Return the kernel that steps through places `start` to `stop` of an `order` of the rows.
 
@@ -91,60 +76,42 @@ def epoch_loop(
     The kernel stops early at the end of the countdown. It returns the place that it has reached,
     whether a score there has diverged or is NaN, and the sum of the losses.
     """
-    record, rule, real = losses.LOSSES[loss_name], RULES[rule_name], dtype.type
+    record, real = losses.LOSSES[loss_name], dtype.type
     score, add_row, step = rule.score, rule.add_row, rule.step
     classifies, curvature = record.classifies, record.typical_curvature
     loss, pointwise, sigmoid = record.over_outputs, record.terms, losses.low_latency_sigmoid(real)
     auto, logistic = rule in (standardised, ftrl), loss_name == "log_loss"
-    one_output = known[LAYOUT.index("outputs")] == 1
+    one_output, defers_intercept = known[states.LAYOUT.index("outputs")] == 1, rule is look_ahead
     matrix = jit.array(value, 2)
     if index is not None:
         matrix = jit.type_of(tuple(np.frombuffer(b"", kind) for kind in (index, index, value)))
     doubles, place = jit.array(np.float64), jit.scalar(np.int64)
     inputs = matrix, doubles, doubles, jit.array(np.uint32), place, place
 
-    @jit.kernel(*inputs, *state_types(dtype), borrows=one_output)
-    def run(
-        X: Any,
-        y: Any,
-        weights: Any,
-        order: Any,
-        start: int,
-        stop: int,
-        stored: Any,
-        table: Any,
-        memory: Any,
-        layout: Any,
-    ) -> Any:
-        # On the stack, the scalars and a single output's terms can stay in registers.
-        stack = local.vectors(simd.splat(0.0), 4)
-        for k in range(_SCALAR_COUNT):
-            stack[k] = stored[k]
-        scalars = as_record(stack)
-        state = State(scalars, *fields(table, memory, layout, known))
-        outputs, targets = state.outputs, losses.targets_offset(state.outputs, 1)
-        if one_output:  # the terms are the scores, which become the gains, and then the targets
+    @jit.kernel(*inputs, arrays_type(dtype), borrows=one_output)
+    def run(X: Any, y: Any, weights: Any, order: Any, start: int, stop: int, arrays: Any) -> Any:
+        scalars = load_record(arrays[0])
+        state = State(scalars, *fields(arrays, known))
+        outputs, targets = state.outputs, targets_offset(state.outputs, 1)
+        # The terms are the scores, which become the gains, and then the targets.
+        if one_output:  # on the stack, they can stay in registers
             terms = local.vectors(simd.splat(real(0)), 4)
         else:
             terms = aligned_zeros(2 * targets, real)
         waiting, count, total = local.vectors(simd.splat(real(0)), 24), 0, 0.0
-        waiting[:] = 0
+        waiting[:], terms[0] = 0, scalars.last_gain
         epsilon, row, i, stretch = real(scalars.epsilon), rows.Row(0, 0), start, scalars.stretch
-        terms[0], ahead = scalars.last_gain, rows.prefetch_distance(X)
+        ahead, y_width = rows.prefetch_distance(X), 1 if classifies else outputs
 
         while i < stop and scalars.countdown > 0:
             eta = _step_size(scalars)
             if i < len(order):
-                number, weight = rows.number_and_weight(
-                    y, weights, order, i, 1 if classifies else outputs
-                )
+                number, weight = rows.number_and_weight(y, weights, order, i, y_width)
                 rows.prefetch(X, order, i, ahead, state)
                 row = rows.row_at(X, order, i)
                 leverage = score(state, X, row, weight, curvature, terms)
                 for c in range(outputs):
-                    target = terms[targets + c] = losses.target_of(
-                        y, number, c, outputs, classifies
-                    )
+                    target = terms[targets + c] = target_of(y, number, c, outputs, classifies)
                     limit = np.inf if auto or classifies else _limit(scalars, terms[c], target)
                     if not abs(terms[c]) < limit:
                         return i, True, total
@@ -171,13 +138,15 @@ def epoch_loop(
                 scalars.seen, scalars.pending = scalars.seen + 1, scalars.pending + 1
                 for c in range(outputs if state.gradient else 0):
                     add_row(state, X, row, state.gradient + c, terms[c])
-                    add_to(state, state.gradient + c, INTERCEPT, terms[c])
+                    states.add_to(state, state.gradient + c, states.INTERCEPT, terms[c])
 
             if scalars.pending >= (scalars.batch if state.gradient and i < len(order) else 1):
                 eta = eta * stretch if auto else eta
                 for c in range(outputs if state.gradient else 0):
                     terms[c] = -eta / scalars.pending
                 step(state, X, order, min(i, len(order) - 1), row, terms, eta)
+                for c in range(0 if defers_intercept else outputs):
+                    states.step_intercept(state, c, terms[c])
                 scalars.t, scalars.pending = scalars.t + 1, 0
             i += 1
             if one_output and (count == _LOSS_BATCH or i == stop or scalars.countdown <= 0):
@@ -187,45 +156,38 @@ def epoch_loop(
                     total += simd.total(pointwise(scores, goals, epsilon)[0] * shares)
                 count = 0
 
-        for k in range(_SCALAR_COUNT):
-            stored[k] = stack[k]
+        states.store_record(arrays[0], scalars)
         return i, False, total
 
     return jit.unchecked(run)
 
 
 @functools.cache
-def model_reader(
-    dtype: Any, result: Any, rule_name: str, known: tuple[int, ...]
-) -> Callable[..., float]:
-    """Return the kernel that gives the penalty of the first `columns`, or NaN or inf on overflow.
+def model_reader(dtype: Any, result: Any, rule: Any, known: tuple[int, ...]) -> Callable[..., Any]:
+    """Return the kernel that gives the penalty of the first `d` columns, NaN or inf on overflow.
 
     It writes the intercepts, and the coefficients unless their rows are empty, as `result`.
     """
-    coefficient, intercept = RULES[rule_name].coefficient, RULES[rule_name].intercept
-
-    @jit.reduction
-    @jit.specialised
-    def read(state: State, columns: int, output: int, coef: Any) -> float:
-        sizes = squares = 0.0
-        for column in range(columns):
-            w = np.float64(coefficient(state, output, column))
-            sizes, squares = sizes + abs(w), squares + w * w
-            if len(coef):
-                coef[column] = w
-        return state.scalars.l1 * sizes + (
-            state.scalars.l2 / 2 * squares if state.scalars.l2 else 0
-        )
-
+    coefficients, intercept, real = rule.coefficients, rule.intercept, result.type
     model = jit.array(result, 2, writable=True), jit.array(result, writable=True)
 
-    @jit.kernel(*state_types(dtype), jit.scalar(np.int64), *model, borrows=True)
-    def run(stored: Any, table: Any, memory: Any, layout: Any, d: int, coef: Any, bias: Any) -> Any:
-        state, penalty = State(as_record(stored), *fields(table, memory, layout, known)), 0.0
+    @jit.kernel(arrays_type(dtype), jit.scalar(np.int64), *model, borrows=True)
+    def run(arrays: Any, d: int, coef: Any, bias: Any) -> Any:
+        state = State(load_record(arrays[0]), *fields(arrays, known))
+        sizes = squares = simd.splat(0.0)
         for c in range(state.outputs):
             bias[c] = intercept(state, c)
-            penalty += read(state, d, c, coef[c]) + 0 * bias[c]
-        return penalty
+            sizes += 0 * bias[c]  # NaN unless it is finite
+            for j in range(0, d, states.LANES):
+                w = coefficients(state, c, j)
+                sizes, squares = sizes + abs(w), simd.fma(w, w, squares)
+                if j + states.LANES <= coef.shape[1]:
+                    simd.store(coef, c * d + j, simd.convert(w, real))
+                else:
+                    for k in range(coef.shape[1] - j):
+                        coef[c, j + k] = simd.lane(w, k)
+        l1, l2 = state.scalars.l1, state.scalars.l2
+        return l1 * simd.total(sizes) + (l2 / 2 * simd.total(squares) if l2 else 0)
 
     return jit.unchecked(run)
 
@@ -233,10 +195,10 @@ def model_reader(
 @functools.cache
 def settler() -> Callable[..., None]:
     """Return the kernel of `textbook.settle`."""
-    known = (UNKNOWN,) * len(LAYOUT)
+    known = (states.UNKNOWN,) * len(states.LAYOUT)
 
-    @jit.kernel(*state_types(np.dtype(np.float64)), jit.scalar(np.float64))
-    def run(stored: Any, table: Any, memory: Any, layout: Any, base: float) -> None:
-        textbook.settle(State(as_record(stored), *fields(table, memory, layout, known)), base)
+    @jit.kernel(arrays_type(np.float64), jit.scalar(np.float64))
+    def run(arrays: Any, base: float) -> None:
+        textbook.settle(State(load_record(arrays[0]), *fields(arrays, known)), base)
 
     return run

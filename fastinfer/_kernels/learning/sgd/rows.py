@@ -17,16 +17,16 @@ from fastinfer._kernels.core.jit import F
 from fastinfer._kernels.core.local import load_up_to
 from fastinfer._kernels.learning.sgd.state import State, add_to, place
 
-# Shuffled rows wait on memory. These say how many rows ahead to fetch a dense row; and a sparse
-# row's start, then its entries, then their items of a table that is too large for the cache.
+# Shuffled rows wait on memory. These say how far ahead to fetch a dense row; and a row's target and
+# start, then its entries, then their items of a table that is too large for the cache.
 _AHEAD_BYTES, _MAX_AHEAD = 8192, 48
 _START_AHEAD, _ENTRIES_AHEAD, _TABLE_AHEAD = 24, 12, 2
 _CACHED_BYTES = 1 << 20
 
 
 class Row(NamedTuple):
-    start: int  # in the flat values
-    length: int
+    start: Any  # in the flat values
+    length: Any
 
 
 def _if_sparse(sparse: Callable[..., Any]) -> Callable[[F], F]:
@@ -43,7 +43,7 @@ def _if_sparse(sparse: Callable[..., Any]) -> Callable[[F], F]:
 
 
 @jit.borrowing
-def row_number(order: Any, i: int) -> int:
+def row_number(order: Any, i: int) -> Any:
     """Return row i of the order, or its last."""
     return np.int64(order[np.uint64(min(i, len(order) - 1))])
 
@@ -112,7 +112,7 @@ def entries(X: Any, length: int, state: State) -> range:
     return range(0, length, simd.lanes(state.table))
 
 
-def _sparse_entry(X: Any, row: Row, k: int, state: State) -> tuple[int, Any]:
+def _sparse_entry(X: Any, row: Row, k: int, state: State) -> Any:
     at = np.uint64(row.start + k)
     return np.int64(X[1][at]), state.table.dtype.type(X[2][at])
 

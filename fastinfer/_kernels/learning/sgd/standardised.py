@@ -8,16 +8,9 @@ from typing import Any
 
 from fastinfer._kernels.core import jit, simd
 from fastinfer._kernels.learning.sgd import rows
+from fastinfer._kernels.learning.sgd import state as states
 from fastinfer._kernels.learning.sgd.rows import Row
-from fastinfer._kernels.learning.sgd.state import (
-    INTERCEPT,
-    State,
-    add_to,
-    average_share,
-    is_averaged,
-    place,
-    step_intercept,
-)
+from fastinfer._kernels.learning.sgd.state import INTERCEPT, State, add_to, model_plane, place
 from fastinfer._kernels.learning.sgd.whitening import dot, whiten
 
 # These have a plane for each output; see `_truncate` for the last two.
@@ -52,20 +45,18 @@ def _store(state: State, plane: int, column: int, values: Any) -> None:
 
 
 @jit.borrowing
-def _update_scaling(state: State, seen: int, new_rows: int) -> None:
+def _update_scaling(state: State, seen: int, growth: float) -> None:
     """Update the centre and scale from the running moments, and the weights to match.
 
-    The scores stay as they were, unless a column's spread has jumped: a weight learned while the
-    column was nearly constant would be far too large, so it shrinks by the jump.
+    The scores stay as they were, unless a column's spread has jumped by more than `growth`: a
+    weight learned while the column was nearly constant would be far too large, so it shrinks.
     """
     for j in _columns(state):
         moved = _load(state, _shared(state, _SUM), j) * (state.scalars.intercept / seen)
         squares = simd.maximum(_load(state, _shared(state, _SQUARES), j) - moved * moved * seen, 0)
         spread = squares * (1 / seen) + state.scalars.l2
         scale = simd.select(spread > 1e-300, 1 / simd.sqrt(spread), 0)
-        ratio = simd.minimum(
-            _load(state, _shared(state, _SCALE), j) / scale, 1 + 2 * new_rows / seen
-        )
+        ratio = simd.minimum(_load(state, _shared(state, _SCALE), j) / scale, growth)
         add_to(state, _shared(state, _CENTRE), j, moved)
         _store(state, _shared(state, _SCALE), j, scale)
         _store(state, _shared(state, _SUM), j, moved * 0)
@@ -91,7 +82,8 @@ def score(state: State, X: Any, row: Row, weight: float, curvature: float, terms
         add_to(state, _shared(state, _SUM), j, x)
         add_to(state, _shared(state, _SQUARES), j, x * x)
     if seen <= _WARM_UP_ROWS or not seen % _UPDATE_PERIOD:
-        _update_scaling(state, seen, 1 if seen <= _WARM_UP_ROWS else _UPDATE_PERIOD)
+        new_rows = 1 if seen <= _WARM_UP_ROWS else _UPDATE_PERIOD
+        _update_scaling(state, seen, 1 + 2 * new_rows / seen)
     squares = simd.splat(0.0)
     for j in _columns(state):
         x = _load(state, own, j) - _load(state, _shared(state, _CENTRE), j)
@@ -127,7 +119,7 @@ def _truncate(state: State, output: int, j: int, w: Any, due: Any) -> Any:
 
 @jit.borrowing
 def step(state: State, X: Any, order: Any, i: int, row: Row, gains: Any, eta: float) -> None:
-    l1, l2, share = eta * state.scalars.l1, eta * state.scalars.l2, average_share(state)
+    l1, l2, share = eta * state.scalars.l1, eta * state.scalars.l2, states.average_share(state)
     for c in range(state.outputs):
         source = state.gradient + c if state.gradient else _shared(state, _ROW)
         for j in _columns(state):
@@ -142,19 +134,17 @@ def step(state: State, X: Any, order: Any, i: int, row: Row, gains: Any, eta: fl
             if state.average:
                 mean = _load(state, state.average + c, j)
                 _store(state, state.average + c, j, simd.fma(w - mean, share, mean))
-        step_intercept(state, c, gains[c])
 
 
 @jit.borrowing
-def coefficient(state: State, output: int, column: int) -> float:
-    weight = state.table[place(state, state.average * is_averaged(state) + output, column)]
-    return weight * state.table[place(state, _shared(state, _SCALE), column)]
+def coefficients(state: State, output: int, column: int) -> Any:
+    weights = _load(state, model_plane(state) + output, column)
+    return weights * _load(state, _shared(state, _SCALE), column)
 
 
 @jit.borrowing
 def intercept(state: State, output: int) -> float:
-    value = state.table[place(state, state.average * is_averaged(state) + output, INTERCEPT)]
-    for j in range(state.columns):
-        centre = state.table[place(state, _shared(state, _CENTRE), j)]
-        value -= coefficient(state, output, j) * centre
-    return value
+    shift = simd.splat(0.0)
+    for j in _columns(state):
+        shift += coefficients(state, output, j) * _load(state, _shared(state, _CENTRE), j)
+    return state.table[place(state, model_plane(state) + output, INTERCEPT)] - simd.total(shift)

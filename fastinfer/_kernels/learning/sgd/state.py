@@ -8,6 +8,9 @@ rows, and *interleaved* for sparse ones, so that an entry meets one cache line.
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import intrinsic
 
@@ -15,6 +18,7 @@ from fastinfer._kernels.core import jit, machine, simd
 from fastinfer._kernels.core.workspace import PADDING
 
 INTERCEPT, FIRST_COLUMN = -1, PADDING  # column 0 starts a cache line, after the intercept's item
+LANES = 8  # of a vector of float64
 
 SETTINGS = (
     *("delay", "power"),  # the learning rate is step / (delay + t)^power
@@ -38,6 +42,7 @@ PROGRESS = (
     "rotated",  # 1 once `whitening` has axes
 )
 SCALARS = np.dtype([(name, np.float64) for name in SETTINGS + PROGRESS])
+_ITEMS = ir.ArrayType(ir.DoubleType(), len(SETTINGS + PROGRESS)).as_pointer()
 
 
 class State(NamedTuple):
@@ -59,29 +64,41 @@ LAYOUT, UNKNOWN = State._fields[3:], -1
 
 
 @intrinsic
-def as_record(_: Any, values: Any) -> Any:
-    """View an array as one record of `SCALARS`. Unlike `view`, it lets LLVM use registers."""
-    record = jit.scalar(SCALARS)
+def load_record(_: Any, values: Any) -> Any:
+    """Copy an array to a record of `SCALARS` on the stack, which LLVM can keep in registers."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         data = context.make_array(values)(context, builder, arguments[0]).data
-        return builder.bitcast(data, context.get_value_type(record))
+        copy = cgutils.alloca_once_value(builder, builder.load(builder.bitcast(data, _ITEMS)))
+        return builder.bitcast(copy, context.get_value_type(jit.scalar(SCALARS)))
 
-    return record(values), emit
+    return jit.scalar(SCALARS)(values), emit
 
 
-def state_types(dtype: np.dtype[Any]) -> tuple[Any, ...]:
-    """Return the types of the arguments that make a `State`: scalars, table, memory and layout."""
-    planes = jit.array(dtype, 2, writable=True)
-    return jit.array(np.float64, writable=True), planes, planes, jit.array(np.int64)
+@intrinsic
+def store_record(_: Any, values: Any, record: Any) -> Any:
+    """Undo `load_record`."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        data = context.make_array(values)(context, builder, arguments[0]).data
+        builder.store(builder.load(builder.bitcast(arguments[1], _ITEMS)), builder.bitcast(data, _ITEMS))
+
+    return types.void(values, record), emit
+
+
+def arrays_type(dtype: Any) -> Any:
+    """Return the type of the tuple that a `State` is made from: scalars, table, memory, layout."""
+    planes = np.empty((2, 2), dtype)
+    return jit.type_of((np.empty(1), planes, planes, np.empty(1, np.int64)))
 
 
 @jit.inline
-def fields(table: Any, memory: Any, layout: Any, known: tuple[int, ...]) -> tuple[Any, ...]:
+def fields(arrays: Any, known: tuple[int, ...]) -> Any:
     """Return the fields of `State` after the record, which Numba cannot return.
 
     The items of the layout that are `known` when the kernel is compiled become constants.
     """
+    _, table, memory, layout = arrays
     for k in range(len(LAYOUT)):
         known = tuple_setitem(known, k, layout[k] if known[k] == UNKNOWN else known[k])
     return (machine.reals(table, 0), machine.reals(memory, 0)) + known  # noqa: RUF005
@@ -94,6 +111,13 @@ def place(state: State, plane: int, column: int) -> Any:
 
 
 @jit.borrowing
+def gather(state: State, plane: int, column: int) -> Any:
+    """Return the items of `LANES` columns from this one on, in float64, in either layout."""
+    places = simd.iota(np.int64, LANES) * state.stride + np.int64(place(state, plane, column))
+    return simd.convert(simd.gather(state.table, places), np.float64)
+
+
+@jit.borrowing
 def add_to(state: State, plane: int, column: int, change: Any) -> None:
     """Add a scalar to an item, or a vector to the items from it on."""
     at = place(state, plane, column)
@@ -101,9 +125,9 @@ def add_to(state: State, plane: int, column: int, change: Any) -> None:
 
 
 @jit.borrowing
-def is_averaged(state: State) -> bool:
-    """Tell whether the model is the average."""
-    return state.average > 0 and state.scalars.t > state.scalars.average_from
+def model_plane(state: State) -> int:
+    """Return the plane of the average once there is one, and otherwise that of the weights: 0."""
+    return state.average if state.scalars.t > state.scalars.average_from else 0
 
 
 @jit.borrowing

@@ -21,16 +21,12 @@ import numpy as np
 
 from fastinfer._kernels.core import jit, simd
 from fastinfer._kernels.core.elementary import log1p
-from fastinfer._kernels.learning.sgd.rows import Row, add_row, entries, entry, row_at, zero_entry
-from fastinfer._kernels.learning.sgd.state import (
-    INTERCEPT,
-    State,
-    add_to,
-    is_averaged,
-    place,
-    step_intercept,
-)
+from fastinfer._kernels.learning.sgd import rows
+from fastinfer._kernels.learning.sgd import state as states
+from fastinfer._kernels.learning.sgd.rows import Row, entries, entry, row_at, zero_entry
+from fastinfer._kernels.learning.sgd.state import INTERCEPT, LANES, State, add_to, gather, place
 
+add_row = rows.add_row
 _MIN_SCALE = 1e-6  # below it, differences of the prefix sums would lose their digits
 _LEAST_FACTOR = 1e-18  # stands in for a decay that leaves nothing
 
@@ -96,10 +92,8 @@ def _last_step_within(state: State, reach: float) -> int:
     grows in proportion to P, and the step as ln(1 / s), which gives the first guess.
     """
     steps, base = state.scalars.deferred, _recorded(state, 0).pull
-    growth, share = (
-        1 / state.scalars.scale - 1 + 1e-100,
-        (reach - base) / (state.scalars.pull - base),
-    )
+    growth = 1 / state.scalars.scale - 1 + 1e-100
+    share = (reach - base) / (state.scalars.pull - base)
     low, high, guess = 0, int(steps) - 1, steps * log1p(growth * share) / log1p(growth)
     while True:
         step = int(simd.maximum(simd.minimum(guess, float(high)), float(low)))
@@ -206,7 +200,6 @@ def step(state: State, X: Any, order: Any, i: int, row: Row, gains: Any, eta: fl
     _advance(state, eta)
     for c in range(state.outputs):
         gain = gains[c]
-        step_intercept(state, c, gain)
         if state.gradient and (first < 0 or state.pitch > 1):
             for column in entries(X, state.columns, state):
                 _add_batch(state, X, c, column, gain, before)
@@ -224,18 +217,22 @@ def step(state: State, X: Any, order: Any, i: int, row: Row, gains: Any, eta: fl
 
 
 @jit.borrowing
-def coefficient(state: State, output: int, column: int) -> float:
-    reach, scalars = np.float64(state.table[place(state, output, column)]), state.scalars
-    if not is_averaged(state):
-        return scalars.scale * (soft(reach, scalars.pull) if state.has_l1 else reach)
-    summed = _looked_back(state, reach)[1] if state.has_l1 else reach * scalars.mass
-    summed += state.table[place(state, state.average + output, column)]
+def coefficients(state: State, output: int, column: int) -> Any:
+    reach, scalars = gather(state, output, column), state.scalars
+    if not states.model_plane(state):
+        return soft(reach, scalars.pull) * scalars.scale
+    summed = reach * scalars.mass
+    if state.has_l1:
+        for k in range(LANES):
+            own = _looked_back(state, simd.lane(reach, k))[1]
+            summed = simd.select(simd.iota(np.int64, LANES) == k, own, summed)
+    summed += gather(state, state.average + output, column)
     return summed * (1 / (scalars.t - scalars.average_from))
 
 
 @jit.borrowing
 def intercept(state: State, output: int) -> float:
-    return state.table[place(state, state.average * is_averaged(state) + output, INTERCEPT)]
+    return state.table[place(state, states.model_plane(state) + output, INTERCEPT)]
 
 
 @jit.borrowing
