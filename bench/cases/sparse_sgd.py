@@ -43,9 +43,9 @@ SIZES += [(500_000, 24, 40, "float32"), (100_000, 16, 75)]
 
 
 @case("Sparse SGD", "update", sizes=SIZES, variant="l2")
-@case("Sparse SGD, L1", "update", sizes=SIZES[:3:2], variant="l1")
-@case("Sparse SGD, elastic net", "update", sizes=SIZES[:3:2], variant="elasticnet")
-@case("Sparse SGD, averaged", "update", sizes=SIZES[:3:2], variant="average")
+@case("Sparse SGD, L1", "update", sizes=SIZES[::2], variant="l1")
+@case("Sparse SGD, elastic net", "update", sizes=SIZES[::2], variant="elasticnet")
+@case("Sparse SGD, averaged", "update", sizes=SIZES[::2], variant="average")
 def explicit_rate(rows, bits, entries, dtype="float64", *, variant):
     """Three shuffled epochs of the logistic loss at a constant step, on 2^bits columns."""
     X, y = clicks(rows, bits, entries, dtype)
@@ -56,6 +56,21 @@ def explicit_rate(rows, bits, entries, dtype="float64", *, variant):
 
     rivals = {"scikit-learn": _fit(linear_model.SGDClassifier, X, y, **options)}
     return Match(_fit(SGDClassifier, X, y, **options), (), rivals, agree, items=rows * EPOCHS)
+
+
+@case("Sparse partial_fit", "call", sizes=[(1, 20), (100, 20)])
+def small_chunk(rows, bits):
+    """A chunk at a constant step, and then a prediction of its rows."""
+    X, y = clicks(1000, bits, 40)
+    chunk, labels = X[:rows], y[:rows]
+
+    def stream(kind):
+        model = kind("log_loss", shuffle=False, fit_intercept=False, **TEXTBOOK)
+        model.partial_fit(X, y, classes=[0, 1])
+        return lambda: model.partial_fit(chunk, labels).decision_function(chunk)
+
+    rivals = {"scikit-learn": stream(linear_model.SGDClassifier)}
+    return Match(stream(SGDClassifier), (), rivals, items=1)
 
 
 def _vowpal_wabbit(X, y):

@@ -31,8 +31,9 @@ def _stream_state(old: dict[str, Any]) -> dict[str, Any]:
         due = float(parts["u_plus_q"][0, 1] + parts["u_minus_q"][0, 1]) / 2
         parts["weights"] -= (parts["u_plus_q"] - parts["u_minus_q"]) / 2  # z = w - q
         parts["average"][:, 1:] *= max(scalars["t"] - recipe.average, 0)  # now a sum
-        parts |= {"last_row": parts["row"][1:], "history": [1, due, due, 0, 0]}
-        scalars |= {"due": due, "pull": due, "countdown": 0, "last_gain": parts["gradient"][0, 1]}
+        parts |= {"last_row": parts["row"][1:], "history": 0}
+        scalars |= {"due": due, "pull": due, "base": due, "last_gain": parts["gradient"][0, 1]}
+        scalars["countdown"] = 0  # so that it settles, and so starts a history
     if "_table" in old:
         moments, axes = old["_table"][:, :d], old["_axes"]
         parts |= {"moments": moments[: d + 1], "shift": moments[d + 1], "group": 0}

@@ -84,6 +84,14 @@ def test_a_stream_may_mix_dense_and_sparse_chunks(problem, options):
     assert_allclose(flat(mixed), flat(whole.partial_fit(X, y)), atol=1e-12)
 
 
+@pytest.mark.parametrize("rows", [8, 9, 14])
+def test_a_short_batch_shows_in_the_model(problem, rows):
+    X, y, _ = problem(rows, 9)
+    X, model = thinned(X, 0.3), SGDRegressor(**PLAIN | {"max_iter": 1, "batch_size": 7})
+    shown = flat(model.partial_fit(sparse.csr_array(X), y))
+    assert_allclose(shown, flat(model.fit(X, y)), atol=1e-15)
+
+
 def test_any_format_gives_one_model_and_is_left_alone(problem):
     X, y, _ = problem(80, 12)
     X = np.round(thinned(X) * 5)

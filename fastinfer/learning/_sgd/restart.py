@@ -22,8 +22,8 @@ def set_model(stream: Stream, coef: Array, intercept: Array, samples: Samples) -
 
 
 def _set_explicit(stream: Stream, model: Array) -> None:
-    stream.table[:] = stream.memory[0] = 0
-    stream.update(scale=1, due=0, pull=0, mass=0, pulled_mass=0, deferred=0, last_gain=0)
+    stream.table[:] = 0
+    stream.update(scale=1, due=0, pull=0, mass=0, pulled_mass=0, base=0, last_gain=0)
     parts = stream.parts()
     parts["weights"][:] = model
     if stream.settings.average:  # the coefficients' sum, and the intercept's mean

@@ -129,7 +129,7 @@ class Stream:
         sums = textbook.Sums(1.0, due, due + 2 * steps * eta * self.settings.penalty.l1, 0.0, 0.0)
         self.memory = np.empty((1 + steps, len(sums)), self.table.dtype)
         self.memory[0] = sums
-        self.update(**sums._asdict(), deferred=0, countdown=steps or math.inf)
+        self.update(**sums._asdict(), deferred=0, base=sums.pull, countdown=steps or math.inf)
 
     def settle(self) -> None:
         """Apply all that an explicit rate has deferred, in a new table and history."""

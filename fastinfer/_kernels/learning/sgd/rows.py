@@ -20,8 +20,8 @@ from fastinfer._kernels.learning.sgd.state import State, add_to, place
 # Shuffled rows wait on memory. These say how far ahead to fetch a dense row; and a row's target and
 # start, then its entries, then their items of a table that is too large for the cache.
 _AHEAD_BYTES, _MAX_AHEAD = 8192, 48
-_START_AHEAD, _ENTRIES_AHEAD, _TABLE_AHEAD = 24, 12, 2
-_CACHED_BYTES = 1 << 20
+_START_AHEAD, _ENTRIES_AHEAD, _TABLE_AHEAD = 16, 8, 4
+_CACHED_BYTES = 1 << 21
 
 
 class Row(NamedTuple):

@@ -35,7 +35,7 @@ PROGRESS = (
     "max_target",  # the largest |target| so far, which divergence is judged against
     "countdown",  # at 0 the loop pauses, to settle the weights or to review the axes
     *("scale", "due", "pull", "mass", "pulled_mass"),  # `textbook.Sums`
-    "deferred",  # steps in the history of `textbook`
+    *("deferred", "base"),  # the steps in the history of `textbook`, and its first pull
     "last_gain",  # of `look_ahead`
     "elapsed",  # of `ftrl`: the sum of the rows' stretches
     "next_review",  # of `whitening`: rows from the coming review to the next; 0 if there are none
@@ -81,7 +81,9 @@ def store_record(_: Any, values: Any, record: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         data = context.make_array(values)(context, builder, arguments[0]).data
-        builder.store(builder.load(builder.bitcast(arguments[1], _ITEMS)), builder.bitcast(data, _ITEMS))
+        builder.store(
+            builder.load(builder.bitcast(arguments[1], _ITEMS)), builder.bitcast(data, _ITEMS)
+        )
 
     return types.void(values, record), emit
 

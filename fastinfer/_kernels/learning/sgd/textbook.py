@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastinfer._kernels.core import jit, simd
+from fastinfer._kernels.core import jit, machine, simd
 from fastinfer._kernels.core.elementary import log1p
 from fastinfer._kernels.learning.sgd import rows
 from fastinfer._kernels.learning.sgd import state as states
@@ -49,7 +49,7 @@ def _latest(state: State) -> Sums:
 
 @jit.borrowing
 def _recorded(state: State, step: int) -> Sums:
-    row, real = state.memory[np.uint64(5 * step) :], np.float64
+    row, real = machine.reals(state.memory, 5 * step), np.float64
     return Sums(real(row[0]), real(row[1]), real(row[2]), real(row[3]), real(row[4]))
 
 
@@ -91,7 +91,7 @@ def _last_step_within(state: State, reach: float) -> int:
     The pull is smooth, so Newton's method serves, kept within a bracket. At a constant rate 1 / s
     grows in proportion to P, and the step as ln(1 / s), which gives the first guess.
     """
-    steps, base = state.scalars.deferred, _recorded(state, 0).pull
+    steps, base = state.scalars.deferred, state.scalars.base
     growth = 1 / state.scalars.scale - 1 + 1e-100
     share = (reach - base) / (state.scalars.pull - base)
     low, high, guess = 0, int(steps) - 1, steps * log1p(growth * share) / log1p(growth)
@@ -108,7 +108,7 @@ def _last_step_within(state: State, reach: float) -> int:
 @jit.borrowing
 def _looked_back(state: State, reach: float) -> tuple[float, float]:
     """Return z and the sum of w, for a weight that may have come to zero at any step."""
-    base = _recorded(state, 0).pull
+    base = state.scalars.base
     last = following = _latest(state)
     if state.looks_back and base <= abs(reach) < last.pull:
         step = _last_step_within(state, abs(reach))
@@ -121,7 +121,7 @@ def _catch_up(state: State, output: int, column: int, pull: float) -> None:
     """If a weight came to zero before the step that has this pull, replace its reach with z."""
     at = place(state, output, column)
     reach = state.table[at]
-    if simd.minimum(abs(reach) - _recorded(state, 0).pull, pull - abs(reach)) >= 0:  # one branch
+    if simd.minimum(abs(reach) - state.scalars.base, pull - abs(reach)) >= 0:  # one branch
         state.table[at], summed = _looked_back(state, reach)
         if state.average:
             state.table[place(state, state.average + output, column)] += summed
@@ -138,7 +138,7 @@ def _add_gradient(state: State, output: int, column: int, change: Any, before: S
         if state.average:
             add_to(state, state.average + output, column, moved * real(-before.mass))
         return
-    base = _recorded(state, 0).pull
+    base = state.scalars.base
     new = _reach(_total(old, base, now) + change, now)
     simd.store(table, at, simd.convert(new, real))
     if state.average:
@@ -178,7 +178,7 @@ def _advance(state: State, eta: float) -> None:
     if state.looks_back:
         scalars.deferred, scalars.countdown = scalars.deferred + 1, scalars.countdown - 1
         for k, item in enumerate(_latest(state)):
-            state.memory[5 * int(scalars.deferred) + k] = item
+            state.memory[np.uint64(5 * int(scalars.deferred) + k)] = item
 
 
 @jit.borrowing
