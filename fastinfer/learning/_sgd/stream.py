@@ -69,7 +69,7 @@ class Stream:
         self._layout = np.array([self.columns, self.outputs, *strides, *options], np.int64)
         # Each constant makes more variants to compile, so only the commonest loops get them all.
         single, unknown = self.outputs == 1, {"columns", "stride" if self.interleaved else "pitch"}
-        if self.interleaved and single and not gradient:
+        if self.interleaved and single and not (gradient or (l1 and average)):
             unknown = {"columns"}
         elif any(options):
             unknown |= {"gradient", "average", "has_l1", "looks_back"}
@@ -215,25 +215,25 @@ class Stream:
         Where the steps cost only their entries, the model has no coefficients. It shows what a
         short batch would add, while the state waits for the rest.
         """
-        X, is_one_row, flush = samples.X, len(samples.rows) == 1, not self.settings.batch_size
+        X, is_one_row, batch = samples.X, len(samples.rows) == 1, self.settings.batch_size
         is_local = self.interleaved and "gradient" not in self._planes and X.nnz < self.columns
         touched = _with_intercept(X.indices) if is_local else ...
-        table, memory = self.table, self.memory
-        remembered = slice(0 if self.rule is textbook else None)  # a history only grows
-        saved = self._values.copy(), table[touched].copy(), memory[remembered].copy()
+        table, memory, flush = self.table, self.memory, batch is None
+        values, items = self._values.copy(), table[touched] if is_local else table.copy()
+        remembered = memory if self.rule is textbook else memory.copy()  # a history only grows
         try:
             loss = self._run(samples, 0, 1 + flush) if is_one_row else self.epoch(samples, flush)
             columns = X.indices if is_local and is_one_row else None
             coef, intercept, penalty = self.read(not is_local, columns)
             if not math.isfinite(penalty):
                 self.raise_failure(samples, -1)
-            if self.scalars["pending"]:
+            if batch != 1 and self.scalars["pending"]:
                 flushed = self.copy()
                 flushed._run(samples._replace(rows=samples.rows[:0]), 0, 1)
                 coef, intercept, _ = flushed.read()
         except BaseException:
             self.table, self.memory = table, memory
-            self._values[:], table[touched], memory[remembered] = saved
+            self._values[:], table[touched], memory[:] = values, items, remembered
             raise
         return coef, intercept, loss + penalty
 

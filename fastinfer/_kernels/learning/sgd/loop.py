@@ -100,7 +100,7 @@ def epoch_loop(
             terms = aligned_zeros(2 * targets, real)
         waiting, count, total = local.vectors(simd.splat(real(0)), 24), 0, 0.0
         waiting[:], terms[0] = 0, scalars.last_gain
-        epsilon, row, i, stretch = real(scalars.epsilon), rows.Row(0, 0), start, scalars.stretch
+        epsilon, row, i, stretch = real(scalars.epsilon), rows.Row(0, 0, 0), start, scalars.stretch
         ahead, y_width = rows.prefetch_distance(X), 1 if classifies else outputs
 
         while i < stop and scalars.countdown > 0:
@@ -108,7 +108,7 @@ def epoch_loop(
             if i < len(order):
                 number, weight = rows.number_and_weight(y, weights, order, i, y_width)
                 rows.prefetch(X, order, i, ahead, state)
-                row = rows.row_at(X, order, i)
+                row = rows.row_at(X, order, i, ahead)
                 leverage = score(state, X, row, weight, curvature, terms)
                 for c in range(outputs):
                     target = terms[targets + c] = target_of(y, number, c, outputs, classifies)

@@ -27,6 +27,7 @@ _CACHED_BYTES = 1 << 21
 class Row(NamedTuple):
     start: Any  # in the flat values
     length: Any
+    later: Any  # the start of a dense row to fetch meanwhile; a burst would stall
 
 
 def _if_sparse(sparse: Callable[..., Any]) -> Callable[[F], F]:
@@ -59,16 +60,17 @@ def number_and_weight(y: Any, weights: Any, order: Any, i: int, targets: int) ->
     return number, weights[np.uint64(number)]
 
 
-def _sparse_row(X: Any, order: Any, i: int) -> Row:
+def _sparse_row(X: Any, order: Any, i: int, ahead: int) -> Row:
     starts, number = X[0], row_number(order, i)
     start = np.int64(starts[np.uint64(number)])
-    return Row(start, np.int64(starts[np.uint64(number + 1)]) - start)
+    return Row(start, np.int64(starts[np.uint64(number + 1)]) - start, 0)
 
 
 @_if_sparse(_sparse_row)
-def row_at(X: Any, order: Any, i: int) -> Row:
-    """Return row i of the order."""
-    return Row(row_number(order, i) * X.shape[1], X.shape[1])
+def row_at(X: Any, order: Any, i: int, ahead: int) -> Row:
+    """Return row i of the order, and where the dense row `ahead` places after it starts."""
+    d = X.shape[1]
+    return Row(row_number(order, i) * d, d, row_number(order, i + ahead) * d)
 
 
 @_if_sparse(lambda X: _ENTRIES_AHEAD)
@@ -79,7 +81,7 @@ def prefetch_distance(X: Any) -> int:
 @jit.borrowing
 def _prefetch_lines(array: Any, row: Row) -> None:
     at = row.start
-    while at < row.start + row.length + simd.lanes(array):  # a masked load waits for all its lines
+    while at < row.start + row.length + simd.lanes(array):
         simd.prefetch(array, at)
         at += simd.lanes(array)
 
@@ -87,18 +89,19 @@ def _prefetch_lines(array: Any, row: Row) -> None:
 def _prefetch_sparse(X: Any, order: Any, i: int, ahead: int, state: State) -> None:
     starts, columns, values = X
     simd.prefetch(starts, row_number(order, i + _START_AHEAD))
-    _prefetch_lines(columns, row_at(X, order, i + ahead))
-    _prefetch_lines(values, row_at(X, order, i + ahead))
+    _prefetch_lines(columns, row_at(X, order, i + ahead, 0))
+    _prefetch_lines(values, row_at(X, order, i + ahead, 0))
     if state.table.nbytes > _CACHED_BYTES:
-        soon = row_at(X, order, i + _TABLE_AHEAD)
+        soon = row_at(X, order, i + _TABLE_AHEAD, 0)
         for k in range(soon.length):
             simd.prefetch(state.table, place(state, 0, entry(X, soon, k, state)[0]))
 
 
 @_if_sparse(_prefetch_sparse)
 def prefetch(X: Any, order: Any, i: int, ahead: int, state: State) -> None:
-    """Start fetching what the rows after row i need."""
-    _prefetch_lines(X, row_at(X, order, i + ahead))
+    """Start fetching what the rows after row i need. `entry` fetches the rest of a dense row."""
+    whole = (X.shape[1] + simd.lanes(X) - 1) & -simd.lanes(X)  # a masked load waits for all
+    simd.prefetch(X, row_at(X, order, i, ahead).later + whole)
 
 
 @_if_sparse(lambda X, state: state.table.dtype.type(0))
@@ -120,6 +123,7 @@ def _sparse_entry(X: Any, row: Row, k: int, state: State) -> Any:
 @_if_sparse(_sparse_entry)
 def entry(X: Any, row: Row, k: int, state: State) -> tuple[int, Any]:
     """Return an entry's column, and its value in the table's dtype; zero past the row's end."""
+    simd.prefetch(X, row.later + k)
     like, left = zero_entry(X, state), row.length - k
     if left >= simd.lanes(state.table):
         return k, simd.convert(simd.load_like(like, X, row.start + k), state.table.dtype.type)

@@ -128,18 +128,18 @@ def _catch_up(state: State, output: int, column: int, pull: float) -> None:
 
 
 @jit.borrowing
-def _add_gradient(state: State, output: int, column: int, change: Any, before: Sums) -> None:
-    """Add `change` to z. `before` is the sums without the present step."""
+def _add_gradient(state: State, output: int, column: int, x: Any, gain: Any, before: Sums) -> None:
+    """Add `gain` x to z. `before` is the sums without the present step."""
     table, at, real = state.table, place(state, output, column), state.table.dtype.type
-    old, now = simd.load_like(change, table, at), _latest(state)
+    old, now = simd.load_like(x, table, at), _latest(state)
     if not state.looks_back:
-        moved = change * real(1 / now.scale)
+        moved = x * (gain * real(1 / now.scale))
         simd.store(table, at, old + moved)
         if state.average:
             add_to(state, state.average + output, column, moved * real(-before.mass))
         return
     base = state.scalars.base
-    new = _reach(_total(old, base, now) + change, now)
+    new = _reach(_total(old, base, now) + x * gain, now)
     simd.store(table, at, simd.convert(new, real))
     if state.average:
         difference = _summed(old, base, before) - _summed(new, base, before)
@@ -151,7 +151,7 @@ def _add_batch(state: State, X: Any, output: int, column: int, gain: Any, before
     zero, at = zero_entry(X, state), place(state, state.gradient + output, column)
     if state.pitch == 1 and state.looks_back:
         _catch_up(state, output, column, before.pull)
-    _add_gradient(state, output, column, simd.load_like(zero, state.table, at) * gain, before)
+    _add_gradient(state, output, column, simd.load_like(zero, state.table, at), gain, before)
     simd.store(state.table, at, zero)
 
 
@@ -185,12 +185,14 @@ def _advance(state: State, eta: float) -> None:
 def score(state: State, X: Any, row: Row, weight: float, curvature: float, terms: Any) -> float:
     table, real = state.table, state.table.dtype.type
     for c in range(state.outputs):
-        sums = zero_entry(X, state)
+        even = odd = zero_entry(X, state)  # two sums in turn halve the wait for each addition
         for k in entries(X, row.length, state):
             column, x = entry(X, row, k, state)
             reach = simd.load_like(x, table, place(state, c, column))
-            sums += x * (soft(reach, real(state.scalars.pull)) if state.has_l1 else reach)
-        terms[c] = real(state.scalars.scale) * simd.total(sums) + table[place(state, c, INTERCEPT)]
+            reach = soft(reach, real(state.scalars.pull)) if state.has_l1 else reach
+            even, odd = odd, even + x * reach
+        product = real(state.scalars.scale) * simd.total(even + odd)
+        terms[c] = product + table[place(state, c, INTERCEPT)]
     return 0.0
 
 
@@ -205,7 +207,7 @@ def step(state: State, X: Any, order: Any, i: int, row: Row, gains: Any, eta: fl
                 _add_batch(state, X, c, column, gain, before)
         elif state.gradient:
             for earlier in range(first, i + 1):
-                member = row_at(X, order, earlier)
+                member = row_at(X, order, earlier, 0)
                 for k in entries(X, member.length, state):
                     _add_batch(state, X, c, entry(X, member, k, state)[0], gain, before)
         elif gain or state.pitch > 1:  # dense rows meet every weight, so none falls behind
@@ -213,7 +215,7 @@ def step(state: State, X: Any, order: Any, i: int, row: Row, gains: Any, eta: fl
                 column, x = entry(X, row, k, state)
                 if state.pitch == 1 and state.looks_back:
                     _catch_up(state, c, column, before.pull)
-                _add_gradient(state, c, column, x * gain, before)
+                _add_gradient(state, c, column, x, gain, before)
 
 
 @jit.borrowing
