@@ -95,11 +95,13 @@ class SGD(LinearModel):
         return coef[0] if self._flattens_one_output and len(coef) == 1 else coef
 
     def _scores(self, X: Any) -> Array:
-        if "coef_" in vars(self) or not issparse(X) or not 0 < X.nnz < X.shape[-1]:
+        if type(X) is np.ndarray or not issparse(X) or not 0 < X.nnz < X.shape[-1]:
             return super()._scores(X)
         data = self._features(X)  # a few entries need only their own coefficients
         packed = csr_array((data.data, np.arange(data.nnz), data.indptr), (data.shape[0], data.nnz))
-        return np.asarray(packed @ self._coefficients(data.indices).T + self.intercept_)
+        shown = vars(self).get("coef_")
+        coef = self._coefficients(data.indices) if shown is None else shown[..., data.indices]
+        return np.asarray(packed @ coef.T + self.intercept_)
 
     def _publish(self, coef: Array, intercept: Array) -> Self:
         """Show a model. If it has no coefficients, they are left to the property."""
