@@ -39,20 +39,6 @@ class Samples(NamedTuple):
         rows = np.arange(X.shape[0], dtype=np.uint32) if rows is None else rows.astype(np.uint32)
         return cls(X, np.ascontiguousarray(y, np.float64).ravel(), unit_mean(weights, rows), rows)
 
-    def moments(self) -> tuple[Array, Array]:
-        """Return the weighted mean and variance of each column, or report a NaN."""
-        X, shares = self.X, np.zeros(self.X.shape[0])
-        shares[self.rows] = (self.weights[self.rows] if len(self.weights) else 1) / len(self.rows)
-        shift = X[shares.argmax()].astype(np.float64)  # so that a constant column has no variance
-        offset, square = sums = np.zeros((2, X.shape[1]))
-        with np.errstate(all="ignore"):
-            for span in _inputs.row_spans(X):
-                block = X[span] - shift
-                sums += shares[span] @ block, shares[span] @ block**2
-        if not np.isfinite(sums).all():
-            self.raise_not_finite()
-        return shift + offset, np.maximum(square - offset**2, 0)
-
     def raise_not_finite(self) -> None:
         """Raise the error that explains a sum that is not finite."""
         _inputs.require_finite(self.X)
