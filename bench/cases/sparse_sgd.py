@@ -17,12 +17,13 @@ VARIANTS = {"l2": {}, "l1": {"penalty": "l1"}, "elasticnet": {"penalty": "elasti
 VARIANTS["average"] = {"average": True}
 
 
-def clicks(rows, bits, entries, dtype="float64"):
+def clicks(rows, bits, entries, dtype="float64", tidy=True):
     rng, columns = np.random.default_rng(0), 2**bits
     ranks = (columns ** rng.random(rows * entries)).astype(np.int64)
     values, hashed = np.full(len(ranks), entries**-0.5, dtype), ranks * 2654435761 % columns
     X = sparse.csr_matrix((values, hashed, np.arange(rows + 1) * entries), (rows, columns))
-    X.sum_duplicates()
+    if tidy:
+        X.sum_duplicates()
     return X, (3 * (X @ rng.standard_normal(columns)) + rng.logistic(size=rows) > 0) * 1
 
 
@@ -46,9 +47,10 @@ SIZES += [(500_000, 24, 40, "float32"), (100_000, 16, 75)]
 @case("Sparse SGD, L1", "update", sizes=SIZES[::2], variant="l1")
 @case("Sparse SGD, elastic net", "update", sizes=SIZES[::2], variant="elasticnet")
 @case("Sparse SGD, averaged", "update", sizes=SIZES[::2], variant="average")
-def explicit_rate(rows, bits, entries, dtype="float64", *, variant):
+@case("Sparse SGD, unsorted rows", "update", sizes=SIZES[::2], variant="l2", tidy=False)
+def explicit_rate(rows, bits, entries, dtype="float64", *, variant, tidy=True):
     """Three shuffled epochs of the logistic loss at a constant step, on 2^bits columns."""
-    X, y = clicks(rows, bits, entries, dtype)
+    X, y = clicks(rows, bits, entries, dtype, tidy)
     options = TEXTBOOK | VARIANTS[variant] | {"max_iter": EPOCHS}
 
     def agree(ours, theirs):  # the shuffles differ, and scikit-learn slows the intercept

@@ -1,5 +1,6 @@
 """Check what estimators are given. Some phrases are those that scikit-learn's checks look for."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +12,7 @@ from sklearn.utils import column_or_1d
 
 from fastinfer import _checks, _parallel
 from fastinfer._checks import Array
+from fastinfer._kernels.learning.repeats import merger
 
 MAX_ROWS = 2**32 - 1
 MAX_COEFFICIENTS = 10**8
@@ -19,6 +21,7 @@ NO_WEIGHTS = np.empty(0)  # how kernels are told that every weight is 1
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 CACHED_ITEMS = 1 << 15
 _FEW_LABELS = 32
+_LEAST_SLOTS = 2048  # of a hash table; more have fewer collisions, and fewer stay in the cache
 
 
 def flag(value: Any, name: str) -> bool:
@@ -49,8 +52,8 @@ def _numeric_frame(X: Any) -> Any:
 def features(X: Any, *, scan: bool = True, any_order: bool = False, sparse: bool = False) -> Any:
     """Return `X` as a float matrix that is not empty, C-ordered unless `any_order` allows.
 
-    If `sparse` allows it, sparse input becomes a `csr_array` with sorted, distinct columns in each
-    row. With ``scan=False`` the caller notices NaN and infinity, and calls `require_finite`.
+    If `sparse` allows it, sparse input becomes a `csr_array`, whose rows may be unsorted and repeat
+    a column. With ``scan=False`` the caller notices NaN and infinity, and calls `require_finite`.
     """
     if type(X) is np.ndarray and X.dtype.kind != "c":
         result = X
@@ -68,7 +71,7 @@ def features(X: Any, *, scan: bool = True, any_order: bool = False, sparse: bool
         what = "feature(s)" if rows else "sample(s)"
         raise ValueError(f"X has 0 {what} (shape={result.shape}) while a minimum of 1 is required.")
     if not isinstance(result, np.ndarray):
-        result = _canonical_csr(result)
+        result = _csr(result)
     elif result.dtype not in _FLOATS or not result.flags.aligned:
         result = _checks.array(result, "X", scan=False)
     elif not (result.flags.c_contiguous or any_order):
@@ -78,7 +81,7 @@ def features(X: Any, *, scan: bool = True, any_order: bool = False, sparse: bool
     return result
 
 
-def _canonical_csr(X: Any) -> Any:
+def _csr(X: Any) -> Any:
     """Share the arrays of `X` where they serve as they are, and never change them."""
     if X.dtype not in _FLOATS:
         _real(np.empty(0, X.dtype), "X")
@@ -86,10 +89,20 @@ def _canonical_csr(X: Any) -> Any:
     result = csr_array(X)
     result.check_format()  # kernels trust the indices
     parts = result.data, result.indices, result.indptr
-    if not (result.has_canonical_format and all(part.flags.c_contiguous for part in parts)):
-        result = result.copy()
-        result.sum_duplicates()
-    return result
+    return result if all(part.flags.c_contiguous for part in parts) else result.copy()
+
+
+def without_repeats(X: Any) -> Any:
+    """Sum a row's repeated entries, for methods that square them. Sorting would take far longer."""
+    if isinstance(X, np.ndarray) or X.has_canonical_format:
+        return X
+    parts = X.indptr, X.indices, X.data
+    starts, columns, sums = merged = tuple(map(np.empty_like, parts))
+    slots = max(2 * int(np.diff(X.indptr).max()), _LEAST_SLOTS)
+    places = np.full(1 << slots.bit_length(), -1, starts.dtype)
+    merge = functools.partial(merger(starts.dtype, X.dtype), parts, places, merged)
+    _parallel.interruptibly(merge, 100 * X.nnz)
+    return csr_array((sums, columns, starts), X.shape)
 
 
 def require_finite(X: Any) -> None:

@@ -95,7 +95,8 @@ class SquaredLossModel(IterativeModel, LinearRegressor):
             options = l1, l2, self.positive, self.tol**2
             if found := direct.with_corners(*options) if has_corners else direct.solve(l2):
                 return *rounded_model(X, Y, *found, direct.centre), 1, direct
-        samples = Samples.of(_inputs.features(X, scan=False, sparse=True), Y, weights)
+        data = _inputs.without_repeats(_inputs.features(X, scan=False, sparse=True))
+        samples = Samples.of(data, Y, weights)
         terms = "squared_error", Penalty(l1 / total, l2 / total)
         problem = Problem(samples, *terms, self.fit_intercept, positive=self.positive)
         return *self._minimise(problem, Y.shape[1], depth=2), None

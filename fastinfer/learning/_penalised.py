@@ -209,7 +209,7 @@ class LogisticRegression(IterativeModel, SoftmaxClassifier):
         strength = 0.0 if unpenalised else 1 / _checks.number(self.C, "C", above=0)
         l1_ratio = _checks.number(self.l1_ratio, "l1_ratio", at_least=0, at_most=1)
         self._check_parameters()
-        data = _inputs.features(X, scan=False, sparse=True)
+        data = _inputs.without_repeats(_inputs.features(X, scan=False, sparse=True))
         rows, d = data.shape
         classes, codes = _inputs.encode(_inputs.labels(y, rows))
         weights = _inputs.class_weights(self.class_weight, classes, codes, sample_weight)

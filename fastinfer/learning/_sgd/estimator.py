@@ -204,6 +204,7 @@ class SGD(LinearModel):
         self._check_ignored_parameters()
         settings, stopping = self._settings(task.outputs), self._stopping()
         seed, d = _inputs.seed(self.random_state), data.shape[1]
+        data = _rows_for(data, settings)
         y, rows = _targets(task.y, task.classes, settings), _weighted_rows(data, task.weights)
         held_out = None
         if validation is not None:
@@ -251,6 +252,7 @@ class SGD(LinearModel):
 
     def _first_chunk(self, X: ArrayLike, data: Array, task: Task) -> Self:
         settings, seed = self._settings(task.outputs), _inputs.seed(self.random_state)
+        data = _rows_for(data, settings)
         stream = Stream(settings, task.outputs, data.shape[1], issparse(data), np.float64, seed)
         y, rows = _targets(task.y, task.classes, settings), _weighted_rows(data, task.weights)
         samples, totals = _running_unit_mean(Samples(data, y, task.weights, rows), (0, 0))
@@ -268,7 +270,7 @@ class SGD(LinearModel):
         settings = self._settings(stream.outputs) if is_changed else stream.settings
         if stream.rule is ftrl and settings.auto and not issparse(data):
             data = csr_array(data)
-        y = _targets(y, classes, settings)
+        data, y = _rows_for(data, settings), _targets(y, classes, settings)
         samples, totals = _running_unit_mean(Samples(data, y, weights, rows), self._weight_totals)
         if is_changed:
             coef = _checked_shape(self.coef_, "coef_", (stream.outputs, stream.columns))
@@ -293,6 +295,11 @@ class SGD(LinearModel):
         if single:
             coef, intercept = coef.astype(_SINGLE), intercept.astype(_SINGLE)
         return self._publish(coef, intercept)
+
+
+def _rows_for(data: Any, settings: Settings) -> Any:
+    """An explicit step is linear in a row's entries, so only the automatic rate minds repeats."""
+    return _inputs.without_repeats(data) if settings.auto else data
 
 
 def _targets(y: Array, classes: Array | None, settings: Settings) -> Array:
