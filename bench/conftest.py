@@ -9,7 +9,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 # Peers written in Rust read this once, when they start their pool.
 os.environ["RAYON_NUM_THREADS"] = "1"
 
-PACKAGES = "numba numpy scipy komm padasip scikit-learn scors opticommpy distributed"
+PACKAGES = (
+    "numba numpy scipy komm padasip scikit-learn scors polars opticommpy sionna sionna-no-rt "
+    "vowpalwabbit distributed"
+)
 GPU_PACKAGES = "numba-cuda torch cupy-cuda13x cupy-cuda12x"
 RUN = {"areas": {}, "skipped": {}, "rows": {}}
 

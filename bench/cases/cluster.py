@@ -1,7 +1,7 @@
 """Monte Carlo on a cluster.
 
 Two Dask workers share two cores with the scheduler and the client. An empty task shows the cost of
-all three. Real tasks take 0.4 s, so one client can feed at least 0.4 s over that cost in workers.
+all three, beside a real task's 0.4 s.
 """
 
 import numpy as np

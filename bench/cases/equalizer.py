@@ -1,8 +1,7 @@
 """Equaliser.
 
-Construction and training are included. OptiCommPy's `ffe` runs LMS, with no feedback or
-carrier loop. Its dependencies hold back
-mpmath, so install it apart with `pip install --no-deps OptiCommPy`.
+Construction and training are included. OptiCommPy's `ffe` runs LMS, with no feedback or carrier
+loop.
 """
 
 import numpy as np

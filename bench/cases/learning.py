@@ -2,7 +2,7 @@
 
 Fits are timed whole, on 10 to 5,000 features. The SGD rows take three shuffled epochs at a constant
 step; default SGD runs to within 1% of the optimum, beside the quickest other route there. For
-least squares NumPy solves the normal equations, which lose every digit on hard problems.
+least squares NumPy solves the normal equations, which fail on hard problems.
 """
 
 import numpy as np
