@@ -15,7 +15,9 @@ class _Verdict:
 
     def __init__(self, f: Filter, training: bool, is_repeated: bool) -> None:
         link, count = f.link, len(f.block)
-        e, d, forward, energies, advances = map(np.array, zip(*f.block, strict=True))
+        e, d, forward, energies, calm, advances = map(np.array, zip(*f.block, strict=True))
+        if calm.any() and f.level / JUMP <= energies[calm].mean() <= f.level * JUMP:
+            energies = energies[calm]  # the others held impulses
         self.error, power, self.energy = np.mean(abs(e) ** 2), np.mean(abs(d) ** 2), energies.mean()
         self.frequency, f.block = advances.mean(), []
         across, forward_power = (e * forward.conj()).imag, np.mean(abs(forward) ** 2)
@@ -26,7 +28,7 @@ class _Verdict:
         f.sound = f.fits > 0 or (training and self.listens)
         f.idle = f.sound and is_repeated
 
-        knows_level = f.age > 2 * link.span
+        knows_level = f.knows_level
         has_jumped = knows_level and not f.level / JUMP <= self.energy <= f.level * JUMP
         f.stranded = f.stranded + count if has_jumped else 0
         f.faint = has_jumped and self.energy < f.level and not f.sound
@@ -67,12 +69,12 @@ class _Receiver:
 
     def _end_block(self) -> None:
         self.progress, count = 0, len(self.front.block)
-        chance_of_silence = (self.link.priors @ (self.link.points == 0)) ** count
+        chance_of_silence = (self.link.priors @ (self.link.points == self.link.background)) ** count
         if chance_of_silence > 1e-6 and not any(d for _, d, *_ in self.front.block):
             return
         is_repeated = self.trusted is not None and self._is_idle()
         verdict = _Verdict(self.front, self.training, is_repeated)
-        for role in "twin", "fresh", "probe":
+        for role in "twin", "probe", "fresh":
             if rival := self.rivals.get(role):
                 its_verdict = _Verdict(rival, self.training, is_repeated)
                 if self._wins(role, its_verdict, verdict, count):
@@ -103,7 +105,8 @@ class _Receiver:
         is_audible = self.trusted is None or its.energy > self.trusted.level / 16
         is_better = rival.misfit < (0.7 if self.front.fits else LEAD) * self.front.misfit
         is_needed = fronts.has_new_level and is_audible and (is_better or self.trusted is None)
-        return bool(is_needed or (is_better and rival.fits))
+        must_wait = role == "fresh" and rival.spike_power > 0 and self.trusted is not None
+        return bool(is_needed or (is_better and rival.fits > must_wait))
 
     def _review_carrier(self, verdict: _Verdict, count: int) -> None:
         front, change = self.front, verdict.frequency - self.frequency
@@ -128,6 +131,10 @@ class _Receiver:
             self.usual_error = min(
                 0.75 * self.usual_error + 0.25 * verdict.error, 2 * verdict.error
             )
+        if self.trusted:
+            self.trusted.doubt = max(self.trusted.doubt, front.doubt)
+        is_doubted = self.trusted is not None and self.trusted.doubt >= 0.5
+        if (is_good or (self.training and front.sound and is_doubted)) and not front.idle:
             self.trusted, self.drift = front.copy(), 0.0
         self.failures = self.failures + 1 if has_failed else 0
         return bool(has_failed)
@@ -141,10 +148,11 @@ class _Receiver:
             twin = front.copy(variant=True, lead=0.0, trial=0)
         if self.training and twin:
             self.rivals["twin"] = twin
-        if has_failed and (self.training or algorithm == "cma" or not trusted):
-            if not fresh or _is_due(fresh) or (fresh.stranded and not fresh.sound):
-                fresh = self.blank.copy(**start, variant=algorithm == "rls")
+        if has_failed and fresh and not _is_due(fresh) and (fresh.sound or not fresh.stranded):
             self.rivals["fresh"] = fresh
+        elif has_failed and (self.training or algorithm == "cma" or not trusted):
+            is_rls = algorithm == "rls"
+            self.rivals["fresh"] = self.blank.copy(**start, variant=is_rls, doubt=front.doubt)
 
         has_rings = link.axes == 2 and min(abs(link.points)) < 0.99 * max(abs(link.points))
         blocks = self.failures if link.moments or link.mean else 0 if front.idle else front.fits

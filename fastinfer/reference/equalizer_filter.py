@@ -22,12 +22,15 @@ class Link:
         self.crest = max(abs(points)) ** 2 / self.es
         self.mean = priors @ points if abs(priors @ points) ** 2 > 0.01 * self.es else 0
         s = points - self.mean
+        self.worst_crest = max(self.crest, max(abs(s)) ** 2 / (priors @ abs(s) ** 2))
+        self.background = points[priors.argmax()] if priors.max() > 0.5 else self.mean
         self.modulus = priors @ abs(s) ** 4 / (priors @ abs(s) ** 2)
         moments = {k: priors @ s**k / (priors @ abs(s) ** k) for k in (2, 4)}
         self.moments = {k: moment for k, moment in moments.items() if abs(moment) > 0.1}
         self.axes = 1 if abs(moments[2]) > 1 - 1e-9 else 2
         distances = abs(points[:, None] - points)
         spacings = np.where(distances > 0, distances, np.inf).min(axis=1)
+        self.spacings = spacings
         self.chance_error = self.axes * (priors @ spacings**2) / 12
         self.pitch = 2 * np.arcsin(min(spacings[np.argmax(abs(points))] / max(abs(points)) / 2, 1))
 
@@ -44,7 +47,7 @@ class Link:
 
     def blind_lag(self, y: complex, decision_lag: float) -> Any:
         if self.axes == 1 or self.mean:
-            return 0.0
+            return decision_lag
         for k, moment in self.moments.items():
             return -(y**k / self.es ** (k / 2) * abs(moment) / moment).imag / 4
         return decision_lag
@@ -54,27 +57,27 @@ class Filter:
     """y = w . (gain v, past symbols). `_kernels.equalizer.layout` describes the attributes."""
 
     gain, frequency, advance, warm, spike_power = 1 + 0j, 0.0, 0.0, 0, 0.0
-    level, last_energy, age, misfit, fits, stranded = 0.0, 0.0, 0, 0.0, 0, 0
+    level, last_energy, age, misfit, fits, stranded, doubt = 0.0, 0.0, 0, 0.0, 0, 0, 0.0
     sound, idle, faint, variant, lead, trial = False, False, False, False, 0.0, 0
 
     def __init__(
         self, link: Link, feedback: int, carrier: float, algorithm: str, step: float | None
     ) -> None:
-        self.link, self.bandwidth, self.algorithm, self.step = (
-            link,
-            2 * np.pi * carrier,
-            algorithm,
-            step,
-        )
+        self.link, self.algorithm, self.step = link, algorithm, step
+        self.bandwidth = 2 * np.pi * carrier
         self.w, self.line = np.zeros(link.taps + feedback, complex), np.zeros(feedback, complex)
         self.p: Array | None = None
         self.peaks = np.zeros(3)
-        self.block: list[tuple[Any, ...]] = []  # (e, d, forward part of y, energy, advance)
+        self.block: list[tuple[Any, ...]] = []  # (e, d, forward part of y, energy, calm, advance)
 
     def copy(self, **changes: Any) -> "Filter":
         other = copy.copy(self)
         vars(other).update(changes, w=self.w.copy(), block=[])
         return other
+
+    @property
+    def knows_level(self) -> bool:
+        return bool(self.age > 2 * self.link.span + 16 * (self.link.worst_crest - 1))
 
     def run(self, v: Array, symbol: int, guarded: bool) -> tuple[complex, int]:
         """Take one window, with its training symbol or -1."""
@@ -94,16 +97,22 @@ class Filter:
         y, forward = self.w @ u, self.w[: link.taps] @ u[: link.taps]
         index = int(np.argmin(abs(y - link.points)))
         d = link.points[symbol if training else index]
-        in_range, ratio = energy > 0, 3 + 16 * link.crest * link.hop / link.taps
-        if guarded and self.age > 2 * link.span:
-            in_range &= energy <= self.level * ratio
-            in_range &= training or (energy > self.level / ratio and not self.faint)
+        ratio = 3 + 16 * link.worst_crest * link.hop / link.taps
+        guarded = guarded and self.knows_level
+        is_calm = not guarded or energy <= self.level * ratio
+        is_faint = guarded and not training and (self.faint or energy <= self.level / ratio)
+        in_range = energy > 0 and is_calm and not is_faint
         if in_range and not resting and self.algorithm == "rls":
             self._least_squares(u, d - y)
         elif in_range and not resting and self.warm == WARM_UP:
             y, forward = (0j, 0j) if self._descend(u, y, d, training, blind) else (y, forward)
         self.line = np.append(d, self.line)[:-1]
-        self.block.append((d - y, d, forward, energy, self.advance))
+        news = d - link.background if training else d
+        self.block.append((d - y, news, forward, energy, is_calm, self.advance))
+        if training and not self.idle:
+            shows_phase = bool(link.moments or link.mean)
+            reach = max(0.49 * link.spacings[symbol], abs(d) / 2 * shows_phase)
+            self.doubt += (float(abs(d - y) > reach) - self.doubt) / 4
 
         if self.bandwidth or blind or resting:
             lag = ((d - y) * np.conj(forward)).imag / (link.es * max(link.crest / 3, 1))

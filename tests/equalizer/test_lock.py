@@ -99,3 +99,13 @@ def test_decisions_that_finish_a_short_training_are_locked(link):
         eq = Equalizer(qam(16), 11)
         assert is_right(sent, eq.process(z, training=sent[:70])[1])
         assert eq.locked, seed
+
+
+@pytest.mark.parametrize("c", [psk(2), Constellation([-3, -1, 1, 3]), Constellation([0, 1])])
+def test_cma_follows_the_carrier_of_signals_on_a_line(link, c):
+    sent, z = link(c, [1, 0.3j, -0.1], snr_db=30, symbols=8000)
+    eq = Equalizer(c, 11, algorithm="cma", carrier=0.005)
+    found = c.points[eq.process(turned(z, 0.001))[1][-1000:]]
+    assert any(np.array_equal(found, sign * c.points[sent[-1005:-5]]) for sign in (1, -1))
+    assert eq.locked
+    assert eq.frequency == pytest.approx(0.001, abs=2e-5)

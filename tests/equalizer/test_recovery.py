@@ -191,3 +191,49 @@ def test_the_carrier_loop_holds_an_offset(link, algorithm, offset):
     )
     assert 20 * np.log10(found / best) < 0.3
     assert (still.frequency, turning.frequency) == (0, pytest.approx(offset, abs=1e-5))
+
+
+@pytest.mark.parametrize(("algorithm", "plain"), [("rls", RLS), ("nlms", NLMS)])
+@pytest.mark.parametrize(
+    ("points", "priors"),
+    [([-1, 1], [0.98, 0.02]), ([0, 1], [0.03, 0.97]), (qam(4).points, [0.94, 0.02, 0.02, 0.02])],
+)
+def test_a_signal_that_is_sent_most_of_the_time_misleads_no_rival(
+    link, algorithm, plain, points, priors
+):
+    c = Constellation(points, priors=priors)
+    for seed, channel in enumerate([PROAKIS_B, MILD, [1, -0.99]] * 4):
+        sent, z = link(c, channel, snr_db=20 + 2 * seed, seed=seed)
+        y, d = plain_output(plain(11), c, sent, z + 0j)
+        soft, _ = Equalizer(c, 11, algorithm=algorithm).process(z + 0j, training=sent)
+        assert 20 * np.log10(np.linalg.norm(soft - d) / np.linalg.norm(y - d)) < 0.3, seed
+
+
+@pytest.mark.parametrize("algorithm", ["nlms", "rls", "cma"])
+def test_frequent_impulses_are_not_a_rise_in_level(link, algorithm):
+    for seed in range(10):
+        rng, hit = np.random.default_rng(seed), np.zeros(4000)
+        sent, z = link(qam(16), [1j, 0.2], snr_db=35, seed=seed)
+        hit[rng.integers(1000, 3500, 50)] = 1
+        z += hit * 10 ** rng.uniform(1.2, 2, 4000)
+        indices = Equalizer(qam(16), 11, algorithm=algorithm).process(z, training=sent[:500])[1]
+        is_touched = lfilter(np.ones(11), 1, hit) > 0
+        assert not (errors(sent, indices, 5) & ~is_touched)[500:].any(), seed
+
+
+@pytest.mark.parametrize("change_db", [-20, 20])
+def test_cma_keeps_its_trained_rotation_through_a_change_of_level(link, change_db):
+    for seed in range(8):
+        sent, z = link(qam(4), [-1, 0.1], seed=seed)
+        z[2000 + 8 * seed :] *= 10 ** (change_db / 20)
+        indices = Equalizer(qam(4), 11, algorithm="cma").process(z, training=sent[:500])[1]
+        assert not errors(sent, indices, 5)[2300:].any(), seed
+
+
+def test_a_filter_that_training_has_contradicted_does_not_return(link):
+    for seed in range(20):
+        sent, z = link(qam(4), [1, 0.2], seed=seed)
+        eq = Equalizer(qam(4), 21)
+        eq.process(z[:2000], training=sent[:600])
+        indices = eq.process(-z[2000:], training=sent[2000:2080])[1]
+        assert not errors(sent[2000:], indices, 10)[1000:].any(), seed

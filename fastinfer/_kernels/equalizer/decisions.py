@@ -19,8 +19,9 @@ from fastinfer._kernels.core.machine import reals
 from fastinfer._kernels.core.simd import Lanes, fma, lane, maximum, select, total
 
 # The entries of `constants`: five for a grid, the centre, the mean under the priors, the phase
-# moment, then the signals.
-CORNER, SPACING, SCALE, LAST, STRIDES, CENTRE, MEAN, MOMENT, POINTS = range(9)
+# moment, the background, then the signals. The background is the signal that is sent most of the
+# time, or else the mean: a filter can give that without knowing the channel.
+CORNER, SPACING, SCALE, LAST, STRIDES, CENTRE, MEAN, MOMENT, BACKGROUND, POINTS = range(10)
 ON_A_LINE = 1  # as `order`; the moment is then the line's direction
 OFF_CENTRE = -1  # as `order`; the mean then fixes the phase
 
@@ -86,10 +87,9 @@ def blind_phase_error(status: Any, tables: Tables, y: Lanes, decision_error: flo
     """Return how far the output of CMA, which is blind to phase, lags the constellation.
 
     Decisions would lock at a wrong angle on a dense one, so use the mean of y^order if it has one.
+    On a line or off centre, the weights find the phase, and decisions serve to follow the carrier.
     """
-    if status.order in (ON_A_LINE, OFF_CENTRE):
-        return 0.0
-    if not status.order:
+    if status.order not in (2, 4):
         return decision_error
     zero = filled(y, 0)
     raised = multiply_add(y, y, zero) * (1 / status.energy)

@@ -16,17 +16,22 @@ LEAD = 0.6  # this share of another error is clearly less, which chance seldom g
 JUMP = 4.0  # a ratio of mean energies that data alone does not give
 PEAKS = 16.0  # a window has room for three times the level and so many of the largest signal
 LEVEL_MEMORY = 256  # symbols
+MAX_DOUBT = 0.5  # a filter that misses most training symbols is contradicted by them
 
 
 @borrowing
 def assess(status: Any, f: Any, is_repeated: bool, adapting: bool) -> None:
     """Record how a filter did on the block, and let its level follow the input's."""
-    energy = f.energy / status.count
+    # Impulses leave windows at the usual level between them, and a lasting rise does not.
+    energy = f.energy / max(status.count - f.loud_windows, 1)
+    if not _is_near(f.level, energy):
+        energy = (f.energy + f.loud_energy) / status.count
+    f.energy = energy * status.count
     f.misfit = _misfit(status, f)
     f.fits = f.fits + 1 if f.misfit < FIT else 0
     f.sound = f.fits > 0 or (status.training and listens(f))
     f.idle = f.sound and is_repeated
-    has_jumped = _knows_level(status, f) and not f.level / JUMP <= energy <= f.level * JUMP
+    has_jumped = _knows_level(status, f) and not _is_near(f.level, energy)
     f.stranded = f.stranded + status.count if has_jumped else 0
     f.faint = has_jumped and energy < f.level and not f.sound
     is_confirmed = has_new_level(status, f) and (status.training or f.sound)
@@ -40,8 +45,13 @@ def assess(status: Any, f: Any, is_repeated: bool, adapting: bool) -> None:
 
 
 @borrowing
+def _is_near(level: float, energy: float) -> bool:
+    return level / JUMP <= energy <= level * JUMP
+
+
+@borrowing
 def listens(f: Any) -> bool:
-    """Tell whether a filter beat zero weights, and by its input: feedback can sustain itself."""
+    """Tell whether a filter beat a constant, and by its input: feedback can sustain itself."""
     return bool(f.error < LEAD * f.power and JUMP * f.forward_power > f.power)
 
 
@@ -81,12 +91,12 @@ def energy_range(status: Any, f: Any) -> tuple[float, float]:
     """Return the energies between which a window is neither a dropout nor an impulse."""
     if not (status.recovers and _knows_level(status, f)):
         return 0.0, math.inf
-    ratio = 3 + PEAKS * status.crest * status.hop / status.taps
+    ratio = 3 + PEAKS * status.worst_crest * status.hop / status.taps
     floor = 0.0 if status.training else math.inf if f.faint else f.level / ratio
     return floor, f.level * ratio
 
 
 @borrowing
 def _knows_level(status: Any, f: Any) -> bool:
-    """Tell whether the level is past the time in which the first window fills."""
-    return bool(f.age > 2 * status.span)
+    """Tell whether the first window has filled, and rare, large signals have had time to come."""
+    return bool(f.age > 2 * status.span + PEAKS * (status.worst_crest - 1))

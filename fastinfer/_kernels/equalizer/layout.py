@@ -34,12 +34,13 @@ SETTINGS = [
     ("order", int),  # the power whose mean shows the phase, or 0 to use the decisions
     ("energy", float),  # Es
     ("crest", float),  # the greatest |s|^2 over Es
+    ("worst_crest", float),  # or that about the mean, which a channel may remove, if it is greater
     ("modulus", float),  # E|s|^4 / E|s|^2, about the mean
     ("pitch", float),  # the angle that takes the outermost signal to its neighbour
     ("has_rings", int),  # whether signals in a plane differ in size, so that phase can lock falsely
     ("chance_error", float),  # the mean |e|^2 of outputs that have nothing to do with them
     ("idle_changes", int),  # in half a block, the most breaks of a pattern that noise explains
-    ("max_silence", int),  # more signals of size 0 in a row than this are not chance
+    ("max_silence", int),  # more background signals in a row than this are not chance
 ]
 MONITOR = [
     ("recovers", int),  # whether `recovery` acts
@@ -80,9 +81,11 @@ FILTER = np.dtype(
         # Sums over this block. d is the desired value, and f the output without the feedback.
         ("error", float),  # of |e|^2
         ("phase_error", float),  # of Im(e conj(f))^2
-        ("power", float),  # of |d|^2
+        ("power", float),  # of |d|^2; on training, about `decisions.BACKGROUND`
         ("forward_power", float),  # of |f|^2
-        ("energy", float),
+        ("energy", float),  # without the next, until `assess` has decided about that
+        ("loud_energy", float),  # of the windows that are too loud to learn from
+        ("loud_windows", int),
         ("turned", float),  # of the advance
     ]
 )

@@ -7,7 +7,8 @@ to the trusted filter. The rivals are:
 probe
     After a failure, the trusted filter at the gain that suits the input's level.
 fresh
-    After a failure, a new filter, if training or CMA can teach one or if nothing is trusted.
+    After a failure, a new filter, if training or CMA can teach one or if nothing is trusted. It
+    runs for as long as the front fails.
 twin
     On training, the front with a smaller step. While that or a fresh RLS is in front, the twin is
     the plain filter, which runs on undisturbed and returns as soon as it does better.
@@ -25,7 +26,14 @@ from fastinfer._kernels.core.outline import outlined
 from fastinfer._kernels.core.simd import lanes, load, store
 from fastinfer._kernels.equalizer import layout
 from fastinfer._kernels.equalizer.carrier import coast, review_carrier
-from fastinfer._kernels.equalizer.evidence import LEAD, assess, has_new_level, is_idle, listens
+from fastinfer._kernels.equalizer.evidence import (
+    LEAD,
+    MAX_DOUBT,
+    assess,
+    has_new_level,
+    is_idle,
+    listens,
+)
 from fastinfer._kernels.equalizer.layout import BLOCK, FRESH, FRONT, PROBE, TRUSTED, TWIN, Memory
 
 ALARM = 4.0  # an error this many times the usual is not to be trusted
@@ -43,10 +51,10 @@ TURN_INTERVAL = 4  # blocks from one probe at another phase to the next
 def judge_block(status: Any, memory: Memory, adapting: bool) -> None:
     """Give the verdict on a block, and start the next."""
     filters = memory.filters
-    front, trusted = filters[FRONT], filters[TRUSTED]
-    is_repeated = trusted.active and is_idle(status)
+    front = filters[FRONT]
+    is_repeated = filters[TRUSTED].active and is_idle(status)
     assess(status, front, is_repeated, adapting)
-    for role in range(TWIN, TRUSTED):
+    for role in TWIN, PROBE, FRESH:
         rival = filters[role]
         if not rival.active:
             continue
@@ -54,7 +62,7 @@ def judge_block(status: Any, memory: Memory, adapting: bool) -> None:
         if status.training:
             wins = _wins_on_training(status, front, rival, role == TWIN)
         else:
-            wins = _wins_on_decisions(status, front, rival, trusted)
+            wins = _wins_on_decisions(status, filters, role)
         if wins:
             _promote(memory, role)
 
@@ -63,7 +71,8 @@ def judge_block(status: Any, memory: Memory, adapting: bool) -> None:
     if status.recovers and adapting:
         _field_rivals(status, memory, _review_front(status, memory))
     for f in filters:
-        f.error = f.phase_error = f.power = f.forward_power = f.energy = f.turned = 0.0
+        f.error = f.phase_error = f.power = f.forward_power = f.turned = 0.0
+        f.energy, f.loud_energy, f.loud_windows = 0.0, 0.0, 0
     status.count = 0
 
 
@@ -80,14 +89,18 @@ def _wins_on_training(status: Any, front: Any, rival: Any, is_twin: bool) -> boo
 
 
 @borrowing
-def _wins_on_decisions(status: Any, front: Any, rival: Any, trusted: Any) -> bool:
+def _wins_on_decisions(status: Any, filters: Any, role: int) -> bool:
+    front, rival, trusted = filters[FRONT], filters[role], filters[TRUSTED]
     is_outdated = has_new_level(status, front)
     if is_outdated and not trusted.active:
         return True
     # A link may be too noisy for any filter to fit, and still change its level.
     is_audible = rival.energy > DROPOUT * trusted.level * status.count
     is_better = rival.misfit < (EDGE if front.fits else LEAD) * front.misfit
-    return bool(is_better and (rival.fits or (is_outdated and is_audible)))
+    # A blind start may fit at any rotation. It waits a block for the probe, which has the true one.
+    must_wait = role == FRESH and rival.spike_power > 0 and trusted.active
+    fits = rival.fits > (1 if must_wait else 0)
+    return bool(is_better and (fits or (is_outdated and is_audible)))
 
 
 @borrowing
@@ -118,9 +131,13 @@ def _review_front(status: Any, memory: Memory) -> bool:
         is_good = is_usual and front.fits > 1
         is_worse = LEAD * front.misfit * status.chance_error > status.usual_error
         has_failed = not front.fits and (is_worse or front.stranded > 0 or not listens(front))
-    trusted.doubt = max(trusted.doubt, front.doubt)  # training that contradicts one does both
+    # Training that contradicts the front also contradicts its trusted copy. A probe would return
+    # to that false lock, so any front that has learned from the training is the better one to keep.
+    trusted.doubt = max(trusted.doubt, front.doubt)
+    is_truer = status.training and front.sound and trusted.active and trusted.doubt >= MAX_DOUBT
     if is_good and not front.idle:
         status.usual_error = min(0.75 * status.usual_error + 0.25 * error, 2 * error)
+    if (is_good or is_truer) and not front.idle:
         _copy(memory, FRONT, TRUSTED)
         status.drift = 0.0
     status.failures = status.failures + 1 if has_failed else 0
@@ -140,12 +157,12 @@ def _field_rivals(status: Any, memory: Memory, has_failed: bool) -> None:
         _copy(memory, FRONT, TWIN)
         twin.variant, twin.lead, twin.trial = True, 0.0, 0
 
-    if not (has_failed and (status.training or is_cma or not trusted.active)):
+    if not has_failed or _is_due(status, fresh) or (fresh.stranded and not fresh.sound):
         fresh.active = False
-    elif _is_due(status, fresh) or (fresh.stranded and not fresh.sound):
+    if has_failed and not fresh.active and (status.training or is_cma or not trusted.active):
         _copy(memory, layout.BLANK, FRESH)
         coast(status, fresh)
-        fresh.variant = is_rls
+        fresh.variant, fresh.doubt = is_rls, front.doubt
 
     # A wrong phase can hold the decisions. With several rings it can even fit, by the outer one.
     blocks = status.failures if status.order else 0 if front.idle else front.fits

@@ -172,7 +172,11 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
             errors, powers = fma(error, error, errors), fma(desired, desired, powers)
             forward_powers = fma(forward, forward, forward_powers)
             phase_errors += across * across
-            energies += energy
+            if energy <= ceiling:
+                energies += energy
+            else:
+                f.loud_energy += energy
+                f.loud_windows += 1
 
         if not recursive:
             feed_forward(zero, weights, x, previous, previous, size, pending)
@@ -180,11 +184,11 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
             f.peaks[k] = lane(peak, 0)
         f.error += total(errors)
         f.phase_error += phase_errors
-        f.power += total(powers)
+        f.power += 0.0 if training else total(powers)  # `stream` adds that of known symbols
         f.forward_power += total(forward_powers)
         f.energy += energies
         has_diverged = is_raw and adapting and not total(errors) < DIVERGED * status.energy
-        return math.isfinite(energies) and not has_diverged
+        return math.isfinite(f.energy + f.loud_energy) and not has_diverged
 
     return run
 

@@ -9,7 +9,7 @@ import numpy as np
 from fastinfer._kernels.core import jit
 from fastinfer._kernels.core.complex_lanes import power
 from fastinfer._kernels.core.machine import flush_subnormals, reals, set_float_mode
-from fastinfer._kernels.equalizer.decisions import POINTS, Tables
+from fastinfer._kernels.equalizer.decisions import BACKGROUND, POINTS, Tables
 from fastinfer._kernels.equalizer.layout import BLOCK, FILTER, FRONT, PROBE, STATUS, UNSENT, Memory
 from fastinfer._kernels.equalizer.recovery import judge_block
 from fastinfer._kernels.equalizer.recursion import runner
@@ -74,7 +74,7 @@ def equalizer(dtype: np.dtype[Any], recursive: bool) -> Callable[..., int]:
                 if status.progress < BLOCK:
                     continue
             status.progress = 0
-            # Signals of size 0 show nothing, so a block waits for another.
+            # The background shows nothing, so a block waits for another signal.
             if filters[FRONT].power > 0 or status.count > status.max_silence:
                 judge_block(status, memory, adapting)
         set_float_mode(mode)
@@ -94,15 +94,17 @@ def _run_length(known: Any, start: int, stop: int, training: bool) -> int:
 
 @jit.borrowing
 def _compare(status: Any, f: Any, tables: Tables, known: Any, soft: Any) -> None:
-    """Follow the share of the training symbols that a filter's outputs miss.
+    """Add up the power of the training symbols, and follow the share that a filter's outputs miss.
 
     Where a moment shows the phase, a false lock is a quarter turn away or more. There a near miss
     does not count, since decisions take an unfinished filter the rest of the way.
     """
-    for k in range(0 if f.idle else len(known)):
+    for k in range(len(known)):
         signal = tables.constants[POINTS + known[k]]
+        f.power += power(signal - tables.constants[BACKGROUND])
         reach = max(tables.clearances[known[k]], power(signal) / 4 if status.order else 0)
-        f.doubt += ((power(soft[k] - signal) > reach) - f.doubt) / DOUBT_MEMORY
+        if not f.idle:
+            f.doubt += ((power(soft[k] - signal) > reach) - f.doubt) / DOUBT_MEMORY
 
 
 @jit.borrowing

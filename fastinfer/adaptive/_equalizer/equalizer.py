@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastinfer import _checks
 from fastinfer._checks import Array
-from fastinfer._kernels.equalizer.evidence import FIT
+from fastinfer._kernels.equalizer.evidence import FIT, MAX_DOUBT
 from fastinfer._kernels.equalizer.layout import ALGORITHMS, BLOCK, FRONT
 from fastinfer._stored import State, Stored
 from fastinfer.adaptive._equalizer.arguments import from_rows, input_scale, with_training
@@ -160,13 +160,13 @@ class Equalizer(Stored):
     def locked(self) -> bool:
         """Whether the last 128 or so outputs lay close enough to the signals to be trusted.
 
-        It is false if they missed most of the last few training symbols. Decisions
-        alone cannot show a rotation that maps the constellation onto itself.
+        It is false if they missed most of the last few training symbols. Decisions alone cannot
+        show a rotation that maps the constellation onto itself.
         """
         if (receiver := self._receiver) is None:
             return False
         front, limit = receiver.filters[FRONT], FIT * BLOCK * receiver.status["chance_error"][0]
-        return bool(front["fits"] > 1 and front["error"] < limit and front["doubt"] < 0.5)
+        return bool(front["fits"] > 1 and front["error"] < limit and front["doubt"] < MAX_DOUBT)
 
     @property
     def frequency(self) -> float:

@@ -129,7 +129,7 @@ class Receiver:
     def _failure(self, z: Array, soft: Array, good: int, x: Array, unit: float) -> Exception:
         """Say why the kernel stopped after `good` outputs; `x` is the slice that it was given."""
         c, taps, _, _, _, hop, algorithm, step = self.settings
-        if not math.isfinite(self.filters["energy"][FRONT]):
+        if not math.isfinite(self.filters["energy"][FRONT] + self.filters["loud_energy"][FRONT]):
             loudest = np.argmax(np.maximum(abs(z.real), abs(z.imag)))
             return ValueError(
                 f"z near index {loudest} is so loud, after its start, that it overflows"

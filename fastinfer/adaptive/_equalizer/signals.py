@@ -74,13 +74,17 @@ def describe(c: Constellation) -> Signals:
     elif off_centre:
         order = kernel.OFF_CENTRE
     sizes, axes = abs(points), 1 if order == kernel.ON_A_LINE else 2
-    outermost, silent = np.argmax(sizes), float(c.priors @ (sizes == 0))
+    background = points[c.priors.argmax()] if c.priors.max() > 0.5 else mean
+    constants[kernel.BACKGROUND] = background
+    outermost, silent = np.argmax(sizes), float(c.priors @ (points == background))
+    crest = sizes[outermost] ** 2 / c.energy
     facts = {
         "is_grid": grid is not None,
         "nearest_to_zero": np.argmin(sizes),
         "order": order,
         "energy": c.energy,
-        "crest": sizes[outermost] ** 2 / c.energy,
+        "crest": crest,
+        "worst_crest": max(crest, abs(unit).max() ** 2),
         "modulus": variance * (c.priors @ abs(unit) ** 4),
         "pitch": 2 * math.asin(min(spacings[outermost] / sizes[outermost] / 2, 1)),
         "has_rings": axes == 2 and sizes.min() < 0.99 * sizes[outermost],
