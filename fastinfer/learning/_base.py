@@ -28,10 +28,6 @@ class Estimator(Stored, BaseEstimator):
     n_features_in_: int
     feature_names_in_: Array
 
-    def _store(self, arguments: dict[str, Any]) -> None:
-        """Keep the arguments of an `__init__` that has many, given its ``locals()``."""
-        self.__dict__.update(item for item in arguments.items() if item[0] != "self")
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self._accepts_sparse

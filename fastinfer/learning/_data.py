@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 
 from fastinfer import _checks
 from fastinfer._checks import Array, Rng
@@ -82,7 +83,7 @@ def split(
     Parameters
     ----------
     X, y : array_like
-        The data and its targets or labels, with a row for each sample.
+        The data and its targets or labels, with a row for each sample. `X` may be sparse.
     fractions : array_like, default (0.7, 0.15, 0.15)
         The share of the rows in each part. They sum to 1.
     rng : int or Generator, optional
@@ -92,7 +93,7 @@ def split(
     -------
     tuple of (X, y) pairs
         One for each fraction. Every row is in exactly one. Values keep their dtype, and pandas
-        objects their type.
+        objects their type. A sparse `X` becomes a `csr_array` of floats.
 
     Examples
     --------
@@ -102,15 +103,21 @@ def split(
     [14, 3, 3]
     """
     shares = _checks.probabilities(fractions, "fractions")
-    data, targets = _rows_of(X, "X"), _rows_of(y, "y")
-    _checks.same_length(X=data, y=targets)
-    exact = shares * len(data)
+    data = _inputs.features(X, sparse=True) if issparse(X) else _rows_of(X, "X")
+    targets = _rows_of(y, "y")
+    count = data.shape[0]
+    _checks.same_length(X=np.arange(count), y=targets)
+    exact = shares * count
     sizes = np.floor(exact + 1e-9).astype(int)
-    sizes[np.argsort(sizes - exact, kind="stable")[: len(data) - sizes.sum()]] += 1
+    sizes[np.argsort(sizes - exact, kind="stable")[: count - sizes.sum()]] += 1
     if ((sizes == 0) & (shares > 0)).any():
-        raise ValueError(f"{len(data)} rows are too few for the fractions {shares.tolist()}")
-    parts = np.split(_checks.generator(rng).permutation(len(data)), np.cumsum(sizes)[:-1])
-    return tuple((data.take(rows, axis=0), targets.take(rows, axis=0)) for rows in parts)
+        raise ValueError(f"{count} rows are too few for the fractions {shares.tolist()}")
+    parts = np.split(_checks.generator(rng).permutation(count), np.cumsum(sizes)[:-1])
+    return tuple((_take(data, rows), _take(targets, rows)) for rows in parts)
+
+
+def _take(values: Any, rows: Array) -> Any:
+    return values[rows] if issparse(values) else values.take(rows, axis=0)
 
 
 def _rows_of(values: ArrayLike, name: str) -> Any:

@@ -12,6 +12,7 @@ from fastinfer._numerics.linalg import householder_qr, singular_values
 from fastinfer.learning import _inputs
 from fastinfer.learning._iterative_model import SquaredLossModel
 from fastinfer.learning._linear_model import LinearClassifier, rounded_model
+from fastinfer.learning._losses import class_signs
 from fastinfer.learning._solvers.least_squares import LeastSquares
 
 
@@ -264,8 +265,7 @@ class LeastSquaresClassifier(LinearClassifier):
         data = _inputs.features(X, scan=False, any_order=True)
         classes, codes = _inputs.encode(_inputs.labels(y, len(data)))
         weights = _inputs.class_weights(self.class_weight, classes, codes, sample_weight)
-        scored_classes = [1] if len(classes) == 2 else np.arange(len(classes))
-        signs = np.where(codes[:, None] == scored_classes, 1.0, -1.0)
+        signs = class_signs(codes, classes)
         fit_intercept = _inputs.flag(self.fit_intercept, "fit_intercept")
         problem = LeastSquares(data, signs, weights, fit_intercept)
         coef, intercept = rounded_model(data, signs, *problem.solve(alpha), problem.centre)

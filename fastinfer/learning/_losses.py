@@ -19,6 +19,11 @@ def output_count(classes: Array) -> int:
     return 1 if len(classes) == 2 else len(classes)
 
 
+def class_signs(codes: Array, classes: Array) -> Array:
+    """Return (rows, outputs): +1 where a row is of the class that an output scores, else -1."""
+    return np.where(codes[:, None] == np.arange(len(classes))[-output_count(classes) :], 1.0, -1.0)
+
+
 def loss_for_outputs(loss: str, outputs: int) -> str:
     """Return the kernels' name for a loss: over several scores, the log loss is a softmax."""
     return "softmax" if loss == "log_loss" and outputs > 1 else loss

@@ -4,16 +4,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastinfer import _parallel
 from fastinfer._checks import Array
 from fastinfer.learning import _inputs
-
-_MAX_FLOPS_PER_CALL = 1 << 25  # of a kernel; Ctrl-C is handled between calls
-
-
-def interruptible_spans(rows: int, columns: int, outputs: int) -> list[slice]:
-    """Cut a pass into pieces of some tens of milliseconds."""
-    return _parallel.spans(rows, max(_MAX_FLOPS_PER_CALL // ((columns + 32) * outputs), 1))
 
 
 def unit_mean(weights: Array, rows: Array) -> Array:

@@ -1,5 +1,6 @@
 """A linear classifier fitted by stochastic gradient descent."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ def _has_probabilities(model: "SGDClassifier") -> bool:
     return model.loss in ("log_loss", "modified_huber")
 
 
+@dataclass(eq=False, repr=False)
 class SGDClassifier(SGD, SoftmaxClassifier):
     """Minimise a weighted mean loss, plus alpha times a penalty, by SGD.
 
@@ -76,37 +78,13 @@ class SGDClassifier(SGD, SoftmaxClassifier):
     ['a', 'b']
     """
 
-    _losses = CLASSIFICATION_LOSSES
-    class_weight: Any
+    loss: str = "log_loss"
+    _: KW_ONLY
+    power_t: float = 0.5
+    class_weight: Any = None
+    n_jobs: int | None = None
 
-    def __init__(
-        self,
-        loss: str = "log_loss",
-        *,
-        penalty: str | None = "l2",
-        alpha: float = 1e-4,
-        l1_ratio: float = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int = 1000,
-        tol: float | None = 1e-3,
-        shuffle: bool = True,
-        random_state: Any = None,
-        learning_rate: str = "auto",
-        eta0: float = 0.01,
-        power_t: float = 0.5,
-        batch_size: int | None = 1,
-        average: bool | int = False,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        class_weight: Any = None,
-        n_jobs: int | None = None,
-        warm_start: bool = False,
-        progress: bool | None = None,
-        verbose: int = 0,
-        epsilon: float = 0.1,
-    ) -> None:
-        self._store(locals())
+    _losses = CLASSIFICATION_LOSSES
 
     def fit(
         self,
@@ -180,8 +158,7 @@ class SGDClassifier(SGD, SoftmaxClassifier):
             factors = _inputs.class_factors(self.class_weight, known, None)[codes.astype(np.intp)]
             weights = weights * factors if len(weights) else factors
         if first:
-            task = Task(codes, weights, output_count(known), known)
-            return self._first_chunk(X, data, task)
+            return self._first_chunk(X, data, Task(codes, weights, output_count(known), known))
         return self._next_chunk(data, codes, weights, known)
 
     def _classes(self, given: Any, first: bool) -> Array:

@@ -106,33 +106,6 @@ class SGDRegressor(SGD, LinearRegressor):
     _losses = REGRESSION_LOSSES
     _flattens_one_output = True
 
-    def __init__(
-        self,
-        loss: str = "squared_error",
-        *,
-        penalty: str | None = "l2",
-        alpha: float = 1e-4,
-        l1_ratio: float = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int = 1000,
-        tol: float | None = 1e-3,
-        shuffle: bool = True,
-        random_state: Any = None,
-        learning_rate: str = "auto",
-        eta0: float = 0.01,
-        power_t: float = 0.25,
-        batch_size: int | None = 1,
-        average: bool | int = False,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        warm_start: bool = False,
-        progress: bool | None = None,
-        verbose: int = 0,
-        epsilon: float = 0.1,
-    ) -> None:
-        self._store(locals())
-
     def fit(
         self,
         X: ArrayLike,

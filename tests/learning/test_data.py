@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.preprocessing import PolynomialFeatures
 
 from fastinfer.learning import polynomial_features, split
@@ -44,6 +45,14 @@ def test_split_uses_each_row_once(rows, sizes):
     assert_array_equal(X[:, 0], labels)
     assert sorted(labels) == list(y) != list(labels)
     assert_array_equal(split(y, y, rng=1)[0][1], parts[0][1])
+
+
+def test_split_takes_sparse_rows():
+    X, y = np.diag(np.arange(20.0)), np.arange(20)
+    pairs = zip(split(sparse.coo_matrix(X), y, rng=1), split(X, y, rng=1), strict=True)
+    for (rows, labels), expected in pairs:
+        assert_array_equal(rows.toarray(), expected[0])
+        assert_array_equal(labels, expected[1])
 
 
 def test_split_keeps_frames():

@@ -226,3 +226,20 @@ def test_scikit_learns_parameters_are_taken(problem, name, capsys):
     assert_allclose(model(**options).fit(X, y).coef_, model().fit(X, y).coef_)
     SGDClassifier(verbose=1, n_jobs=-1).fit(X, y)
     assert "SGDClassifier" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("C", [1e6, 1e8, 1e12])
+def test_a_softmax_with_one_separated_class_is_proved(C):
+    """Setosa costs next to nothing, so the loss is that of the other two classes alone."""
+    X, y = datasets.load_iris(return_X_y=True)
+    ours = LogisticRegression(C=C).fit(X, y)
+    pair = linear_model.LogisticRegression(C=2 * C, solver="newton-cholesky", tol=1e-12)
+    assert_allclose(ours.coef_[2] - ours.coef_[1], pair.fit(X[50:], y[50:]).coef_[0], rtol=1e-3)
+
+
+@pytest.mark.parametrize("level", [0, 3])
+def test_a_warm_start_drops_a_column_that_has_become_constant(problem, level):
+    X, y, _ = problem(30, 20)
+    model = learning.Lasso(1e-5, warm_start=True).fit(X, y)
+    X[:, 0] = level
+    assert_allclose(model.fit(X, y).coef_, learning.Lasso(1e-5).fit(X, y).coef_, atol=1e-6)

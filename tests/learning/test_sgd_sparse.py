@@ -227,6 +227,7 @@ def test_a_small_chunk_costs_its_entries_and_changes_no_digit(options):
     tracemalloc.start()
     for i in range(9, 59):
         predicted = single.partial_fit(X[[i]], y[[i]]).predict(X[[i + 1]])
+    assert single.predict(sparse.csr_array((1, X.shape[1]))) == single.intercept_
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < single.coef_.nbytes / 8

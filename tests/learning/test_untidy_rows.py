@@ -69,6 +69,16 @@ def test_optima(model, shape):
     assert_allclose(flat(model.fit(X, y)), expected, atol=1e-4 * abs(expected).max())
 
 
+def test_stored_zeros_change_no_automatic_step():
+    _, X, y = untidy(200, 3000, 10)
+    X.data[::3] = 0
+    stored, absent = (
+        SGDClassifier(random_state=0).partial_fit(form, y, classes=[0, 1])
+        for form in (X, sparse.csr_array(X.toarray()))
+    )
+    assert_allclose(flat(stored), flat(absent), atol=1e-12)
+
+
 def test_float32_and_validation_rows():
     X, tidy, y = untidy(500, 300, 10, dtype=np.float32)
     ours, expected = (

@@ -1,8 +1,8 @@
 """Stochastic gradient descent.
 
-`estimator` checks the parameters into `settings`, and runs `fit` and `partial_fit`. `training`
-holds a fit's epochs and stopping rules, and alone uses `_solvers`. `stream` is the state that the
-kernel steps; `restart` puts a given model into it, and `whitening` reviews its axes.
+`parameters` checks the user's into `settings`, and `estimator` runs `fit` and `partial_fit`.
+`training` holds a fit's epochs and stopping rules, and alone uses `_solvers`. `stream` is the state
+that the kernel steps; `restart` puts a given model into it, and `whitening` reviews its axes.
 """
 
 from fastinfer._migration import old_names

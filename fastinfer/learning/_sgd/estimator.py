@@ -1,4 +1,4 @@
-"""What the two SGD estimators share: their parameters, `fit` and `partial_fit`."""
+"""What the two SGD estimators share: the model that they show, `fit` and `partial_fit`."""
 
 import functools
 import operator
@@ -14,15 +14,15 @@ from fastinfer._kernels.learning.losses import LOSSES
 from fastinfer._kernels.learning.sgd import ftrl
 from fastinfer._stored import State
 from fastinfer.learning import _inputs
-from fastinfer.learning._linear_model import LinearModel, rounded_model, warn_unless_converged
-from fastinfer.learning._losses import Penalty, loss_for_outputs
+from fastinfer.learning._linear_model import rounded_model, warn_unless_converged
+from fastinfer.learning._losses import class_signs
 from fastinfer.learning._samples import Samples
 from fastinfer.learning._sgd import restart, whitening
+from fastinfer.learning._sgd.parameters import Parameters
 from fastinfer.learning._sgd.settings import Settings
 from fastinfer.learning._sgd.stream import Stream
-from fastinfer.learning._sgd.training import Stopping, train
+from fastinfer.learning._sgd.training import train
 
-_RATES = "auto", "constant", "invscaling", "optimal", "adaptive"
 _ONE_ROW = np.zeros(1, np.uint32)
 _SINGLE = np.dtype(np.float32)
 _settings_parameters = operator.attrgetter(
@@ -40,30 +40,9 @@ class Task(NamedTuple):
     classes: Array | None = None
 
 
-class SGD(LinearModel):
+class SGD(Parameters):
     _accepts_sparse = True
-    _losses: ClassVar[tuple[str, ...]]
     _flattens_one_output: ClassVar[bool] = False  # in `coef_`
-
-    loss: str
-    penalty: str | None
-    alpha: float
-    l1_ratio: float
-    fit_intercept: bool
-    max_iter: int
-    tol: float | None
-    shuffle: bool
-    random_state: Any
-    learning_rate: str
-    eta0: float
-    power_t: float
-    batch_size: int | None
-    average: bool | int
-    early_stopping: bool
-    validation_fraction: float
-    n_iter_no_change: int
-    warm_start: bool
-    epsilon: float
 
     loss_curve_: list[float]
     validation_loss_curve_: list[float] | None
@@ -95,7 +74,7 @@ class SGD(LinearModel):
         return coef[0] if self._flattens_one_output and len(coef) == 1 else coef
 
     def _scores(self, X: Any) -> Array:
-        if type(X) is np.ndarray or not issparse(X) or not 0 < X.nnz < X.shape[-1]:
+        if type(X) is np.ndarray or not issparse(X) or X.nnz >= X.shape[-1]:
             return super()._scores(X)
         data = self._features(X)  # a few entries need only their own coefficients
         packed = csr_array((data.data, np.arange(data.nnz), data.indptr), (data.shape[0], data.nnz))
@@ -135,42 +114,6 @@ class SGD(LinearModel):
         if "_stream" in state:
             self._stream = Stream.from_state(state["_stream"])
             self._published = {name: np.asarray(state[name]).tobytes() for name in names}
-
-    def _settings(self, outputs: int) -> Settings:
-        rate = _checks.choice(self.learning_rate, "learning_rate", _RATES)
-        loss = _checks.choice(self.loss, "loss", self._losses)
-        if loss == "perceptron" and rate == "auto":  # without a margin, zero weights are best
-            loss = "hinge"
-        kind = _checks.choice(self.penalty, "penalty", ("l2", "l1", "elasticnet", None))
-        alpha = _checks.number(self.alpha, "alpha", at_least=0) * (kind is not None)
-        if rate == "optimal" and not alpha:
-            raise ValueError("learning_rate='optimal' needs a penalty, and alpha above 0")
-        l1_ratio = float(kind == "l1")
-        if kind == "elasticnet":
-            l1_ratio = _checks.number(self.l1_ratio, "l1_ratio", at_least=0, at_most=1)
-        batch, average = self.batch_size, self.average
-        if not isinstance(average, bool | np.bool_):
-            average = _checks.integer(average, "average", 0)
-        return Settings(
-            loss_for_outputs(loss, outputs),
-            Penalty.elastic(alpha, l1_ratio),
-            _inputs.flag(self.fit_intercept, "fit_intercept"),
-            rate,
-            _checks.number(self.eta0, "eta0", above=0),
-            _checks.number(self.power_t, "power_t", at_least=0),
-            None if batch is None else min(_checks.integer(batch, "batch_size", 1), 2**53),
-            int(average),
-            _inputs.flag(self.shuffle, "shuffle"),
-            _checks.number(self.epsilon, "epsilon", at_least=0),
-        )
-
-    def _stopping(self) -> Stopping:
-        return Stopping(
-            _checks.integer(self.max_iter, "max_iter", 1),
-            None if self.tol is None else _checks.number(self.tol, "tol", at_least=0),
-            _checks.integer(self.n_iter_no_change, "n_iter_no_change", 1),
-            _inputs.flag(self.early_stopping, "early_stopping"),
-        )
 
     def _encode_targets(self, y: ArrayLike, rows: int, outputs: int, classes: Any) -> Array:
         """Return `Task.y` for further data, whose classes or number of targets are settled."""
@@ -306,8 +249,7 @@ def _targets(y: Array, classes: Array | None, settings: Settings) -> Array:
     """Return `Task.y` as the loss takes it: a regression loss fits the signs of the classes."""
     if classes is None or LOSSES[settings.loss].classifies:
         return y
-    scored = [1] if len(classes) == 2 else np.arange(len(classes))
-    return np.where(y[:, None] == scored, 1.0, -1.0).ravel()
+    return class_signs(y, classes).ravel()
 
 
 def _weighted_rows(data: Array, weights: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from fastinfer import DivergenceError
+from fastinfer import DivergenceError, _parallel
 from fastinfer._checks import Array
 from fastinfer._kernels.core.workspace import aligned_copy, aligned_zeros, padded
 from fastinfer._kernels.learning.losses import LOSSES
@@ -16,12 +16,13 @@ from fastinfer._kernels.learning.sgd.state import FIRST_COLUMN, LAYOUT, PROGRESS
 from fastinfer._stored import State
 from fastinfer.learning import _inputs
 from fastinfer.learning._losses import Penalty
-from fastinfer.learning._samples import Samples, interruptible_spans
+from fastinfer.learning._samples import Samples
 from fastinfer.learning._sgd import whitening
 from fastinfer.learning._sgd.settings import Settings
 
 # A history holds so many steps, or one for this many items of the table, which settling must visit.
 _MIN_HISTORY, _ITEMS_PER_DEFERRED_STEP = 8192, 4
+_MAX_FLOPS_PER_CALL = 1 << 25  # of the kernel; Ctrl-C is handled between calls
 Reading = tuple[Array, Array, float]
 
 
@@ -201,7 +202,8 @@ class Stream:
         rows, count = samples.rows, count or len(samples.rows)
         key, total = hash((self.seed, float(self.scalars["t"]))) % 2**64, 0.0
         entries, visited = samples.X.size // samples.X.shape[0], samples._replace(rows=rows[:count])
-        for span in interruptible_spans(count, entries, self.outputs):
+        span_rows = max(_MAX_FLOPS_PER_CALL // ((entries + 32) * self.outputs), 1)
+        for span in _parallel.spans(count, span_rows):
             if self.settings.shuffle and self.settings.batch_size:
                 shuffle()(rows, span.start, span.stop, key)
             total += self._run(visited, span.start, span.stop + (flush and span.stop == count))

@@ -26,25 +26,6 @@ class Stopping(NamedTuple):
     early_stopping: bool
 
 
-class Patience:
-    """Tell when a loss has failed to fall by `tol` for some epochs in a row."""
-
-    def __init__(self, stopping: Stopping, relative: bool) -> None:
-        self._stopping, self._relative = stopping, relative
-        self._best, self._misses = math.inf, 0
-
-    def is_exhausted(self, loss: float) -> bool:
-        if self._stopping.tol is None:
-            return False
-        needed = self._stopping.tol * (loss if self._relative else 1)
-        self._misses = self._misses + 1 if loss >= self._best - needed else 0
-        self._best = min(self._best, loss)
-        if self._misses < self._stopping.n_iter_no_change:
-            return False
-        self._misses = 0
-        return True
-
-
 def stochastic_epoch(
     stream: Stream, samples: Samples, report: Any, rows: int = 0
 ) -> tuple[float, Estimate]:
@@ -120,7 +101,7 @@ def train(
     else:
         shuffled = samples._replace(rows=samples.rows.copy())
         epochs = (stochastic_epoch(stream, shuffled, report)[1] for _ in range(stopping.max_iter))
-    patience, done = Patience(stopping, stream.auto), False
+    least, stalls = math.inf, 0
     for epoch in epochs:
         training.append(epoch.objective)
         report(0)
@@ -128,17 +109,20 @@ def train(
             epoch = epoch if epoch.coef.size else epoch._replace(coef=stream.read()[0])
             loss, epsilon = stream.settings.loss, stream.settings.epsilon
             held_out.append(mean_loss(validation, loss, epoch.coef, epoch.intercept, epsilon))
-        if not stopping.early_stopping or held_out[-1] <= min(held_out):
+        watched = held_out[-1] if stopping.early_stopping else epoch.objective
+        if not stopping.early_stopping or watched <= least:
             best = epoch
-        if stopping.early_stopping:
-            done = patience.is_exhausted(held_out[-1])
-        elif not stream.auto:  # a loss that keeps growing has not settled: it is diverging
-            done = patience.is_exhausted(epoch.objective) and epoch.objective <= 3 * training[0]
+        # Without early stopping, only its proof ends an automatic fit.
+        if stopping.tol is not None and (stopping.early_stopping or not stream.auto):
+            needed = stopping.tol * (watched if stream.auto else 1)
+            stalls = stalls + 1 if watched >= least - needed else 0
+        least, done = min(least, watched), stalls > 0 and stalls % stopping.n_iter_no_change == 0
+        if not stopping.early_stopping and watched > 3 * training[0]:  # it is diverging
+            done = False
         if done and stream.settings.learning_rate == "adaptive" and stream.scalars["step"] > 1e-6:
             stream.scalars["step"] /= 5
             done = False
         done = done or (epoch.converged and stopping.tol is not None)
         if done or len(training) == stopping.max_iter:
             break
-    done = done or stopping.tol is None
-    return History(best, training, held_out, done)
+    return History(best, training, held_out, done or stopping.tol is None)

@@ -27,7 +27,9 @@ def minimise_l1(
     hessian.flat[:: len(hessian) + 1] = 1 + DAMPING
     above = np.maximum(l1, 0) / scale
     below = np.where(l1 < 0, 0, np.inf) if positive else above
-    x, slope = start * scale, start_slope / scale
+    # An entry with no curvature has only its penalty to lower, and a unit step would crawl.
+    is_idle = (matrix.diagonal() == 0) & (np.abs(start_slope) < l1)
+    x, slope = np.where(is_idle, 0, start * scale), start_slope / scale
     sweeps = min(_MAX_FLOPS_PER_CALL // hessian.size + 1, _SWEEPS)
     if not matrix_sweeps()(hessian, above, below, x, slope, sweeps):
         _pivot(hessian, above, below, x, slope, 1e-15 * np.abs(start_slope / scale).max())
@@ -91,8 +93,7 @@ def active_set_step(hessian: Hessian, point: Point, columns: Array) -> Array:
     penalised, count = np.tile(entries >= 0, outputs), outputs * len(entries)
     matrix = hessian.matrix(columns if len(entries) < hessian.design.size else None)
     if outputs > 1:  # a softmax sees only differences, so one intercept is held
-        held = hessian.curvatures.sum(axis=1).argmax()
-        matrix[held, -1, held, -1] *= 2
+        matrix[hessian.stiffest, -1, hessian.stiffest, -1] *= 2
     matrix = matrix.reshape(count, count)
     matrix.flat[:: count + 1] += objective.penalty.l2 * penalised
     start, slope = point.theta[:, entries].ravel(), objective.gradient(point)[:, entries].ravel()

@@ -46,8 +46,7 @@ class Factor:
             return Cholesky(matrix.reshape(size, size) + ridge)
         # A softmax sees only differences, so one class is held and `step` centres the result.
         matrix += (np.eye(outputs) - 1 / outputs)[:, None, :, None] * ridge[:, None]
-        held = self.hessian.curvatures.sum(axis=1).argmax()
-        matrix[held, :, held] *= 2
+        matrix[self.hessian.stiffest, :, self.hessian.stiffest] *= 2
         return Cholesky(matrix.reshape(outputs * size, -1))
 
     def _make_orthonormal(self) -> None:
@@ -73,8 +72,8 @@ class Factor:
 
     def step(self, point: Point) -> Array:
         gradient = self.hessian.objective.violation(point.theta, point.gradient)
-        if len(gradient) > 1:
-            gradient -= gradient.mean(axis=0)  # which is only rounding
+        if len(gradient) > 1:  # their sum is only rounding, which would swamp a separated class
+            gradient[self.hessian.stiffest] -= gradient.sum(axis=0)
         slope = gradient if self._basis is None else gradient @ self._basis
         step = -self._cholesky.solve(slope.ravel()).reshape(slope.shape)
         step = step if self._basis is None else step @ self._basis.T

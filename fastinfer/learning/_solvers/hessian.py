@@ -23,6 +23,7 @@ class Hessian:
             own, self._totals = objective.targets, masses.sum(axis=0)
             others = np.where(own, (masses * (1 - own)).sum(axis=0), self._totals - masses)
             self.curvatures = masses * (others / self._totals)
+            self.stiffest = self.curvatures.sum(axis=1).argmax()  # the class that a step holds
 
     def change_in_slopes(self, shifts: Array) -> Array:
         """Return the change in each row's weighted slopes when its scores move by `shifts`."""

@@ -23,6 +23,7 @@ from fastinfer.learning._solvers.steps import StepFinder
 
 _LEAST_GOAL, _LEAST_TOL = 1e-14, 1e-12
 _SLACK = 100  # the most that the proved share may be, as a multiple of the estimated one
+_MAX_SPARE_STEPS = 100  # toward the aim once `tol` is proved; rounding may put it out of reach
 _FAINT = 1e-12  # of the targets' variance: a lasso's objective whose gradient is near rounding
 _NEGLIGIBLE = 1e-12  # a classifier's objective, or a share of the targets' size, that counts as 0
 _SEPARATED = (
@@ -129,13 +130,16 @@ def _run(
         iterates = _smooth(objective, theta, goal, rng)
     may_separate = loss.classifies and not (ramp or is_penalised)
     zero, last, warning = _negligible(objective, 0 if is_penalised else _NEGLIGIBLE), np.inf, ""
+    spare_steps = _MAX_SPARE_STEPS
     for iterate in iterates:
         value, receding = iterate.point.value, may_separate and iterate.receding
         share = goal.proved if iterate.settled else aim
         if (may_separate and value <= zero) or (receding and last <= (1 + _NEGLIGIBLE) * value):
             warning = _SEPARATED
             break
-        if value <= zero or (value <= (1 + share) * iterate.bound and not receding):
+        spare_steps -= value <= (1 + tol) * iterate.bound
+        is_close = spare_steps <= 0 or value <= (1 + share) * iterate.bound
+        if value <= zero or (is_close and not receding):
             break
         last = value
         yield iterate.point, False, ""

@@ -52,7 +52,9 @@ def _visit(state: State, column: int, x: float, curvature: float, count: int, te
 def score(state: State, X: Any, row: Row, weight: float, curvature: float, terms: Any) -> float:
     for c in range(state.outputs):
         terms[c] = 0
-    one, count = state.scalars.intercept, row.length + 1
+    one, count = state.scalars.intercept, 1
+    for k in entries(X, row.length, state):
+        count += entry(X, row, k, state)[1] != 0  # a stored zero is no entry
     leverage = _visit(state, INTERCEPT, one, weight * curvature, count, terms)
     for k in entries(X, row.length, state):
         column, x = entry(X, row, k, state)

@@ -13,7 +13,7 @@ from fastinfer._kernels.core import jit, simd
 from fastinfer._kernels.core.shuffle import evens, odds
 from fastinfer._kernels.core.simd import Lanes
 from fastinfer._kernels.core.vector import call_llvm, elementwise
-from fastinfer._kernels.learning.rows import load_masked, vector_count
+from fastinfer._kernels.learning.solvers.passes import load_masked
 
 
 @simd.lanewise(elementwise(lambda b, _, *x: call_llvm(b, "llvm.fma.{}", x[0].type, *x)))
@@ -48,15 +48,14 @@ def correlations(dtype: np.dtype[Any]) -> Callable[..., None]:
     @jit.kernel(jit.array(dtype, 2), *[doubles] * 4, jit.array(np.float64, writable=True))
     def correlate(X: Any, y: Any, weights: Any, theta: Any, centre: Any, sums: Any) -> None:
         (n, d), size = X.shape, len(theta)
-        zero = load_masked(X, 0, 0, sums)
+        zero = load_masked(X, 0, 0)
         ones = np.zeros(size)
         ones[d] = 1
         for i in range(n):
             high = low = zero
-            for v in range(vector_count(d, X)):
-                j = v * simd.lanes(X)
+            for j in range(0, d, simd.lanes(X)):
                 simd.prefetch(X, (i + 4) * d + j)
-                x = load_masked(X, i * d + j, d - j, sums)
+                x = load_masked(X, i * d + j, d - j)
                 high, low = _two_product_sum(high, low, x, simd.load_like(x, theta, j))
             for _ in range(halvings):  # add neighbouring lanes
                 low = evens(low, low) + odds(low, low)
@@ -66,9 +65,8 @@ def correlations(dtype: np.dtype[Any]) -> Callable[..., None]:
             r, r_low = _two_sum(r, 0.0, r_low)
             weight = weights[i] if len(weights) else 1.0
             rv, rv_low = _two_product_sum(zero, zero + r_low * weight, zero + r, zero + weight)
-            for v in range(vector_count(d + 1, X)):
-                j = v * simd.lanes(X)
-                x = load_masked(X, i * d + j, d - j, sums) + simd.load_like(zero, ones, j)
+            for j in range(0, d + 1, simd.lanes(X)):
+                x = load_masked(X, i * d + j, d - j) + simd.load_like(zero, ones, j)
                 low = simd.fma(x, rv_low, simd.load_like(x, sums, size + j))
                 high, low = _two_product_sum(simd.load_like(x, sums, j), low, x, rv)
                 simd.store(sums, j, high)

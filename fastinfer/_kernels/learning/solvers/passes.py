@@ -16,10 +16,15 @@ from fastinfer._kernels.core.shuffle import evens, odds
 from fastinfer._kernels.core.simd import Lanes
 from fastinfer._kernels.core.workspace import aligned_zeros
 from fastinfer._kernels.learning.losses import LOSSES, targets_offset
-from fastinfer._kernels.learning.rows import load_masked, load_vector
 
 LANES = 8
 _AHEAD = 8192  # bytes
+
+
+@jit.inline
+def load_masked(X: Any, at: int, count: int) -> Lanes:
+    """Load at most `count` items as float64; the other lanes are zero."""
+    return simd.convert(simd.load_partial(X, at, count), np.float64)
 
 
 @jit.inline
@@ -38,11 +43,11 @@ def _read_rows(matrix: Any, rows: Any, start: int, block: Any) -> None:
         later, j = np.int64(rows[np.uint64(min(start + r + ahead, last))]) * d, 0
         while j < tail:
             simd.prefetch(X, later + j)
-            x = load_vector(X, row + j, block)
+            x = simd.convert(simd.load(X, row + j), np.float64)
             simd.store(block, r * len(centre) + j, x - simd.load_like(x, centre, j))
             j += simd.lanes(X)
         simd.prefetch(X, later + tail)
-        x = load_masked(X, row + tail, d - tail, block)
+        x = load_masked(X, row + tail, d - tail)
         simd.store(block, r * len(centre) + tail, x - simd.load_like(x, centre, tail))
 
 
