@@ -37,7 +37,8 @@ class _Verdict:
         if is_typical := self.energy > 0 and not f.idle and (is_confirmed or not has_jumped):
             f.age += count
             earlier = f.last_energy if knows_level else self.energy
-            f.level += (earlier - f.level) * min(count / min(f.age, 256), 1)
+            memory = min(f.age, max(256, 16 * link.worst_crest))
+            f.level += (earlier - f.level) * min(count / memory, 1)
         f.last_energy = self.energy if is_typical else f.level
 
 

@@ -1,4 +1,4 @@
-"""One filter of the equaliser, a symbol at a time. RLS has no bound on P here."""
+"""One filter of the equaliser, a symbol at a time. RLS is the textbook's, with no safeguards."""
 
 import copy
 from typing import Any, TypeAlias
@@ -97,10 +97,10 @@ class Filter:
         y, forward = self.w @ u, self.w[: link.taps] @ u[: link.taps]
         index = int(np.argmin(abs(y - link.points)))
         d = link.points[symbol if training else index]
-        ratio = 3 + 16 * link.worst_crest * link.hop / link.taps
-        guarded = guarded and self.knows_level
-        is_calm = not guarded or energy <= self.level * ratio
-        is_faint = guarded and not training and (self.faint or energy <= self.level / ratio)
+        room, guarded = 16 * link.hop / link.taps, guarded and self.knows_level
+        floor = self.level / (3 + room * link.crest)
+        is_calm = not guarded or energy <= self.level * (3 + room * link.worst_crest)
+        is_faint = guarded and not training and (self.faint or energy <= floor)
         in_range = energy > 0 and is_calm and not is_faint
         if in_range and not resting and self.algorithm == "rls":
             self._least_squares(u, d - y)

@@ -237,3 +237,12 @@ def test_a_filter_that_training_has_contradicted_does_not_return(link):
         eq.process(z[:2000], training=sent[:600])
         indices = eq.process(-z[2000:], training=sent[2000:2080])[1]
         assert not errors(sent[2000:], indices, 10)[1000:].any(), seed
+
+
+def test_a_fall_does_not_leave_only_the_signal_that_is_sent_most(link):
+    c = Constellation(qam(4).points, priors=[0.94, 0.02, 0.02, 0.02])
+    for seed in range(5):
+        sent, z = link(c, MILD, symbols=6000, seed=seed)
+        z[3000:] *= 0.3
+        indices = Equalizer(c, 15).process(z, training=sent[:2000])[1]
+        assert not errors(sent, indices, 7)[4000:].any(), seed

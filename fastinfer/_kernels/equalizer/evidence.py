@@ -15,7 +15,7 @@ FIT = 0.5  # a misfit that chance gives once in a million blocks, and an error r
 LEAD = 0.6  # this share of another error is clearly less, which chance seldom gives
 JUMP = 4.0  # a ratio of mean energies that data alone does not give
 PEAKS = 16.0  # a window has room for three times the level and so many of the largest signal
-LEVEL_MEMORY = 256  # symbols
+LEVEL_MEMORY = 256  # symbols, or as many as hold `PEAKS` of a rare, large signal
 MAX_DOUBT = 0.5  # a filter that misses most training symbols is contradicted by them
 
 
@@ -40,7 +40,8 @@ def assess(status: Any, f: Any, is_repeated: bool, adapting: bool) -> None:
         # A block counts only after the next, since its last windows may hold the start of a jump.
         earlier = f.last_energy if _knows_level(status, f) else energy
         f.age += status.count
-        f.level += (earlier - f.level) * min(status.count / min(f.age, LEVEL_MEMORY), 1)
+        memory = min(f.age, max(LEVEL_MEMORY, PEAKS * status.worst_crest))
+        f.level += (earlier - f.level) * min(status.count / memory, 1)
     f.last_energy = energy if is_typical else f.level
 
 
@@ -91,9 +92,9 @@ def energy_range(status: Any, f: Any) -> tuple[float, float]:
     """Return the energies between which a window is neither a dropout nor an impulse."""
     if not (status.recovers and _knows_level(status, f)):
         return 0.0, math.inf
-    ratio = 3 + PEAKS * status.worst_crest * status.hop / status.taps
-    floor = 0.0 if status.training else math.inf if f.faint else f.level / ratio
-    return floor, f.level * ratio
+    room = PEAKS * status.hop / status.taps
+    floor = math.inf if f.faint else f.level / (3 + room * status.crest)
+    return 0.0 if status.training else floor, f.level * (3 + room * status.worst_crest)
 
 
 @borrowing
