@@ -1,9 +1,11 @@
 """L1 penalties and bounds at the edge of float64: fits reach the optimum, and warn only if not."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize
+from scipy import optimize, sparse
 
 from fastinfer import ConvergenceWarning
 from fastinfer.learning import (
@@ -15,6 +17,7 @@ from fastinfer.learning import (
     polynomial_features,
 )
 from fastinfer.learning._linear_model import rounded_model
+from fastinfer.learning._solvers.design import SparseDesign
 from fastinfer.reference import learning as reference
 
 
@@ -121,3 +124,25 @@ def test_a_positive_fit_meets_its_optimality_conditions(problem, model):
         assert model.coef_.min() >= 0
         assert gradient.min() > -1e-8
         assert_allclose(gradient[model.coef_ > 0], 0, atol=1e-8)
+
+
+def test_a_proved_fit_does_not_chase_digits_that_rounding_hides():
+    rng = np.random.default_rng(109)
+    X = rng.standard_normal((60, 40)) * (rng.random((60, 40)) < 0.3)
+    X[:, 0] += 2000  # a sparse column is not centred
+    y, model = rng.choice([-1.0, 1], 60), SGDRegressor("epsilon_insensitive", random_state=0)
+    expected = model.fit(X, y).predict(X)
+    assert model.fit(sparse.csr_array(X), y).n_iter_ < 200
+    assert_allclose(model.predict(X), expected, atol=1e-3)
+
+
+def test_a_block_of_sparse_rows_costs_only_its_own_entries():
+    """Otherwise the blocks of a tall matrix would together take quadratic time."""
+    X = sparse.csr_array(np.ones((100_000, 4)))
+    design = SparseDesign(X, np.arange(100_000), True)
+    tracemalloc.start()
+    block = design.block(slice(10), np.full(10, 2.0))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.data.nbytes / 10
+    assert_allclose(block.toarray(), np.full((10, 5), 2))

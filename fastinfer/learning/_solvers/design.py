@@ -155,7 +155,7 @@ class SparseDesign(_Design):
         return total
 
     def block(self, picked: Any, scales: Array, columns: Any = None) -> Any:
-        X = self.X[:, slice(-1) if columns is None else columns][picked]
+        X = self.X[picked][:, slice(-1) if columns is None else columns]
         ones = sparse.csr_array(np.full((len(scales), 1), float(self.fit_intercept)))
         return sparse.hstack([X, ones], "csr") * scales[:, None]
 
