@@ -38,5 +38,6 @@ def table(rows: list[dict[str, str]]) -> str:
     """Markdown, with a column for each key that some row fills."""
     names = [*dict.fromkeys(name for row in rows for name in row)]
     names = [name for name in names if any(row.get(name) for row in rows)]
-    lines = [names, ["---"] * len(names), *([row.get(name, "") for name in names] for row in rows)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    lines = [names, *([row.get(name, "") for name in names] for row in rows)]
+    head, *body = (f"| {' | '.join(cells)} |" for cells in lines)
+    return "\n".join([head, "|---" * len(names) + "|", *body])

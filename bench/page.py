@@ -22,8 +22,8 @@ METHOD = """\
 
 - Each time is that of the whole public call, input checks included: the best of several rounds,
   after a warm-up. Results are checked to agree before they are timed.
-- All contenders for one input run in one process, on one thread unless the section says
-  otherwise. A slow rival may be timed on a part of the input.
+- All contenders for one input run in one process, on one thread of the first machine below unless
+  the section says otherwise. A slow rival may be timed on a part of the input.
 - The speed-up is over the strongest alternative for each input, be that another library or plain
   NumPy. Losses are in bold.
 - A table gives the geometric mean of a call's times over its inputs, and the range of its
@@ -53,7 +53,8 @@ def write(folder: Path) -> Path:
         METHOD,
     ]
     blocks += ["\n".join(map(_machine, reversed(saved))), *_absent(saved, rows)]
-    blocks += _widths([row for row in rows if row.widths], saved[-1])
+    if tables := [block for run in reversed(saved) for block in _widths(run)]:
+        blocks += ["## Vector widths", WIDTHS, *tables]
     for area, group in by_area.items():
         title, cases = areas[area]["title"], grouped(group, "title")
         blocks += [f"## {title}", areas[area]["text"], _chart(title, cases, folder / f"{area}.png")]
@@ -73,12 +74,16 @@ def _chart(title: str, groups: dict[str, list[Row]], path: Path) -> str:
     return f"![{title}]({path.parent.name}/{path.name})"
 
 
+def _hardware(run: Run) -> str:
+    m = run.machine
+    return m["gpu"] or f"{m['cpu']}, {m['cores']} cores, {'' if m['avx512'] else 'no '}AVX-512"
+
+
 def _machine(run: Run) -> str:
     m = run.machine
     versions = ", ".join(f"{name} {version}" for name, version in m["versions"].items())
-    hardware = m["gpu"] or f"{m['cpu']}, {m['cores']} cores, {'' if m['avx512'] else 'no '}AVX-512"
     software = f"{m['system']}, Python {m['python']}, {', '.join(m['blas'])}, {versions}"
-    return f"- **{hardware}** ({m['date']}): {software}."
+    return f"- **{_hardware(run)}** ({m['date']}): {software}."
 
 
 def _absent(saved: list[Run], rows: list[Row]) -> list[str]:
@@ -105,17 +110,21 @@ def _summary(rows: list[Row]) -> dict[str, str]:
     }
 
 
-def _widths(rows: list[Row], run: Run) -> list[str]:
+def _widths(run: Run) -> list[str]:
     native = "AVX-512" if run.machine["avx512"] else "Native"
 
     def cells(row: Row) -> dict[str, str]:
         line = {"Call": f"{row.title} ({size(row.size)})", "Beside": row.strongest}
-        for width, (seconds, gain) in {native: [row.seconds, row.speedup], **row.widths}.items():
+        times = {native: [row.seconds, row.speedup], **row.widths}
+        if "AVX2" in times:
+            times.pop("Native", None)  # the same code
+        for width, (seconds, gain) in times.items():
             time = f"{duration(seconds / row.items)}/{row.unit}"
             line[width] = f"{time}, {speedup(gain)}" if gain else time
         return line | dict(zip(["Compiling", "Loading"], map(duration, row.startup), strict=False))
 
-    return ["## Vector widths", WIDTHS, table([*map(cells, rows)])] if rows else []
+    lines = [cells(row) for row in run.rows.values() if row.widths]
+    return [f"{_hardware(run)}:", table(lines)] if lines else []
 
 
 def _losses(rows: list[Row]) -> list[str]:

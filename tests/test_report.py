@@ -64,6 +64,16 @@ def test_headlines_are_given_at_each_width(tmp_path):
     assert "| 500 ns/score, 4.00x | 1.00 µs/score, 2.00x | 4.00 µs/score, **0.500x** |" in text
 
 
+def test_each_machine_has_its_own_table_of_widths(tmp_path):
+    wide = run_of("Another", auc=row(0.25, 8.0, widths={"128 bits": [1.0, 2.0]}))
+    runs.save(wide, tmp_path / "performance/wide.json")
+    text = report(tmp_path, auc=row(0.5, 8.0, widths={"128 bits": [4.0, 0.5]}))
+    ours, _, other = text.partition("## Vector widths")[2].partition("Another")
+    assert "| 500 ns/score, 4.00x | 4.00 µs/score, **0.500x** |" in ours
+    assert "| 250 ns/score, 8.00x | 1.00 µs/score, 2.00x |" in other
+    assert "| AUC | 500 ns/score | peer | 4.00x |" in text
+
+
 @pytest.mark.parametrize(("ours", "numpy", "status"), [(3.0, 30.0, 0), (1.0, 5.0, 1)])
 def test_a_regression_is_a_worse_ratio_not_a_slower_machine(tmp_path, ours, numpy, status):
     now = saved(tmp_path / "a.json", auc=row(ours, numpy))
