@@ -7,7 +7,7 @@ import pytest
 from fastinfer._kernels.core import jit, target
 
 RULES = """
-from package.core.jit import inline
+from package.core.jit import inline, specialised
 
 @inline
 def double(x):
@@ -16,6 +16,13 @@ def double(x):
 @inline
 def square(x):
     return x * x
+
+def after(rule, factor):
+    @inline
+    @specialised
+    def scaled(x):
+        return factor * rule(x)
+    return scaled
 """
 LOOPS = """
 from package.core import jit
@@ -58,6 +65,28 @@ def test_cache_survives_two_cold_starts_edits_and_damage(package, start_python, 
             path.write_bytes(path.read_bytes()[:kept])
         assert python("-c", SCRIPT, **PLAIN) == "15 15.0 9 9.0 0\n"
         assert python("-c", SCRIPT, **PLAIN) == "15 15.0 9 9.0 4\n"
+
+
+def test_a_cached_kernel_is_found_whatever_the_process_made_before(package, python):
+    script = """
+from package import loops, rules
+first, *later = (rules.after(rules.square, factor) for factor in {})
+kernel = loops.make(first, "i8")
+print(kernel(3), len(kernel.stats.cache_hits))
+"""
+    assert python("-c", script.format([2, 2, 3]), **PLAIN) == "18 0\n"
+    assert python("-c", script.format([2]), **PLAIN) == "18 1\n"
+    assert python("-c", script.format([3, 2]), **PLAIN) == "27 0\n"
+
+
+def test_foreign_rules_of_one_name_stay_apart(package, python):
+    script = """
+from package import loops, rules
+from package.core.jit import inline
+mine = [inline(rule) for rule in (lambda x: x + 1, lambda x: x + 2)]
+print(*(loops.make(rules.after(rule, 2), "i8")(3) for rule in mine))
+"""
+    assert python("-c", script, **PLAIN) == "8 10\n"
 
 
 def test_a_read_only_install_compiles_uncached(package, python):

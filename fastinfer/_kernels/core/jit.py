@@ -106,10 +106,11 @@ def specialised(func: F, *salt: Any) -> F:
     """
     variant = repr((salt, _describe(func)))
     func.__qualname__ = f"{func.__name__}_{hashlib.sha256(variant.encode()).hexdigest()[:16]}"
+    if _captures_foreign_code(func):
+        return func  # its name does not settle what it does
     # The cache's key holds a pickle of each captured helper. That is the same in every process
-    # only for a function that can be found by name.
-    setattr(sys.modules[func.__module__], func.__qualname__, func)
-    return func
+    # only for a function that can be found by name, so the first of a name serves for all.
+    return cast(F, vars(sys.modules[func.__module__]).setdefault(func.__qualname__, func))
 
 
 def _captured(func: Any) -> list[Any]:
@@ -127,8 +128,9 @@ def _captures_foreign_code(func: Any) -> bool:
 
 def _describe(value: Any) -> str:
     if inspect.isfunction(value):
-        return f"{value.__module__}.{value.__qualname__}{[*map(_describe, _captured(value))]}"
-    return repr(value.tolist() if isinstance(value, np.ndarray) else value)
+        name = f"{value.__module__}.{value.__qualname__}:{value.__code__.co_firstlineno}"
+        return f"{name}{[*map(_describe, _captured(value))]}"
+    return repr((value.dtype, value.tolist()) if isinstance(value, np.ndarray) else value)
 
 
 @functools.cache
