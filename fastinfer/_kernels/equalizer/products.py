@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from fastinfer._kernels.adaptive.windows import load_window
 from fastinfer._kernels.core import complex_lanes as cl
 from fastinfer._kernels.core.complex_lanes import fetch, filled, multiply_conj_add, swap
 from fastinfer._kernels.core.jit import borrowing, inline
@@ -18,17 +17,25 @@ def feed_forward(
 
     Then do w <- w + pending conj(old).
     """
-    spread, energy = cl.first(zero, pending), zero
-    product = overlap = zero, zero
-    for k in range(0, size, cl.width(zero)):
+    spread, last = cl.first(zero, pending), (size - 1) & -cl.width(zero)
+    inside = cl.below(zero, size - last)  # only the last vector needs a mask
+    new = select(inside, fetch(zero, x, start + last), 0)
+    old = select(inside, fetch(zero, x, previous + last), 0)
+    sums = _take_vector(((zero, zero), (zero, zero), zero), weights, last, new, old, spread)
+    for k in range(0, last, cl.width(zero)):
         keep_rolled(zero)
-        w, new = fetch(zero, weights, k), load_window(zero, pending, x, start, k, size)
-        old = load_window(zero, pending, x, previous, k, size)
-        product, overlap = _accumulate(product, w, new), _accumulate(overlap, old, new)
-        energy = fma(new, new, energy)
-        store(weights, k, multiply_conj_add(spread, old, w))
+        new, old = fetch(zero, x, start + k), fetch(zero, x, previous + k)
+        sums = _take_vector(sums, weights, k, new, old, spread)
+    product, overlap, energy = sums
     products, overlaps = cl.sum_items(_combine(product, -1)), cl.sum_items(_combine(overlap, 1))
     return cl.first(pending, products), cl.first(pending, overlaps), total(energy)
+
+
+@borrowing
+def _take_vector(sums: Any, weights: Any, k: int, new: Lanes, old: Lanes, pending: Lanes) -> Any:
+    w = fetch(new, weights, k)
+    store(weights, k, multiply_conj_add(pending, old, w))
+    return _accumulate(sums[0], w, new), _accumulate(sums[1], old, new), fma(new, new, sums[2])
 
 
 @borrowing

@@ -34,6 +34,7 @@ from fastinfer._kernels.core.simd import (
     store,
     total,
 )
+from fastinfer._kernels.core.target import REGISTER_BITS
 from fastinfer._kernels.equalizer import carrier, decisions
 from fastinfer._kernels.equalizer.decisions import POINTS, Tables
 from fastinfer._kernels.equalizer.evidence import energy_range
@@ -59,6 +60,7 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
     empty or as long as they are. The first window starts at `x`, a flat real array.
     """
     lanes, item = VECTOR_BITS // np.finfo(dtype).bits, 2 if dtype.kind == "c" else 1
+    width = lanes if recursive else REGISTER_BITS // np.finfo(dtype).bits  # RLS needs all
     rounder = ROUNDER32 if np.finfo(dtype).bits == 32 else ROUNDER64
 
     @outlined
@@ -75,7 +77,7 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
         adapting: bool,
     ) -> bool:
         f, record, line = memory.filters[role], memory.records[role], memory.lines[role]
-        zero, cell, out = cl.zeros(soft, lanes), cl.zeros(soft, item), reals(soft, 0)
+        zero, cell, out = cl.zeros(soft, width), cl.zeros(soft, item), reals(soft, 0)
         weights = reals(record, SLOTS * lanes)
         feedback_weights = reals(weights, item * status.feedback_at)
         size, hop, training = item * status.taps, item * status.hop, len(known) > 0
@@ -145,7 +147,7 @@ def runner(dtype: np.dtype[Any], recursive: bool) -> Callable[..., bool]:
                     peaks = update_peaks(peaks, divisor, cl.power(desired), status.recent_decay)
                     divisor = fma(usual_energy(peaks), EPS_SHARE, divisor)
                     if training and lane(is_runaway(cl.power(y), peaks, cell), 0):
-                        for k in range(0, len(weights), lanes):
+                        for k in range(0, len(weights), width):
                             store(weights, k, zero)
                         y, forward, error = cell, cell, desired
                 elif normalised:
