@@ -74,7 +74,7 @@ def save(run: Run, path: Path) -> None:
 
 def merged(saved: Run, part: Run) -> Run:
     """Replace whole rows, so that each ratio still comes from one process."""
-    if any(saved.machine[key] != part.machine[key] for key in ("cpu", "gpu")):
+    if any(saved.machine[key] != part.machine[key] for key in ("cpu", "avx512", "gpu")):
         raise ValueError("the saved run was made on another machine")
     machine = part.machine | {"versions": saved.machine["versions"] | part.machine["versions"]}
     areas, skipped = saved.areas | part.areas, saved.skipped | part.skipped
